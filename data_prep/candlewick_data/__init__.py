@@ -1,0 +1,1 @@
+"""Read, clean, split and shard candles. Nothing here needs torch."""

@@ -1,0 +1,51 @@
+"""Progress of long work: a bar on a terminal, plain lines in a log file."""
+
+import logging
+import time
+from datetime import timedelta
+from typing import Self
+
+import rich.progress
+from rich.console import Console
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 10.0
+
+
+class Progress:
+    """A context manager that counts towards `total`. It is silent unless INFO messages are shown."""
+
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self.label, self.total, self.done = label, total, done
+        self._done_at_start = done
+        self._started = self._last_line = time.monotonic()
+        console = Console(stderr=True)
+        self._bar = rich.progress.Progress(
+            rich.progress.BarColumn(bar_width=20),
+            rich.progress.TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            disable=not (console.is_terminal and log.isEnabledFor(logging.INFO)),
+        )
+        self._task = self._bar.add_task(label, total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self.done += count
+        now = time.monotonic()
+        pace = (now - self._started) / max(self.done - self._done_at_start, 1)
+        left = timedelta(seconds=round(pace * (self.total - self.done)))
+        line = f"{self.label} {self.done:,}/{self.total:,}, {left} left  {note}".rstrip()
+        self._bar.update(self._task, completed=self.done, description=line)
+        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            log.info(line)

@@ -1,0 +1,38 @@
+"""Helpers shared by the tests."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).parents[1]
+PARITY = ROOT / "tests" / "parity"
+
+
+def random_walk(bars, seed=0, start="2020-01-01", frequency="1h", price=100.0, volatility=0.01):
+    """Valid candles of a driftless random walk."""
+    rng = np.random.default_rng(seed)
+    ticks = price * np.exp(np.cumsum(rng.normal(0, volatility / 2, bars * 4 + 1)))
+    within = np.lib.stride_tricks.sliding_window_view(ticks, 5)[::4]
+    volume = rng.lognormal(8, 0.5, bars)
+    return pd.DataFrame(
+        {
+            "timestamp": pd.date_range(start, periods=bars, freq=frequency),
+            "open": within[:, 0],
+            "high": within.max(axis=1),
+            "low": within.min(axis=1),
+            "close": within[:, -1],
+            "volume": volume,
+            "amount": volume * within.mean(axis=1),
+        }
+    )
+
+
+def candlewick(*arguments, check=True, **options):
+    """Runs the command line in a new process."""
+    command = [sys.executable, "-m", "candlewick", *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
