@@ -1,7 +1,12 @@
 import os
+import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -16,3 +21,29 @@ def real_candles():
     if not folder:
         pytest.skip("set CANDLEWICK_CANDLES to a folder of real candles")
     return Path(folder)
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    """The environment for Slurm commands on a real cluster of two nodes on loopback."""
+    if missing := [name for name in ("sbatch", "slurmctld", "slurmd", "munged") if not shutil.which(name)]:
+        pytest.skip(f"Slurm is not installed: no {', '.join(missing)}")
+    start = [
+        Path(__file__).parents[1] / "scripts" / "local-slurm.sh",
+        "bash",
+        "-c",
+        'echo "$SLURM_CONF"; read',
+    ]
+    one_at_a_time = FileLock(Path(tempfile.gettempdir()) / "candlewick-slurm.lock")  # its ports are fixed
+    with (
+        one_at_a_time,
+        subprocess.Popen(start, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster,
+    ):
+        cluster.stdout.readline()
+        yield os.environ | {
+            "SLURM_CONF": cluster.stdout.readline().strip(),
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            "MASTER_ADDR": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        cluster.communicate("\n")

@@ -6,6 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
+
+from candlewick.model.bundle import Bundle
+from candlewick.model.config import PredictorConfig, TokenizerConfig
+from candlewick.model.predictor import Predictor
+from candlewick.model.tokenizer import Tokenizer
+from candlewick_data.settings import CONFIGS, read_settings
 
 ROOT = Path(__file__).parents[1]
 PARITY = ROOT / "tests" / "parity"
@@ -36,3 +43,12 @@ def candlewick(*arguments, check=True, **options):
     result = subprocess.run(command, capture_output=True, text=True, **options)
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def random_bundle(size="tiny", seed=0, **changes):
+    """An untrained model of a preset size, with `changes` to both architectures."""
+    preset = read_settings(CONFIGS / "models" / f"{size}.yaml")
+    torch.manual_seed(seed)
+    tokenizer = Tokenizer(TokenizerConfig(**preset["tokenizer"]["architecture"] | changes))
+    predictor = Predictor(PredictorConfig(**preset["predictor"]["architecture"] | changes))
+    return Bundle(tokenizer.eval(), predictor.eval(), preset["window"])

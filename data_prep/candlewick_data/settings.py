@@ -40,7 +40,9 @@ def build_settings(schema: type[Schema], *layers: Mapping[str, Any]) -> Schema:
         return cast(Schema, OmegaConf.to_object(OmegaConf.merge(defaults, *map(dict, layers))))
     except (ConfigKeyError, ConfigAttributeError) as error:
         key = str(error.full_key)
-        raise CandlewickError(f"Unknown setting '{key}'. Did you mean '{_nearest(key, defaults)}'?") from error
+        raise CandlewickError(
+            f"Unknown setting '{key}'. Did you mean '{_nearest(key, defaults)}'?"
+        ) from error
     except OmegaConfBaseException as error:
         reason = str(error).splitlines()[0]
         raise CandlewickError(f"Bad value for '{error.full_key or 'a section'}': {reason}") from error

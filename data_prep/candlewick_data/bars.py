@@ -1,0 +1,1 @@
+COLUMNS = ("open", "high", "low", "close", "volume", "amount")

@@ -1,0 +1,126 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from candlewick import CandlewickError
+from candlewick.model.bundle import Bundle
+from candlewick.model.official import load_model, save_model
+from candlewick.model.predictor import Predictor
+from tests.support import PARITY, random_bundle
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    return random_bundle().save(tmp_path / "bundle")
+
+
+def test_a_bundle_comes_back_whole(tmp_path):
+    bundle = random_bundle()
+    bundle.last_training_date, bundle.calibration = "2024-05-01", {"width": [1.5]}
+    loaded = Bundle.load(bundle.save(tmp_path / "bundle"))
+    assert (loaded.context, loaded.last_training_date, loaded.calibration) == (
+        256,
+        "2024-05-01",
+        {"width": [1.5]},
+    )
+    for part in ("tokenizer", "predictor"):
+        ours, theirs = (getattr(each, part).state_dict() for each in (bundle, loaded))
+        torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+    assert "2024-05-01" in (tmp_path / "bundle" / "README.md").read_text()
+
+
+def test_a_retuned_tokenizer_beside_the_old_predictor_is_refused(saved):
+    save_model(random_bundle(seed=1).tokenizer, saved / "tokenizer")
+    with pytest.raises(CandlewickError, match="another tokenizer"):
+        Bundle.load(saved)
+    with pytest.raises(CandlewickError, match="another tokenizer"):
+        Bundle.load(saved / "predictor", tokenizer=saved / "tokenizer")
+
+
+def test_a_predictor_from_another_bundle_is_refused(saved, tmp_path):
+    other = random_bundle(seed=1).save(tmp_path / "other")
+    shutil.copytree(other / "predictor", saved / "predictor", dirs_exist_ok=True)
+    with pytest.raises(CandlewickError, match="another tokenizer"):
+        Bundle.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"n_layers": 4}, r"Missing: transformer\.2\."),
+        ({"n_layers": 1}, r"Unexpected: transformer\.1\."),
+        ({"ff_dim": 32}, r"Wrong shape: transformer\.0\.ffn"),
+    ],
+)
+def test_weights_that_do_not_fit_their_config_are_refused(saved, change, message):
+    edit_json(saved / "predictor" / "config.json", **change)
+    with pytest.raises(CandlewickError, match=message):
+        Bundle.load(saved)
+
+
+def test_missing_and_damaged_files_are_named(saved, tmp_path):
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(CandlewickError, match=r"config\.json is missing"):
+        Bundle.load(tmp_path / "empty")
+    with pytest.raises(CandlewickError, match="No model folder"):
+        Bundle.load(str(tmp_path / "absent"))
+    with pytest.raises(CandlewickError, match="--tokenizer"):
+        Bundle.load(PARITY / "predictor")
+    with pytest.raises(CandlewickError, match="does not hold a predictor"):
+        Bundle.load(PARITY / "tokenizer", tokenizer=PARITY / "predictor")
+    os.truncate(saved / "tokenizer" / "model.safetensors", 5000)
+    with pytest.raises(CandlewickError, match=r"model\.safetensors is damaged"):
+        Bundle.load(saved)
+
+
+def test_a_hub_id_without_a_network_names_the_files_and_the_remedy(tmp_path):
+    load = "from candlewick.model.bundle import Bundle; Bundle.load('NeoQuasar/Kronos-small')"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    message = subprocess.run([sys.executable, "-c", load], env=offline, capture_output=True, text=True).stderr
+    assert "model.safetensors could not be had" in message
+    assert "hf download" in message
+
+
+def test_a_released_predictor_finds_its_tokenizer_in_the_hub_cache(tmp_path):
+    for name, part in (("Kronos-mini", "predictor"), ("Kronos-Tokenizer-2k", "tokenizer")):
+        repository = tmp_path / f"models--NeoQuasar--{name}"
+        shutil.copytree(PARITY / part, repository / "snapshots" / ("a" * 40))
+        (repository / "refs").mkdir()
+        (repository / "refs" / "main").write_text("a" * 40)
+    load = "from candlewick.model.bundle import Bundle; print(Bundle.load('NeoQuasar/Kronos-mini').context)"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", load], env=offline, text=True).strip() == "2048"
+
+
+def test_a_later_format_is_refused(saved):
+    edit_json(saved / "candlewick.json", format_version=2)
+    with pytest.raises(CandlewickError, match="format 2"):
+        Bundle.load(saved)
+
+
+def test_saving_replaces_a_bundle_but_nothing_else(saved):
+    random_bundle(seed=1).save(saved)
+    (saved / "notes.txt").write_text("mine")
+    with pytest.raises(CandlewickError, match=r"notes\.txt"):
+        random_bundle(seed=2).save(saved)
+    assert torch.equal(
+        Bundle.load(saved).predictor.fusion.weight, random_bundle(seed=1).predictor.fusion.weight
+    )
+
+
+def test_frozen_calendar_tables_use_their_own_official_names(tmp_path):
+    config = random_bundle().predictor.config
+    config.learn_te = False
+    save_model(Predictor(config), tmp_path)
+    assert "time_emb.hour_embed.emb.weight" in load_file(tmp_path / "model.safetensors")
+    assert not load_model(Predictor, tmp_path).calendar["hour"].weight.requires_grad

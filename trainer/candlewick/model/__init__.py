@@ -1,0 +1,1 @@
+"""The tokenizer, the predictor and the files that hold them."""

@@ -1,0 +1,142 @@
+"""A bundle is a tokenizer, the predictor trained on its tokens, and what forecasting must know of them."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from candlewick.model.config import check_pair
+from candlewick.model.hub import RELEASED, locate
+from candlewick.model.official import load_model, read_json, read_notes, save_model, weights_hash
+from candlewick.model.predictor import Predictor
+from candlewick.model.tokenizer import Tokenizer
+from candlewick_data.errors import CandlewickError
+from candlewick_data.folders import replacing
+
+FORMAT_VERSION = 1
+MANIFEST = "candlewick.json"
+OFFICIAL_CONTEXT = 512
+
+CARD = """\
+---
+library_name: candlewick
+pipeline_tag: time-series-forecasting
+tags: [kronos, candlesticks]
+---
+
+# Kronos candlestick model
+
+{facts}
+
+```python
+from candlewick import Forecaster, read_candles
+
+forecast = Forecaster.load("path/to/this/folder").forecast(read_candles("candles.csv"), horizon=24)
+```
+
+The official Kronos classes load `tokenizer/` and `predictor/` as they are, without the calibration.
+Judge the model only on bars after its last training date.
+
+The architecture is from Shi et al., "Kronos: A Foundation Model for the Language of Financial Markets"
+(arXiv 2508.02739).
+"""
+
+
+@dataclass
+class Bundle:
+    tokenizer: Tokenizer
+    predictor: Predictor
+    context: int
+    last_training_date: str | None = None
+    calibration: dict[str, Any] | None = None
+    facts: dict[str, str] = field(default_factory=dict)  # how it was made, for the model card
+
+    def __post_init__(self) -> None:
+        check_pair(self.tokenizer.config, self.predictor.config)
+
+    @classmethod
+    def load(cls, model: str | Path, tokenizer: str | Path | None = None) -> Self:
+        """From a bundle folder, a Hub id, or an official predictor folder and its `tokenizer`."""
+        folder = locate(model)
+        if not (folder / MANIFEST).exists() and (folder / "model" / MANIFEST).exists():
+            folder = folder / "model"  # a finished run
+        released = RELEASED.get(str(model))
+        nested = (folder / "predictor").is_dir() or (folder / MANIFEST).exists()
+        predictor_folder = folder / "predictor" if nested else folder
+        predictor = load_model(Predictor, predictor_folder)
+
+        tokenizer = tokenizer or (folder / "tokenizer" if nested else released and released.tokenizer)
+        if not tokenizer:
+            raise CandlewickError(
+                f"{model} holds a predictor alone. Name its tokenizer too, with --tokenizer or tokenizer=."
+            )
+        notes, manifest = read_notes(predictor_folder), _read_manifest(folder)
+        known = (released._asdict() if released else {}) | notes | manifest
+        bundle = cls(
+            load_model(Tokenizer, locate(tokenizer)),
+            predictor,
+            known.get("context", OFFICIAL_CONTEXT),
+            known.get("last_training_date"),
+            known.get("calibration"),
+            known.get("facts", {}),
+        )
+        trained_on = {record["tokenizer_hash"] for record in (notes, manifest) if "tokenizer_hash" in record}
+        if trained_on and trained_on != {weights_hash(bundle.tokenizer)}:
+            raise CandlewickError(
+                f"The predictor in {model} was trained on the tokens of another tokenizer than {tokenizer}. "
+                "Use the pair that was exported together, or tune both with `candlewick finetune`."
+            )
+        return bundle
+
+    def save(self, folder: str | Path) -> Path:
+        """Writes the bundle whole or not at all. It replaces an earlier bundle, but no other files."""
+        folder = Path(folder)
+        check_destination(folder)
+        notes = {
+            "context": self.context,
+            "tokenizer_hash": weights_hash(self.tokenizer),
+            "last_training_date": self.last_training_date,
+        }
+        manifest = {
+            "format_version": FORMAT_VERSION,
+            **notes,
+            "facts": self.facts,
+            "calibration": self.calibration,
+        }
+        with replacing(folder) as draft:
+            save_model(self.tokenizer, draft / "tokenizer")
+            save_model(self.predictor, draft / "predictor", notes)
+            (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+            (draft / "README.md").write_text(self._card(), encoding="utf-8")
+        return folder
+
+    def _card(self) -> str:
+        facts = {
+            "Predictor": f"{sum(p.numel() for p in self.predictor.parameters()):,} parameters",
+            "Tokenizer": f"{sum(p.numel() for p in self.tokenizer.parameters()):,} parameters",
+            "Context": f"{self.context} bars",
+            "Last training date": self.last_training_date or "unknown",
+            "Calibrated": "yes" if self.calibration else "no",
+        }
+        return CARD.format(
+            facts="\n".join(f"- {name}: {value}" for name, value in (facts | self.facts).items())
+        )
+
+
+def check_destination(folder: Path) -> None:
+    present = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    foreign = present - {MANIFEST, "README.md", "tokenizer", "predictor"} if MANIFEST in present else present
+    if foreign:
+        raise CandlewickError(f"{folder} holds other files, such as {min(foreign)}. Choose a new folder.")
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    if not (folder / MANIFEST).exists():
+        return {}
+    manifest = read_json(folder / MANIFEST)
+    if manifest.get("format_version") != FORMAT_VERSION:
+        raise CandlewickError(
+            f"{folder} is a bundle of format {manifest.get('format_version')}, and this candlewick reads "
+            f"format {FORMAT_VERSION}. Upgrade candlewick."
+        )
+    return manifest

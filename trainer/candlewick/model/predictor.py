@@ -1,0 +1,83 @@
+"""The predictor gives the next bar's coarse token, then its fine token given the coarse one."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from candlewick.model.config import FINE_HEADS, PredictorConfig
+from candlewick.model.inputs import CALENDAR_ROWS
+from candlewick.model.layers import Attend, RMSNorm, Transformer, causal_attention, join_heads, split_heads
+
+# How many of the official model's matrices each fused layer holds.
+FUSED = {"qkv": 3, "kv": 2, "gate_up": 2}
+
+
+class FineHead(nn.Module):
+    """Cross-attention from the next coarse token to the hidden states: causal, and without positions."""
+
+    def __init__(self, config: PredictorConfig) -> None:
+        super().__init__()
+        self.query = nn.Linear(config.d_model, config.d_model)
+        self.kv = nn.Linear(config.d_model, 2 * config.d_model)
+        self.out = nn.Linear(config.d_model, config.d_model)
+        self.norm = RMSNorm(config.d_model)
+        self.logits = nn.Linear(config.d_model, 2**config.s2_bits)
+
+    def keys_values(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        key, value = split_heads(self.kv(hidden), 2 * FINE_HEADS).chunk(2, 1)
+        return key, value
+
+    def forward(self, hidden: Tensor, coarse: Tensor, attend: Attend) -> Tensor:
+        mixed = attend(split_heads(self.query(coarse), FINE_HEADS), *self.keys_values(hidden))
+        logits: Tensor = self.logits(self.norm(hidden + self.out(join_heads(mixed))))
+        return logits
+
+
+class Predictor(nn.Module):
+    def __init__(self, config: PredictorConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.coarse_embedding = nn.Embedding(2**config.s1_bits, config.d_model)
+        self.fine_embedding = nn.Embedding(2**config.s2_bits, config.d_model)
+        self.fusion = nn.Linear(2 * config.d_model, config.d_model)
+        self.calendar = nn.ModuleDict(
+            {field: nn.Embedding(rows, config.d_model) for field, rows in CALENDAR_ROWS.items()}
+        ).requires_grad_(config.learn_te)
+        self.trunk = Transformer(config, config.n_layers)
+        self.norm = RMSNorm(config.d_model)
+        self.coarse_logits = nn.Linear(config.d_model, 2**config.s1_bits)
+        self.fine_head = FineHead(config)
+        self._initialise()
+
+    def forward(
+        self,
+        coarse: Tensor,
+        fine: Tensor,
+        calendar: Tensor,
+        positions: Tensor | None = None,
+        caches: Sequence[Attend] = (),
+    ) -> Tensor:
+        """Tokens [batch, bars] and their calendar [batch, bars, 5] to hidden states [batch, bars, d_model]."""
+        tokens = torch.cat([self.coarse_embedding(coarse), self.fine_embedding(fine)], -1)
+        x = self.fusion(tokens * self.config.d_model**0.5)
+        for table, field in zip(self.calendar.values(), calendar.unbind(-1), strict=True):
+            x = x + table(field)
+        x = F.dropout(x, self.config.token_dropout_p, self.training)
+        hidden: Tensor = self.norm(self.trunk(x, positions, caches))
+        return hidden
+
+    def fine_logits(self, hidden: Tensor, next_coarse: Tensor, attend: Attend = causal_attention) -> Tensor:
+        logits: Tensor = self.fine_head(hidden, self.coarse_embedding(next_coarse), attend)
+        return logits
+
+    def _initialise(self) -> None:
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Embedding):
+                nn.init.normal_(module.weight, std=self.config.d_model**-0.5)
+            elif isinstance(module, nn.Linear):
+                for matrix in module.weight.detach().chunk(FUSED.get(name.rpartition(".")[2], 1)):
+                    nn.init.xavier_normal_(matrix)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)

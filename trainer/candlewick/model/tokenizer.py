@@ -1,0 +1,53 @@
+"""The tokenizer turns each normalised bar into a coarse and a fine token, and back."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from candlewick.model.config import TokenizerConfig
+from candlewick.model.layers import Attend, Float32Linear, Transformer
+from candlewick.model.quantizer import quantize, to_code, to_tokens
+
+
+class Reconstruction(NamedTuple):
+    latent: Tensor  # [batch, bars, bits]
+    coarse: Tensor  # [batch, bars, 6], from the coarse bits alone
+    full: Tensor  # [batch, bars, 6]
+
+
+class Tokenizer(nn.Module):
+    def __init__(self, config: TokenizerConfig) -> None:
+        super().__init__()
+        self.config = config
+        bits = config.s1_bits + config.s2_bits
+        # The official layer counts include the projections at either end.
+        self.embed = Float32Linear(config.d_in, config.d_model)
+        self.encoder = Transformer(config, config.n_enc_layers - 1)
+        self.to_latent = Float32Linear(config.d_model, bits)
+        self.from_coarse = Float32Linear(config.s1_bits, config.d_model)
+        self.from_code = Float32Linear(bits, config.d_model)
+        self.decoder = Transformer(config, config.n_dec_layers - 1)
+        self.head = Float32Linear(config.d_model, config.d_in)
+
+    def latent(self, bars: Tensor) -> Tensor:
+        return F.normalize(self.to_latent(self.encoder(self.embed(bars))), dim=-1)
+
+    def encode(self, bars: Tensor) -> tuple[Tensor, Tensor]:
+        """Normalised bars [batch, bars, 6] to coarse and fine tokens [batch, bars]."""
+        return to_tokens(self.latent(bars), self.config.s1_bits)
+
+    def decode(
+        self, coarse: Tensor, fine: Tensor, positions: Tensor | None = None, caches: Sequence[Attend] = ()
+    ) -> Tensor:
+        code = to_code(coarse, fine, self.config.s1_bits, self.config.s2_bits)
+        bars: Tensor = self.head(self.decoder(self.from_code(code), positions, caches))
+        return bars
+
+    def forward(self, bars: Tensor) -> Reconstruction:
+        latent = self.latent(bars)
+        code = quantize(latent)
+        both = torch.cat([self.from_coarse(code[..., : self.config.s1_bits]), self.from_code(code)])
+        return Reconstruction(latent, *self.head(self.decoder(both)).chunk(2))
