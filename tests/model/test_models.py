@@ -74,5 +74,5 @@ def test_a_flat_window_is_zero_and_small_ticks_are_not():
 @given(st.lists(st.datetimes(pd.Timestamp("1900"), pd.Timestamp("2100")), min_size=1))
 def test_calendar_fields_agree_with_pandas(moments):
     index = pd.DatetimeIndex(moments)
-    expected = np.stack([index.minute, index.hour, index.weekday, index.day, index.month], -1)
+    expected = np.stack([index.minute, index.hour, index.day_of_week, index.day, index.month], -1)
     np.testing.assert_array_equal(calendar_fields(index.to_numpy()), expected)

@@ -51,8 +51,8 @@ class TokenizerConfig(Architecture):
             raise CandlewickError(f"d_in must be {len(COLUMNS)}, one for each of {', '.join(COLUMNS)}.")
         if (self.s1_bits + self.s2_bits) % self.group_size:
             raise CandlewickError(
-                f"group_size ({self.group_size}) must divide s1_bits + s2_bits ({self.s1_bits + self.s2_bits}), "
-                "or the official classes refuse the model. It has no other effect."
+                f"group_size ({self.group_size}) must divide s1_bits + s2_bits, as the official "
+                "classes require. It has no other effect."
             )
 
 

@@ -19,7 +19,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, bars: NDArray[np.float64], context: ArrayLike) -> Self:
-        """From the first `context` [...] of finite bars [..., bars, 6]. Later bars would leak into their past."""
+        """From the first `context` [...] of finite bars [..., bars, 6]. Any later bar would leak."""
         count = np.asarray(context)[..., None, None]
         weights = (np.arange(bars.shape[-2]) < count) / count
         mean = weights @ bars

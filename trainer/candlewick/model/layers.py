@@ -45,7 +45,7 @@ def rotate(x: Tensor, by: Rotation) -> Tensor:
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
-    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(x, -1, (heads, -1)).transpose(1, 2)
 
 
 def join_heads(x: Tensor) -> Tensor:
@@ -58,7 +58,7 @@ class RMSNorm(nn.Module):
         self.weight = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.rms_norm(x.float(), (x.size(-1),), self.weight.float(), eps=1e-5).type_as(x)
+        return F.rms_norm(x.float(), (x.size(-1),), self.weight.float(), eps=1e-5).type_as(x)
 
 
 class Float32Linear(nn.Linear):

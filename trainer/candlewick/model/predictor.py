@@ -59,7 +59,7 @@ class Predictor(nn.Module):
         positions: Tensor | None = None,
         caches: Sequence[Attend] = (),
     ) -> Tensor:
-        """Tokens [batch, bars] and their calendar [batch, bars, 5] to hidden states [batch, bars, d_model]."""
+        """Tokens [batch, bars] and calendar [batch, bars, 5] to hidden states [batch, bars, d_model]."""
         tokens = torch.cat([self.coarse_embedding(coarse), self.fine_embedding(fine)], -1)
         x = self.fusion(tokens * self.config.d_model**0.5)
         for table, field in zip(self.calendar.values(), calendar.unbind(-1), strict=True):
