@@ -4,10 +4,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from candlewick.train.export import export as export
+    from candlewick.train.pipeline import finetune as finetune
+    from candlewick.train.pipeline import pretrain as pretrain
     from candlewick_data.errors import CandlewickError as CandlewickError
+    from candlewick_data.prepare import prepare as prepare
+    from candlewick_data.read import read_candles as read_candles
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
+    "prepare": "candlewick_data.prepare",
+    "read_candles": "candlewick_data.read",
+    "pretrain": "candlewick.train.pipeline",
+    "finetune": "candlewick.train.pipeline",
+    "export": "candlewick.train.export",
     "CandlewickError": "candlewick_data.errors",
 }
 __all__ = list(_HOMES)
