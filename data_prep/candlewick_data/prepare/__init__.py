@@ -1,0 +1,32 @@
+"""From files of candles to shards for training."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from candlewick_data.prepare.config import PrepareConfig
+from candlewick_data.prepare.job import Job, Share
+from candlewick_data.prepare.summary import Summary
+from candlewick_data.prepare.workspace import Workspace
+from candlewick_data.read.files import find_files
+
+__all__ = ["PrepareConfig", "Summary", "prepare"]
+
+log = logging.getLogger(__name__)
+
+
+def prepare(
+    sources: str | Path | Sequence[str | Path], out: str | Path, config: PrepareConfig | None = None
+) -> Summary:
+    """Reads, cleans, splits and shards candles. Run again, it does only new or unfinished work."""
+    files, workspace = find_files(sources), Workspace(out)
+    with FileLock(workspace.work / "lock"):  # a second caller waits, then finds the work done
+        job = Job(files, workspace, config or PrepareConfig())
+        for stage in (job.read, job.reread, job.write):
+            stage(Share())
+        summary = job.merge()
+    for warning in summary.warnings():
+        log.warning(warning)
+    return summary

@@ -1,0 +1,27 @@
+from dataclasses import dataclass, field
+
+from candlewick_data.clean import CleaningConfig
+from candlewick_data.errors import CandlewickError
+from candlewick_data.mixture import MixtureConfig
+from candlewick_data.read.config import ReadConfig
+from candlewick_data.resample import ResampleConfig
+from candlewick_data.split import SplitConfig
+from candlewick_data.synthetic import SyntheticConfig
+
+
+@dataclass
+class PrepareConfig:
+    read: ReadConfig = field(default_factory=ReadConfig)
+    cleaning: CleaningConfig = field(default_factory=CleaningConfig)
+    resample: ResampleConfig = field(default_factory=ResampleConfig)
+    synthetic: SyntheticConfig = field(default_factory=SyntheticConfig)
+    split: SplitConfig = field(default_factory=SplitConfig)
+    mixture: MixtureConfig = field(default_factory=MixtureConfig)
+    # The mean number of rows that go into a shard. A bar takes 56 bytes.
+    shard_rows: int = 1_000_000
+    # All cores that this process may use, if not given.
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.shard_rows < 1 or (self.workers is not None and self.workers < 1):
+            raise CandlewickError("shard_rows and workers must be 1 or more.")

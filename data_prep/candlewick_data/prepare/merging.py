@@ -1,0 +1,130 @@
+"""The last step: splits the segments by date, and writes the index and the manifest."""
+
+import os
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import xxhash
+
+from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import step_of
+from candlewick_data.mixture import Group, group_shares
+from candlewick_data.prepare.config import PrepareConfig
+from candlewick_data.prepare.summary import GroupSummary, Summary
+from candlewick_data.prepare.writing import Outcome, Segment, Shard
+from candlewick_data.shards import INDEX, MANIFEST, format_manifest
+from candlewick_data.split import choose_dates, first_stamp, iso
+from candlewick_data.storage import writing
+
+
+def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: PrepareConfig) -> Summary:
+    outcomes = [outcome for shard in shards for outcome in shard.outcomes]
+    real = [outcome for outcome in outcomes if outcome.segments and not outcome.group.synthetic]
+    if not real:
+        raise CandlewickError(_why_nothing_is_left(outcomes, skipped, config))
+    times = np.array([outcome.landmarks for outcome in real])
+    weights = np.repeat([float(outcome.ledger.kept) for outcome in real], times.shape[1])
+    dates = choose_dates(times.ravel(), weights, config.split)
+
+    written = [shard for shard in shards if shard.name]
+    groups = sorted({outcome.group for outcome in outcomes if outcome.segments})
+    rows = list(_index_rows(written, {group: at for at, group in enumerate(groups)}, dates, out))
+    index = {column: [row[column] for row in rows] for column in rows[0]}
+    last_training = [time for time in index.pop("last_training_bar") if time is not None]
+    if not last_training:
+        raise CandlewickError(
+            f"No bar is left for training before {iso(dates[0])}: the first is at {iso(int(times.min()))}. "
+            "Set later dates in split.validation_from and split.test_from."
+        )
+    ends = np.array([index[column] for column in ("validation_start", "test_start", "bars")])
+    training, validation, test = (
+        np.bincount(index["group"], bars).astype(int) for bars in np.diff(ends, axis=0, prepend=0)
+    )
+    shares = group_shares(groups, training, config.mixture)
+
+    files = {str(shard.name): {"size": shard.size, "hash": shard.hash} for shard in written}
+    facts = {
+        "validation_from": iso(dates[0]),
+        "test_from": iso(dates[1]),
+        "last_training_bar": iso(max(last_training)),
+        "mixture": asdict(config.mixture),
+        "groups": [asdict(group) for group in groups],
+    }
+    publish(out, index, files, facts)
+    sizes = zip(groups, training.tolist(), validation.tolist(), test.tolist(), shares.tolist(), strict=True)
+    return Summary(
+        out,
+        iso(dates[0]),
+        iso(dates[1]),
+        [GroupSummary(*row) for row in sizes],
+        outcomes,
+        skipped,
+        len(written),
+    )
+
+
+def publish(out: Path, index: dict[str, Any], files: dict[str, Any], facts: dict[str, Any]) -> None:
+    """The manifest comes last: without it, a folder is not a finished set."""
+    columns = {name: pa.array(column) for name, column in index.items()}
+    columns |= {name: columns[name].cast(pa.timestamp("ns")) for name in ("first", "last")}
+    pyarrow.parquet.write_table(pa.table(columns), buffer := pa.BufferOutputStream(), compression="zstd")
+    parquet = buffer.getvalue().to_pybytes()
+    files = files | {INDEX: {"size": len(parquet), "hash": xxhash.xxh3_128_hexdigest(parquet)}}
+    contents = {out / INDEX: parquet, out / MANIFEST: format_manifest(facts | {"files": files})}
+    if not all(path.exists() and path.read_bytes() == content for path, content in contents.items()):
+        (out / MANIFEST).unlink(missing_ok=True)
+        for path, content in contents.items():
+            with writing(path) as file:
+                file.write(content)
+
+
+def _index_rows(
+    shards: Sequence[Shard], groups: dict[Group, int], dates: tuple[int, int], out: Path
+) -> Iterator[dict[str, Any]]:
+    for number, shard in enumerate(shards):
+        with (out / str(shard.name)).open("rb", buffering=0) as tar:
+            for outcome in shard.outcomes:
+                stamps = [first_stamp(date, step_of(outcome.group.frequency)) for date in dates]
+                for segment in outcome.segments:
+                    time_at = partial(_time_at, tar.fileno(), segment)
+                    validation, test = (
+                        segment.bars
+                        if outcome.group.synthetic or segment.last < stamp
+                        else bisect_left(range(segment.bars), stamp, key=time_at)
+                        for stamp in stamps
+                    )
+                    yield segment._asdict() | {
+                        "group": groups[outcome.group],
+                        "symbol": outcome.symbol,
+                        "shard": number,
+                        "validation_start": validation,
+                        "test_start": test,
+                        "last_training_bar": time_at(validation - 1)
+                        if validation and not outcome.group.synthetic
+                        else None,
+                    }
+
+
+def _time_at(tar: int, segment: Segment, bar: int) -> int:
+    return int.from_bytes(os.pread(tar, 8, segment.time_offset + 8 * bar), "little", signed=True)
+
+
+def _why_nothing_is_left(outcomes: Sequence[Outcome], skipped: list[str], config: PrepareConfig) -> str:
+    real = [outcome for outcome in outcomes if not outcome.group.synthetic]
+    if not real:
+        return "\n".join(["The sources hold no bars.", *skipped[:10]])
+    best = max(real, key=lambda outcome: outcome.longest)
+    row = config.cleaning.nearest(step_of(best.group.frequency))
+    return (
+        f"Cleaning left nothing. A segment of {best.group.frequency} bars needs "
+        f"{config.cleaning.frequencies[row].min_bars:,} in a row, and the longest, in {best.symbol}, has "
+        f"{best.longest:,}. Give more history, or lower cleaning.frequencies.{row}.min_bars. "
+        "`candlewick inspect` shows what cuts a series."
+    )

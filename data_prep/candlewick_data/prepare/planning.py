@@ -1,0 +1,112 @@
+"""Decides which series go into which shard, from the input alone."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from candlewick_data.bars import Bars
+from candlewick_data.frequency import DAY, name_of, step_of
+from candlewick_data.mixture import Group
+from candlewick_data.prepare.config import PrepareConfig
+from candlewick_data.prepare.reading import ParkedPiece
+from candlewick_data.prepare.workspace import RECIPE
+from candlewick_data.read.series import Series
+from candlewick_data.resample import can_build
+from candlewick_data.split import quantiles
+from candlewick_data.storage import hash_of
+from candlewick_data.synthetic import BARS_PER_SERIES, synthetic_market
+
+# A longer series is cleaned in parts, which bounds a worker's memory. Parts meet at a cut.
+MAX_PART_ROWS = 4_000_000
+_SERIES_COST = 2_000  # in rows, so that many short series still make several tasks
+
+
+@dataclass(frozen=True)
+class Part:
+    """A series, or a span of a very long one: what is cleaned at once, and redone if its rows change."""
+
+    signature: str
+    group: Group
+    symbol: str
+    rows: int
+    pieces: Sequence[ParkedPiece] = ()
+    span: tuple[int, int] | None = None
+    coarser: Sequence[int] = ()  # steps to build from it
+    number: int = 0  # of a synthetic series
+
+    def load(self, config: PrepareConfig) -> Bars:
+        if self.group.synthetic:
+            return synthetic_market(config.synthetic.seed, self.number, step_of(self.group.frequency))
+        parts = (piece.load() for piece in self.pieces)
+        if self.span:
+            parts = (bars[np.arange(*np.searchsorted(bars.time, self.span))] for bars in parts)
+        return Bars.join(list(parts))
+
+
+def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> dict[str, list[Part]]:
+    """The parts of each shard, under a signature of all that decides its bytes.
+
+    Whether a shard ends after a series depends on that series' name, not on a running total.
+    So a new series changes the shard that it falls in, and leaves the others as they are.
+    """
+    shards: list[list[Part]] = [[]]
+    filled = 0
+    for part in sorted(_parts(found, config), key=lambda p: (p.group, p.symbol, p.span or (), p.signature)):
+        shards[-1].append(part)
+        filled += (cost := part.rows + _SERIES_COST)
+        draw = int(hash_of(vars(part.group), part.symbol)[:8], 16) / 16**8
+        if draw < cost / config.shard_rows or filled >= 3 * config.shard_rows:
+            shards.append([])
+            filled = 0
+    return {hash_of([part.signature for part in parts]): parts for parts in shards if parts}
+
+
+def _parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> Iterator[Part]:
+    rules = hash_of(RECIPE, asdict(config.cleaning), config.resample.stamped_at)
+    # A frequency is built from the finest series of a symbol that can give it, unless the symbol has it.
+    steps: dict[tuple[str, str, str], set[int]] = defaultdict(set)
+    for series in found:
+        steps[series.asset_class, series.exchange, series.symbol].add(series.step)
+    signatures = set()
+    for series in found:
+        present = steps[series.asset_class, series.exchange, series.symbol]
+        coarser = [
+            step
+            for step in sorted({*map(step_of, config.resample.to)} - present)
+            if series.step == min((fine for fine in present if can_build(step, fine)), default=None)
+        ]
+        group = Group(series.asset_class, series.exchange, series.frequency)
+        for part in _divide(Part("", group, series.symbol, series.rows, series.pieces, coarser=coarser)):
+            content = [piece.digest for piece in part.pieces]
+            signature = hash_of(rules, vars(group), part.symbol, content, part.span, coarser)
+            while signature in signatures:  # a copy of a series in another folder
+                signature = hash_of(signature)
+            signatures.add(signature)
+            yield replace(part, signature=signature)
+
+    synthetic = config.synthetic
+    for number in range(math.ceil(synthetic.bars / BARS_PER_SERIES)):
+        frequency = name_of(step_of(synthetic.frequencies[number % len(synthetic.frequencies)]))
+        group = Group("synthetic", "synthetic", frequency, synthetic=True)
+        signature = hash_of(rules, synthetic.seed, number, frequency)
+        yield Part(signature, group, f"synthetic-{number}", BARS_PER_SERIES, number=number)
+
+
+def _divide(whole: Part) -> Iterator[Part]:
+    count = math.ceil(whole.rows / MAX_PART_ROWS)
+    if count == 1:
+        yield whole
+        return
+    times = np.concatenate(
+        [np.linspace(piece.first, piece.last, 64).astype(np.int64) for piece in whole.pieces]
+    )
+    weights = np.repeat([piece.rows / 64 for piece in whole.pieces], 64)
+    midnights = quantiles(times, weights, np.arange(1, count) / count) // DAY * DAY
+    first, last = min(piece.first for piece in whole.pieces), max(piece.last for piece in whole.pieces)
+    for start, stop in pairwise(sorted({first, *midnights[midnights > first].tolist(), last + 1})):
+        if pieces := [piece for piece in whole.pieces if piece.first < stop and piece.last >= start]:
+            yield replace(whole, rows=whole.rows // count, pieces=pieces, span=(start, stop))

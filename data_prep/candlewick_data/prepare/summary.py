@@ -1,0 +1,128 @@
+"""What `prepare` kept and dropped, and how training will sample it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from candlewick_data.clean import Ledger
+from candlewick_data.mixture import Group
+from candlewick_data.prepare.writing import Outcome
+
+
+@dataclass
+class GroupSummary:
+    group: Group
+    training: int
+    validation: int
+    test: int
+    share: float  # of training windows
+
+
+@dataclass
+class Totals:
+    name: str
+    training: int
+    validation: int
+    test: int
+    natural_share: float  # of training bars
+    share: float
+
+    @property
+    def bars(self) -> int:
+        return self.training + self.validation + self.test
+
+
+@dataclass
+class Summary:
+    folder: Path
+    validation_from: str
+    test_from: str
+    groups: list[GroupSummary]
+    outcomes: list[Outcome] = field(repr=False)
+    skipped: list[str]  # why each skipped file could not be read
+    shards: int
+    # The work that this run did, as opposed to what it found done.
+    files_read: int = 0
+    series_cleaned: int = 0
+
+    @property
+    def ledger(self) -> Ledger:
+        return sum((outcome.ledger for outcome in self.outcomes), Ledger())
+
+    @property
+    def years(self) -> dict[int, int]:
+        """Real bars by year."""
+        years: Counter[str] = Counter()
+        for outcome in self.outcomes:
+            years.update({} if outcome.group.synthetic else outcome.years)
+        return {int(year): bars for year, bars in sorted(years.items())}
+
+    def totals(self, name_of: Callable[[Group], str] = lambda group: group.asset_class) -> list[Totals]:
+        """By asset class, or by any other name of a group, largest first."""
+        training = sum(row.training for row in self.groups)
+        totals: dict[str, Totals] = {}
+        for row in self.groups:
+            total = totals.setdefault(name_of(row.group), Totals(name_of(row.group), 0, 0, 0, 0, 0))
+            total.training += row.training
+            total.validation += row.validation
+            total.test += row.test
+            total.natural_share += row.training / training
+            total.share += row.share
+        return sorted(totals.values(), key=lambda total: -total.bars)
+
+    def warnings(self) -> Iterator[str]:
+        yield from (f"Skipped. {reason}" for reason in self.skipped)
+        for total in self.totals():
+            lacking = [split for split in ("training", "validation", "test") if not getattr(total, split)]
+            if lacking and total.name != "synthetic":
+                yield f"The class '{total.name}' has no {' or '.join(lacking)} bars."
+
+    def __str__(self) -> str:
+        classes = [
+            [
+                t.name,
+                f"{t.training:,}",
+                f"{t.validation:,}",
+                f"{t.test:,}",
+                f"{t.natural_share:.1%}",
+                f"{t.share:.1%}",
+            ]
+            for t in self.totals()
+        ]
+        made = {
+            "built from finer bars": sum(o.ledger.rows for o in self.outcomes if o.built),
+            "synthetic": sum(o.ledger.rows for o in self.outcomes if o.group.synthetic),
+        }
+        segments = sum(len(outcome.segments) for outcome in self.outcomes)
+        return "\n\n".join(
+            [
+                format_ledger(self.ledger, made),
+                format_table([["Class", "Training", "Validation", "Test", "Share", "Weighted"], *classes]),
+                f"Validation from {self.validation_from}, test from {self.test_from}.\n"
+                f"Segments: {segments:,}. Shards: {self.shards:,}, in {self.folder}",
+            ]
+        )
+
+
+def format_ledger(ledger: Ledger, made: dict[str, int] | None = None) -> str:
+    counts = {
+        "Rows in": ledger.rows,
+        **{f"  of which {kind}": rows for kind, rows in (made or {}).items() if rows},
+        "Kept": ledger.kept,
+        **{f"Dropped: {reason}": rows for reason, rows in Counter(ledger.dropped).most_common()},
+        **{f"Repaired: {reason}": rows for reason, rows in Counter(ledger.repaired).most_common()},
+    }
+    rows = [[name, f"{count:,}", f"{count / max(ledger.rows, 1):.2%}"] for name, count in counts.items()]
+    return format_table(
+        rows + [[f"Cuts: {reason}", f"{n:,}", ""] for reason, n in Counter(ledger.cuts).most_common()]
+    )
+
+
+def format_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
+    """Columns of text, of which the first `left` are aligned to the left."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(f"{cell:{'<' if at < left else '>'}{widths[at]}}" for at, cell in enumerate(row)).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,173 @@
+"""The second pass: cleans series and writes them to shards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from candlewick_data.bars import COLUMNS, Bars, Floats, Integers
+from candlewick_data.clean import Cleaned, Ledger, clean
+from candlewick_data.frequency import name_of, step_of
+from candlewick_data.mixture import Group
+from candlewick_data.prepare.config import PrepareConfig
+from candlewick_data.prepare.planning import Part
+from candlewick_data.prepare.tars import TarOfSegments
+from candlewick_data.prepare.workspace import Workspace, load_records, save_record
+from candlewick_data.resample import resample
+from candlewick_data.storage import draft_in, hash_file
+
+_LANDMARKS = 40
+_BARS_AROUND_A_CUT = 24
+_YEARS = np.arange("1678", "2262", dtype="M8[Y]").astype("M8[ns]").view(np.int64)
+
+
+class Segment(NamedTuple):
+    bars: int
+    first: int
+    last: int
+    time_offset: int
+    bars_offset: int
+
+
+@dataclass
+class Outcome:
+    """What became of one part at one frequency."""
+
+    part: str
+    group: Group
+    symbol: str
+    built: bool  # from finer bars
+    ledger: Ledger
+    longest: int
+    years: dict[str, int]
+    landmarks: list[int]  # evenly spread over its bars, to choose the split's dates from
+    cuts: dict[str, dict[str, Any]]  # the bars around a sample cut, by reason
+    segments: list[Segment] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"group": vars(self.group), "ledger": vars(self.ledger)}
+
+    @classmethod
+    def from_json(cls, facts: dict[str, Any]) -> Self:
+        segments = [Segment(*segment) for segment in facts["segments"]]
+        typed = {"group": Group(**facts["group"]), "ledger": Ledger(**facts["ledger"]), "segments": segments}
+        return cls(**facts | typed)
+
+
+@dataclass
+class Shard:
+    name: str | None  # None if cleaning left nothing to write
+    size: int
+    hash: str
+    written: int  # the file's modification time
+    outcomes: list[Outcome]
+
+
+Earlier = dict[str, tuple[str | None, list[Outcome]]]  # by part: the shard that holds it, and its outcomes
+
+
+def write_shard(
+    signature: str, parts: Sequence[Part], earlier: Earlier, workspace: Workspace, config: PrepareConfig
+) -> None:
+    """Parts that an earlier shard holds are copied from it, not read and cleaned again."""
+    draft = draft_in(workspace.work)
+    tar = TarOfSegments(draft)
+    outcomes: list[Outcome] = []
+    pictured: set[str] = set()
+    try:
+        for part in parts:
+            results = (
+                _copy(workspace.out, *earlier[part.signature])
+                if part.signature in earlier
+                else _clean(part, config, pictured)
+            )
+            for outcome, segments in results:
+                facts = vars(outcome.group) | {"symbol": outcome.symbol}
+                outcomes.append(replace(outcome, segments=[]))
+                for number, (time, values) in enumerate(segments):
+                    key = f"{part.signature[:16]}-{outcome.group.frequency}-{number}"
+                    offsets = tar.add(key, time, values, facts)
+                    outcomes[-1].segments.append(Segment(len(time), int(time[0]), int(time[-1]), *offsets))
+    finally:
+        digest = tar.close()
+    name = f"shard-{digest[:16]}.tar" if any(outcome.segments for outcome in outcomes) else None
+    status = draft.stat()
+    if name:
+        draft.replace(workspace.out / name)
+    shard = vars(Shard(name, status.st_size, digest, status.st_mtime_ns, []))
+    save_record(
+        workspace.shards, signature, shard | {"outcomes": [outcome.to_json() for outcome in outcomes]}
+    )
+
+
+def load_shards(workspace: Workspace) -> dict[str, Shard]:
+    """The shards that were finished and are still sound, by signature."""
+    shards = {}
+    for signature, record in load_records(workspace.shards):
+        shard = Shard(**record | {"outcomes": list(map(Outcome.from_json, record["outcomes"]))})
+        if shard.name is None or _is_sound(workspace.out / shard.name, shard):
+            shards[signature] = shard
+    return shards
+
+
+def _is_sound(path: Path, shard: Shard) -> bool:
+    if not path.exists() or (status := path.stat()).st_size != shard.size:
+        return False
+    return status.st_mtime_ns == shard.written or hash_file(path) == shard.hash
+
+
+Results = Iterator[tuple[Outcome, Iterator[tuple[Integers, Floats]]]]
+
+
+def _copy(folder: Path, name: str | None, outcomes: list[Outcome]) -> Results:
+    def load(segment: Segment) -> tuple[Integers, Floats]:
+        path = folder / str(name)
+        time = np.fromfile(path, np.int64, segment.bars, offset=segment.time_offset)
+        values = np.fromfile(path, np.float64, segment.bars * len(COLUMNS), offset=segment.bars_offset)
+        return time, values.reshape(segment.bars, -1)
+
+    return ((outcome, map(load, outcome.segments)) for outcome in outcomes)
+
+
+def _clean(part: Part, config: PrepareConfig, pictured: set[str]) -> Results:
+    rows, own_step = part.load(config), step_of(part.group.frequency)
+    for step in (own_step, *part.coarser):
+        built = step != own_step
+        cleaned = clean(
+            resample(rows, own_step, step, config.resample.stamped_at) if built else rows,
+            step,
+            config.cleaning,
+        )
+        segments = cleaned.segments
+        time = np.concatenate([np.zeros(0, np.int64), *(segment.time for segment in segments)])
+        years = np.diff(np.searchsorted(time, _YEARS))
+        reasons = [] if part.group.synthetic else sorted(cleaned.first_cuts.keys() - pictured)
+        pictured.update(reasons)
+        outcome = Outcome(
+            part.signature,
+            replace(part.group, frequency=name_of(step)),
+            part.symbol,
+            built,
+            cleaned.ledger,
+            cleaned.longest,
+            years={str(1678 + at): int(years[at]) for at in np.flatnonzero(years)},
+            landmarks=time[np.arange(_LANDMARKS) * len(time) // _LANDMARKS].tolist() if segments else [],
+            cuts={reason: _picture(cleaned, cleaned.first_cuts[reason]) for reason in reasons},
+        )
+        yield outcome, ((segment.time, segment.values.T) for segment in segments)
+
+
+def _picture(cleaned: Cleaned, cut: int) -> dict[str, Any]:
+    start = max(cut - _BARS_AROUND_A_CUT, 0)
+    bars: Bars = cleaned.bars[start : cut + _BARS_AROUND_A_CUT]
+    kept = [
+        any(first <= at < stop for first, stop in cleaned.spans) for at in range(start, start + len(bars))
+    ]
+    return {
+        "time": int(cleaned.bars.time[cut]),
+        "at": cut - start,
+        "prices": bars.values[:4].T.tolist(),
+        "kept": kept,
+    }

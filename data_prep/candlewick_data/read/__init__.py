@@ -1,0 +1,92 @@
+"""Reads candles as vendors, libraries and spreadsheets write them."""
+
+import logging
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from candlewick_data.bars import COLUMNS, Bars
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read.columnar import read_frame
+from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.files import find_files
+from candlewick_data.read.parse import Piece, parse_tables, read_file
+from candlewick_data.read.series import Series, gather_series
+from candlewick_data.settings import build_settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+__all__ = ["ReadConfig", "read_candles"]
+
+log = logging.getLogger(__name__)
+
+Source: TypeAlias = "str | Path | Sequence[str | Path] | pd.DataFrame"
+
+
+@dataclass(frozen=True, slots=True)
+class HeldPiece(Piece):
+    bars: Bars
+
+
+def read_candles(source: Source, **options: Any) -> "pd.DataFrame":
+    """Candles from a file, folder, URL or DataFrame, oldest first. The options are those of `ReadConfig`.
+
+    The columns are timestamp, open, high, low, close, volume and amount, after `symbol` if there are
+    several series. Rows without prices are left out, and of rows with one time the last is kept.
+    """
+    import pandas as pd
+
+    config = build_settings(ReadConfig, options) if options else ReadConfig()
+    found = gather_series(_pieces(source, config), config)
+    parts = [Bars.join([piece.bars for piece in series.pieces]) for series in found]
+    parts = [bars.without(~np.isfinite(bars.values[:4]).all(axis=0)).latest_versions() for bars in parts]
+    if not any(map(len, parts)):
+        raise CandlewickError(
+            f"{'The DataFrame' if isinstance(source, pd.DataFrame) else source} holds no bars."
+        )
+    bars = Bars.join(parts)
+    candles = pd.DataFrame(bars.values.T, columns=list(COLUMNS))
+    candles.insert(0, "timestamp", bars.time.view("M8[ns]"))
+    if len(found) > 1:
+        candles.insert(0, "symbol", pd.Index(_distinct_names(found)).repeat([len(part) for part in parts]))
+    return candles
+
+
+def _pieces(source: Source, config: ReadConfig) -> Iterator[HeldPiece]:
+    import pandas as pd
+
+    if isinstance(source, pd.DataFrame):
+        tables = (("DataFrame", table) for frame in [source] for table in read_frame(frame, config))
+        readings = [parse_tables(tables, "DataFrame", "", config)]
+    else:
+        readings = [read_file(file, config) for file in find_files(source)]
+    for reading in readings:
+        try:
+            yield from [HeldPiece(*piece.fields(), bars) for piece, bars in reading]
+        except CandlewickError as error:
+            if not config.skip_unreadable:
+                raise
+            log.warning("Skipped. %s", error)
+
+
+def _distinct_names(found: Sequence[Series[HeldPiece]]) -> list[str]:
+    """Symbols, with as much added as tells the series apart."""
+    paths = [series.pieces[0].origin.path for series in found]
+    shared = posixpath.commonpath([posixpath.join("/", path) for path in paths])
+    names = [series.symbol for series in found]
+    for detail in (
+        [series.frequency for series in found],
+        [posixpath.relpath(posixpath.join("/", path), shared) for path in paths],
+    ):
+        counts = Counter(names)
+        names = [
+            f"{name} {more}" if counts[name] > 1 else name for name, more in zip(names, detail, strict=True)
+        ]
+    return names

@@ -1,0 +1,129 @@
+"""Which column holds what."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+
+from candlewick_data.bars import PRICES
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read.config import ROLES, ReadConfig
+from candlewick_data.read.numbers import rough_number
+from candlewick_data.tables import table
+
+Roles = dict[str, int]  # each role's position
+Row = Sequence[str]
+
+REQUIRED = ("timestamp", *PRICES)
+
+
+def find_roles(header: Row, config: ReadConfig) -> Roles:
+    """The roles of a header's columns. A missing time or price is refused."""
+    roles = dict(_named_roles(tuple(header)))
+    for role, name in config.columns.items():
+        position = _position(header, role, str(name))
+        roles = {other: at for other, at in roles.items() if other != role and at != position}
+        roles |= {} if position is None else {role: position}
+    if missing := [role for role in REQUIRED if role not in roles]:
+        raise CandlewickError(
+            f"no column is known as {', '.join(missing)}. The columns are {_listed(header)}. "
+            f"Say which it is with read.columns.{missing[0]}=NAME."
+        )
+    return roles
+
+
+def roles_by_symbol(header: Row, symbols: Row, config: ReadConfig) -> dict[str | None, Roles]:
+    """The roles in a wide table, whose first column is the time and whose others each belong to a symbol."""
+    return {
+        symbol: find_roles(
+            [name if at == 0 or symbols[at] == symbol else "other" for at, name in enumerate(header)], config
+        )
+        for symbol in dict.fromkeys(symbols[1:])
+    }
+
+
+def is_header(row: Row, config: ReadConfig) -> bool:
+    given = {_plain(str(name)) for name in config.columns.values() if not str(name).isdigit()}
+    return sum(name in given or name in _price_names() for name in map(_plain, row)) >= 2
+
+
+def guess_roles(rows: Sequence[Row], config: ReadConfig) -> Roles:
+    """The roles in rows that have no header: a time, perhaps a symbol and a time of day, then the bar."""
+    first = rows[0]
+    if all(role in config.columns for role in REQUIRED):
+        return find_roles([""] * len(first), config)
+    leading = ["symbol", "timestamp"] if not re.search(r"\d{4}\b|\d[-/.]\d", first[0]) else ["timestamp"]
+    if re.fullmatch(r"\s*(\d\d?:\d\d.*|[0-2]\d[0-5]\d[0-5]\d)", first[len(leading)]) and not _encloses(
+        rows, {price: len(leading) + at for at, price in enumerate(PRICES)}
+    ):
+        leading.append("time")
+    layouts = [[*leading, *order, "volume"] for order in table("vendors")["price_orders"]]
+    if leading == ["timestamp"] and first[0].isdigit() and len(first) in table("vendors")["layouts"]:
+        layouts.insert(0, table("vendors")["layouts"][len(first)])
+    for layout in layouts:
+        roles = {role: at for at, role in enumerate(layout[: len(first)]) if role != "_"}
+        if set(PRICES) <= roles.keys() and _encloses(rows, roles):
+            return find_roles(
+                [role if role in roles else "other" for role in layout] + ["other"] * len(first), config
+            )
+    raise CandlewickError(
+        f"there is no header, and the columns of {_listed(first)} are in no known order. Give their "
+        "positions: read.columns.timestamp=1 read.columns.open=2 and so on."
+    )
+
+
+def _encloses(rows: Sequence[Row], roles: Roles) -> bool:
+    bars = [
+        [rough_number(row[roles[price]]) for price in PRICES]
+        for row in rows
+        if len(row) > max(roles.values())
+    ]
+    sound = sum(
+        0 < low <= min(open_, close) and max(open_, close) <= high for open_, high, low, close in bars
+    )
+    return sound > 0.8 * len(bars)
+
+
+@lru_cache(maxsize=256)
+def _named_roles(header: tuple[str, ...]) -> Roles:
+    names = [_plain(name) for name in header]
+    roles: Roles = {}
+    for role in (*PRICES, "timestamp", "time", "symbol", "volume", "amount"):
+        free = [at for at in range(len(names)) if at not in roles.values()]
+        found = (at for alias in _aliases()[role] for at in free if fnmatchcase(names[at], alias))
+        if (at := next(found, None)) is not None:
+            roles[role] = at
+    return roles
+
+
+def _position(header: Row, role: str, name: str) -> int | None:
+    for spelling in (str.strip, _plain):
+        if spelling(name) and spelling(name) in (names := [spelling(column) for column in header]):
+            return names.index(spelling(name))
+    if name.isdigit() and 1 <= int(name) <= len(header):
+        return int(name) - 1
+    if name.lower() == "none":
+        return None
+    raise CandlewickError(f"read.columns.{role} is '{name}', but the columns are {_listed(header)}.")
+
+
+@lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name).casefold()
+    return re.sub(r"^\d\. |(?<=\w)\s*[(\[].*[)\]]|[\W_]", "", letters)
+
+
+@cache
+def _aliases() -> dict[str, list[str]]:
+    names = table("vendors")["columns"]
+    return {role: [_plain(name) + "*" * name.endswith("*") for name in names[role]] for role in ROLES}
+
+
+@cache
+def _price_names() -> frozenset[str]:
+    return frozenset(name for price in PRICES for name in _aliases()[price])
+
+
+def _listed(row: Row) -> str:
+    return ", ".join(repr(cell[:30]) for cell in row[:20])

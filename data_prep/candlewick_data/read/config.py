@@ -1,0 +1,38 @@
+from dataclasses import dataclass, field
+from zoneinfo import available_timezones
+
+from candlewick_data.bars import COLUMNS
+from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import step_of
+
+ROLES = ("timestamp", "time", "symbol", *COLUMNS)
+
+
+@dataclass
+class ReadConfig:
+    """Settles what a source leaves open. Files rarely need any of it."""
+
+    # A role's column, by name or by position from 1. `none` leaves the role empty.
+    columns: dict[str, str] = field(default_factory=dict)
+    day_first: bool | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    # Epochs and timestamps with an offset become wall time in this zone.
+    timezone: str | None = None
+    # Names all bars that have no symbol column, which makes their files one series.
+    symbol: str | None = None
+    # These three take the place of a <class>/<exchange>/<frequency>/ path.
+    asset_class: str | None = None
+    exchange: str | None = None
+    frequency: str | None = None
+    skip_unreadable: bool = False
+
+    def __post_init__(self) -> None:
+        if unknown := sorted(self.columns.keys() - set(ROLES)):
+            raise CandlewickError(f"read.columns has no '{unknown[0]}'. Use one of {', '.join(ROLES)}.")
+        if self.decimal not in (None, "point", "comma"):
+            raise CandlewickError(f"read.decimal is '{self.decimal}'. Use point or comma.")
+        if self.timezone and self.timezone not in available_timezones():
+            raise CandlewickError(f"'{self.timezone}' is not a time zone. Write it like America/New_York.")
+        if self.frequency:
+            step_of(self.frequency)

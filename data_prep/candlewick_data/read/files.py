@@ -1,0 +1,107 @@
+"""Finds the files of local and remote sources."""
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
+
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read.containers import ENDINGS, holds_candles
+from candlewick_data.read.platforms import QLIB_CLOSE, qlib_files
+
+WORK_FOLDER = ".prepare"  # marks a folder of shards, which is no source
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    url: str
+    root: str  # the source that it was found in
+    size: int
+    version: str  # changes when the file does
+
+
+def file_system(url: str) -> tuple[AbstractFileSystem, str]:
+    if "://" not in url:
+        return LocalFileSystem(), Path(os.path.abspath(Path(url).expanduser())).as_posix()  # noqa: PTH100
+    try:
+        system, path = fsspec.core.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise CandlewickError(f"Cannot open {url}: {error}") from error
+    return system, path
+
+
+def find_files(sources: str | Path | Sequence[str | Path]) -> list[SourceFile]:
+    """The files of candles among files, folders and patterns, in order of name."""
+    found: dict[str, SourceFile] = {}
+    for source in map(str, [sources] if isinstance(sources, str | Path) else sources):
+        try:
+            files = list(_files_of(source))
+        except CandlewickError:
+            raise
+        except Exception as error:  # each remote file system has errors of its own
+            raise CandlewickError(f"Cannot list {source}: {error}") from error
+        if not files:
+            raise CandlewickError(f"{source} holds no candles. Files must end in {', '.join(ENDINGS)}.")
+        found = {file.url: file for file in files} | found
+    return [found[url] for url in sorted(found)]
+
+
+def _files_of(source: str) -> Iterator[SourceFile]:
+    system, path = file_system(source)
+    path = path.rstrip("/")
+    local = isinstance(system, LocalFileSystem)
+    starts = [path] if system.exists(path) else system.glob(path) if glob.has_magic(path) else []
+    if not starts:
+        raise CandlewickError(f"There is no file or folder at {source}.")
+    for start in starts:
+        if system.isfile(start):
+            listing, chosen = {start: system.info(start)}, [start]
+        else:
+            listing = dict(_walk(start)) if local else system.find(start, detail=True)
+            chosen = _candle_files(start, list(listing))
+        for name in chosen:
+            parts = [listing[part] for part in (name, *qlib_files(name)) if part in listing]
+            url, root = (name, start) if local else map(system.unstrip_protocol, (name, start))
+            yield SourceFile(
+                url, root, sum(part["size"] or 0 for part in parts), repr(list(map(_version, parts)))
+            )
+
+
+def _walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Follows links to folders, as fsspec does not, and enters each folder once."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen or WORK_FOLDER in folders:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in names:
+            if holds_candles(name) or name.endswith(".bin"):
+                status = Path(parent, name).stat()
+                yield f"{parent}/{name}", {"size": status.st_size, "mtime": status.st_mtime}
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _candle_files(folder: str, paths: list[str]) -> list[str]:
+    qlib = {path: match["root"] + "/" for path in paths if (match := QLIB_CLOSE.fullmatch(path))}
+    roots = tuple(set(qlib.values()))
+    return [
+        *qlib,
+        *(path for path in paths if holds_candles(path[len(folder) :]) and not path.startswith(roots)),
+    ]
+
+
+def _version(info: dict[str, Any]) -> list[str]:
+    return [
+        str(info[key]) for key in ("size", "mtime", "ETag", "etag", "LastModified", "updated") if key in info
+    ]

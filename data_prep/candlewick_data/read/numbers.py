@@ -1,0 +1,91 @@
+"""The one number parser: currency signs, digit groups, decimal commas and K, M or B."""
+
+import math
+import re
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read.raw import BadCellError, is_text, trimmed
+
+_DECORATION = (
+    r"[\p{Sc}\s\x{a0}\x{202f}'’_]|^(?:[A-Z]{1,2}\$|Rs\.?|USD|EUR|GBP|CHF)|(?:USD|EUR|GBP|CHF|元|円)$"
+)
+_MAGNITUDES = {"[kK]": "e3", "万": "e4", "[mM]": "e6", "亿": "e8", "[bB]": "e9", "T": "e12"}
+_MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}  # the decimal mark, and the one between groups
+
+
+class NumberParser:
+    """Parses the numbers of one file, whose columns all share a decimal mark."""
+
+    def __init__(self, decimal: str | None) -> None:
+        self.decimal = decimal
+
+    def __call__(self, columns: dict[str, pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
+        try:
+            if self.decimal != "comma" or not any(map(is_text, columns.values())):
+                return {role: _floats(cells) for role, cells in columns.items()}
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            pass
+        texts = {
+            role: _bare(cells) for role, cells in columns.items() if not pa.types.is_floating(cells.type)
+        }
+        self.decimal = self.decimal or _decimal_mark(texts.values())
+        parsed = {
+            role: _parse(text, columns[role], role, self.decimal or "point") for role, text in texts.items()
+        }
+        return {role: _floats(cells) for role, cells in (columns | parsed).items()}
+
+
+def rough_number(cell: str) -> float:
+    """Good enough to tell a high from a low."""
+    digits = re.sub(r"[^\d.,eE-]", "", cell)
+    try:
+        return float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _floats(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return cells if cells.type == pa.float64() else cells.cast(pa.float64(), safe=False)
+
+
+def _bare(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.replace_substring(pc.replace_substring_regex(trimmed(cells), _DECORATION, ""), "−", "-")
+
+
+def _spelling(decimal: str) -> str:
+    mark, between = _MARKS[decimal]
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{between}\d{{2,3}})*{between}\d{{3}})"
+    power = "|".join([r"[eE][-+]?\d+", *_MAGNITUDES])
+    return rf"^[-+]?(?:(?:{whole}(?:{mark}\d*)?|{mark}\d+)(?:{power})?|(?i:inf|infinity))$"
+
+
+def _decimal_mark(texts: Iterable[pa.ChunkedArray]) -> str | None:
+    """The mark with which more cells are numbers. None if it makes no difference."""
+    text = pa.chunked_array([chunk for column in texts for chunk in column.chunks], pa.string())
+    marked = text.filter(pc.match_substring_regex(text, r"\d[.,]|[.,]\d"))
+    fits = {mark: pc.sum(pc.match_substring_regex(marked, _spelling(mark))).as_py() or 0 for mark in _MARKS}
+    if fits["point"] != fits["comma"]:
+        return max(fits, key=fits.__getitem__)
+    commas = marked.filter(pc.match_substring(marked, ","))
+    if fits["comma"] and len(commas):
+        raise CandlewickError(
+            f"the comma in '{commas[0]}' could mark thousands or decimals. "
+            "Say which mark is the decimal one with read.decimal=point or read.decimal=comma."
+        )
+    return None
+
+
+def _parse(text: pa.ChunkedArray, original: pa.ChunkedArray, role: str, decimal: str) -> pa.ChunkedArray:
+    row = pc.index(pc.match_substring_regex(text, _spelling(decimal)), False).as_py()
+    if row >= 0:
+        raise BadCellError(row, f"the {role} '{original[row]}' is not a number with a decimal {decimal}")
+    text = pc.replace_substring(text, "," if decimal == "point" else ".", "")
+    text = pc.replace_substring(text, ",", ".")
+    if pc.any(pc.match_substring_regex(text, r"[^\d.]$")).as_py():
+        for suffix, power in _MAGNITUDES.items():
+            text = pc.replace_substring_regex(text, rf"([\d.]){suffix}$", rf"\1{power}")
+    return text.cast(pa.float64())

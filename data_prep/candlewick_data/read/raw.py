@@ -1,0 +1,41 @@
+"""What a container hands on: cells that are sorted into roles but not yet understood."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from candlewick_data.tables import table
+
+CHUNK_ROWS = 1 << 20
+
+
+@dataclass
+class RawTable:
+    cells: dict[str, pa.ChunkedArray]  # by role
+    names: dict[str, str]  # what the source calls each role
+    locate: Callable[[int], str]  # a row's place in the source, such as "line 7"
+    symbol: str | None = None
+
+
+class BadCellError(Exception):
+    """A cell that cannot be understood. Whoever knows the file adds its name and line."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(problem)
+        self.row = row
+
+
+def counting_from(first: int, noun: str = "row") -> Callable[[int], str]:
+    return lambda row: f"{noun} {first + row:,}"
+
+
+def is_text(cells: pa.ChunkedArray) -> bool:
+    return cells.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Text without padding, and null where it stands for no value."""
+    text = pc.utf8_trim(cells.cast(pa.string()), " \t\r\u00a0\u202f\ufeff\"'=")
+    return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(table("vendors")["blanks"])), None, text)

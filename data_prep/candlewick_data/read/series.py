@@ -1,0 +1,136 @@
+"""Gathers pieces into series, and names each from its rows and its path."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import DAY, infer_step, name_of, parse_step, step_of
+from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.containers import ENDINGS
+from candlewick_data.read.parse import Piece
+from candlewick_data.tables import table
+
+UNKNOWN = "unknown"
+P = TypeVar("P", bound=Piece)
+
+_ENDINGS = re.compile(rf"({'|'.join(map(re.escape, ENDINGS))})+(?=/|$)", re.IGNORECASE)
+_DATE = re.compile(
+    r"(?<!\d)(?:\d\d[-.]\d\d[-.](?P<late>(?:19|20)\d\d)"
+    r"|(?P<year>(?:19|20)\d\d)(?P<month>[-_./]?(?:0[1-9]|1[0-2])(?:[-_./]?[0-3]\d(?:\d{4})?)?|[-_]?[Qq][1-4])?)(?!\d)"
+)
+_COPY = re.compile(
+    r" ?\(\d+\)|(?<![a-z])(part|chunk)[-_ ]?\d+|(?<=/)(year|month|day|date)=\d*(?=/)", re.IGNORECASE
+)
+_PARTITION = re.compile(r"/(?:symbol|ticker)=([^/]+)/", re.IGNORECASE)
+
+
+@dataclass
+class Series(Generic[P]):
+    asset_class: str
+    exchange: str
+    step: int
+    symbol: str
+    folder: str
+    pieces: list[P]  # where two overlap, the later one is right
+
+    @property
+    def frequency(self) -> str:
+        return name_of(self.step)
+
+    @property
+    def rows(self) -> int:
+        return sum(piece.rows for piece in self.pieces)
+
+
+def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
+    """Pieces are one series if they share a folder, a symbol and a frequency, dates in paths aside."""
+    by_path: dict[str, list[P]] = defaultdict(list)
+    for piece in pieces:
+        by_path[piece.origin.path].append(piece)
+    spans = {path: (min(p.first for p in own), max(p.last for p in own)) for path, own in by_path.items()}
+    dumps: dict[tuple[str, str | None], list[P]] = defaultdict(list)
+    for path in sorted(by_path, key=lambda path: (spans[path][1], path)):
+        undated = _undated(path, *spans[path])
+        for piece in by_path[path]:
+            dumps[undated, piece.symbol].append(piece)
+
+    found: dict[tuple[str, str, str, int], Series[P]] = {}
+    for (undated, given), own in dumps.items():
+        origin = own[0].origin
+        asset_class, exchange, stated = _labels(posixpath.dirname(origin.path), origin.root)
+        step = _step(own, step_of(config.frequency) if config.frequency else stated)
+        folder, name = posixpath.split(undated)
+        given = given or config.symbol or (match[1] if (match := _PARTITION.search(origin.path)) else None)
+        labels = config.asset_class or asset_class, config.exchange or exchange
+        series = Series[P](*labels, step, given or _symbol(undated), folder, [])
+        found.setdefault((folder, given or "", "" if given else name, step), series).pieces += own
+    for series in found.values():
+        series.pieces.sort(key=lambda piece: (spans[piece.origin.path][1], piece.origin.path))
+    return sorted(found.values(), key=lambda s: (s.asset_class, s.exchange, s.step, s.symbol, s.folder))
+
+
+def _undated(path: str, first: int, last: int) -> str:
+    """A path without its dates. A bare 2020 or 200011 may be a ticker, unless the bars lie in that year."""
+    first_year, last_year = (
+        1970 + int(np.datetime64(time, "ns").astype("M8[Y]").astype(int)) for time in (first, last)
+    )
+    within_a_year = last - first <= 367 * DAY
+
+    def drop(match: re.Match[str]) -> str:
+        year = int(match["year"] or match["late"])
+        if not re.fullmatch(r"\d{4}|\d{6}", match[0]):
+            return ""
+        is_ticker = re.match(r"\.[A-Za-z]", match.string[match.end() :])
+        return "" if within_a_year and first_year <= year <= last_year and not is_ticker else match[0]
+
+    return re.sub(r"(?<!:)/+", "/", _COPY.sub("", _DATE.sub(drop, _ENDINGS.sub("", path))))
+
+
+def _symbol(undated: str) -> str:
+    for name in reversed(undated.split("/")):
+        name = name.removesuffix(" Historical Data")
+        words = [word for word in re.split(r"(?=[-_ ,])", name) if word.strip("-_ ,")]
+        name = "".join(w for at, w in enumerate(words) if not (at and parse_step(w.strip("-_ ,")))).strip(
+            "-_ ,."
+        )
+        if name and name.lower() not in table("vendors")["plain_names"]:
+            return name
+    return UNKNOWN
+
+
+@lru_cache(maxsize=1024)
+def _labels(folder: str, root: str) -> tuple[str, str, int | None]:
+    """Reads <class>/<exchange>/<frequency>/. Above the source's own folder, the class must be a known one."""
+    known = {
+        alias: name
+        for name, aliases in table("vendors")["asset_classes"].items()
+        for alias in (name, *aliases)
+    }
+    parts = folder.split("/")
+    for at in reversed(range(len(parts) - 2)):
+        asset_class, exchange, frequency = parts[at : at + 3]
+        if (step := parse_step(frequency)) and (asset_class.lower() in known or at > root.count("/")):
+            return known.get(asset_class.lower(), asset_class), exchange, step
+    return UNKNOWN, UNKNOWN, None
+
+
+def _step(pieces: Sequence[Piece], stated: int | None) -> int:
+    votes: Counter[int] = Counter()
+    for piece in pieces:
+        if piece.step:
+            votes[piece.step] += piece.rows
+    seen = max(votes, key=votes.__getitem__) if votes else infer_step(np.unique([p.first for p in pieces]))
+    if stated and seen and 2 * seen <= stated and votes[seen] > 100:
+        path = pieces[0].origin.path
+        raise CandlewickError(
+            f"{path} is given as {name_of(stated)}, but its bars are {name_of(seen)} apart. "
+            "Correct the folder's name or read.frequency. To build coarser bars, set resample.to."
+        )
+    return stated or seen or DAY

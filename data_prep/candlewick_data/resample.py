@@ -1,0 +1,77 @@
+"""Builds coarser bars from finer ones, within trading sessions that are found from the bars themselves."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from candlewick_data.bars import Bars, Integers
+from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import DAY, HOUR, MINUTE, MONTH, WEEK, step_of
+
+_SHORTEST_BREAK = 30 * MINUTE
+_FIRST_MONDAY = 4 * DAY
+
+
+@dataclass
+class ResampleConfig:
+    to: list[str] = field(default_factory=list)
+    # Whether intraday timestamps mark the `start` or the `end` of their bars.
+    stamped_at: str = "start"
+
+    def __post_init__(self) -> None:
+        if self.stamped_at not in ("start", "end"):
+            raise CandlewickError(f"resample.stamped_at is '{self.stamped_at}'. Use start or end.")
+        for frequency in self.to:
+            if step_of(frequency) > DAY and step_of(frequency) not in (WEEK, MONTH):
+                raise CandlewickError(f"resample.to cannot build {frequency}. Above 1d there are 1w and 1mo.")
+
+
+def can_build(coarse: int, fine: int) -> bool:
+    return coarse > fine and (coarse % fine == 0 or fine <= DAY <= coarse)
+
+
+def resample(rows: Bars, fine: int, coarse: int, stamped_at: str = "start") -> Bars:
+    """No intraday bar spans a break between sessions. Days, weeks and months are stamped at their start."""
+    prices = rows.values[:4]
+    bars = rows.without(~((prices > 0) & (prices < np.inf)).all(axis=0)).latest_versions()
+    if not len(bars):
+        return bars
+    at_end = stamped_at == "end" and fine < DAY
+    starts = bars.time - fine * at_end
+    opens, day_begins = _sessions(starts, fine) if fine < DAY else (np.zeros(1, np.int64), 0)
+    if coarse < DAY:
+        session = np.searchsorted(opens, starts % DAY, side="right") - 1  # -1 opened the day before
+        into_session = (starts - opens[session]) % DAY
+        return aggregate(bars, starts - into_session % coarse + coarse * at_end)
+    days = (starts - day_begins) // DAY * DAY
+    if coarse == MONTH:
+        return aggregate(bars, days.view("M8[ns]").astype("M8[M]").astype("M8[ns]").view(np.int64))
+    return aggregate(bars, days - (days - _FIRST_MONDAY) % coarse)
+
+
+def aggregate(bars: Bars, stamps: Integers) -> Bars:
+    """One bar for each run of equal stamps."""
+    firsts = np.flatnonzero(np.append(True, stamps[1:] != stamps[:-1]))
+    open_, high, low, close = bars.values[:4]
+    traded = np.where((bars.values[4:] > 0) & (bars.values[4:] < np.inf), bars.values[4:], 0)
+    columns = [
+        open_[firsts],
+        np.maximum.reduceat(high, firsts),
+        np.minimum.reduceat(low, firsts),
+        close[np.append(firsts[1:], len(bars)) - 1],
+        *np.add.reduceat(traded, firsts, axis=1),
+    ]
+    return Bars(stamps[firsts], np.stack(columns))
+
+
+def _sessions(starts: Integers, step: int) -> tuple[Integers, int]:
+    """The times of day at which sessions open, and the time from midnight at which a trading day begins."""
+    clocks, counts = np.unique(starts % DAY, return_counts=True)
+    usual = clocks[counts >= counts.max() / 5]  # stray trades out of hours make no session
+    pauses = np.diff(usual, prepend=usual[-1] - DAY) - step
+    opens = usual[pauses >= _SHORTEST_BREAK]
+    if not len(opens):
+        return np.zeros(1, np.int64), 0
+    # Trading that runs through midnight belongs to the next day, from the first open after the day's close.
+    evening = opens[opens >= 15 * HOUR]
+    return opens, int(evening[0]) - DAY if len(evening) and pauses[0] < _SHORTEST_BREAK else 0

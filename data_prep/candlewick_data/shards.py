@@ -1,0 +1,175 @@
+"""A prepared set of shards: WebDataset tars, an index of their segments, and a manifest."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from candlewick_data.bars import COLUMNS, Floats, Integers
+from candlewick_data.errors import CandlewickError
+from candlewick_data.mixture import Group, MixtureConfig
+from candlewick_data.progress import Progress
+from candlewick_data.storage import hash_file, hash_of
+
+FORMAT = "candlewick-shards"
+VERSION = 1
+MANIFEST = "manifest.json"
+INDEX = "index.parquet"
+MAX_OPEN_FILES = 128
+_REMEDY = "Copy it again, or run `candlewick prepare` again."
+_BAR_BYTES = 8 * len(COLUMNS)
+
+
+@dataclass(frozen=True)
+class Segments:
+    """Parallel arrays. Training bars come before `validation_start`, and test bars from `test_start`."""
+
+    group: Integers
+    bars: Integers
+    validation_start: Integers
+    test_start: Integers
+    shard: Integers
+    time_offset: Integers
+    bars_offset: Integers
+
+    def __len__(self) -> int:
+        return len(self.bars)
+
+
+class Shards:
+    """Random access to a folder of shards. It can be pickled or forked; each thread needs its own."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        if not (self.folder / MANIFEST).is_file():
+            raise CandlewickError(
+                f"{folder} is not a finished set of shards: it has no {MANIFEST}. "
+                f"Make or finish it with `candlewick prepare SOURCE --out {folder}`."
+            )
+        self.manifest = manifest = parse_manifest(
+            (self.folder / MANIFEST).read_bytes(), f"{folder}/{MANIFEST}"
+        )
+        self.hashes: dict[str, str] = {name: file["hash"] for name, file in manifest["files"].items()}
+        self.fingerprint = hash_of(self.hashes, manifest["groups"])
+        self.validation_from: str = manifest["validation_from"]
+        self.test_from: str = manifest["test_from"]
+        self.last_training_bar: str = manifest["last_training_bar"]
+        self.groups = [Group(**group) for group in manifest["groups"]]
+        self.mixture = MixtureConfig(**manifest["mixture"])
+        for name, file in manifest["files"].items():
+            self._check_size(name, file["size"])
+        self._check_hash(INDEX)
+        columns = list(Segments.__dataclass_fields__)
+        index = pyarrow.parquet.ParquetFile(self.folder / INDEX).read(columns, use_threads=False)
+        self.segments = Segments(*(_integers(index[name]) for name in columns))
+        self._files = _OpenFiles([f"{self.folder.resolve()}/{name}" for name in self.hashes if name != INDEX])
+
+    def read(self, segment: int, start: int, stop: int) -> tuple[Integers, Floats]:
+        """Timestamps [bars] in nanoseconds, and values [bars, 6]."""
+        index, count = self.segments, stop - start
+        if not 0 <= start <= stop <= index.bars.item(segment):
+            raise IndexError(f"Bars {start} to {stop} are outside segment {segment}.")
+        shard = index.shard.item(segment)
+        file = self._files[shard]
+        time, values = np.empty(count, np.int64), np.empty((count, len(COLUMNS)))
+        size = os.preadv(file, (time.data,), index.time_offset.item(segment) + 8 * start)
+        size += os.preadv(file, (values.data,), index.bars_offset.item(segment) + _BAR_BYTES * start)
+        if size != (8 + _BAR_BYTES) * count:
+            raise CandlewickError(f"{self._files.paths[shard]} was cut short while in use. {_REMEDY}")
+        return time, values
+
+    def symbols(self) -> list[str]:
+        """The symbol of each segment."""
+        return list(pyarrow.parquet.ParquetFile(self.folder / INDEX).read(["symbol"])["symbol"].to_pylist())
+
+    def verify(self) -> None:
+        """Hashes every file that has been touched since it last passed."""
+        notes = self.folder / ".verified"
+        passed: set[str] = set()
+        with suppress(OSError):
+            passed = set(notes.read_text(errors="replace").split())
+        stamps = {name: self._stamp(name) for name in self.hashes}
+        pending = [name for name, stamp in stamps.items() if stamp not in passed]
+        with Progress("Verifying shards", len(pending)) as progress:
+            for name in pending:
+                self._check_hash(name)
+                progress.advance()
+        if pending:
+            with suppress(OSError):  # the folder may be read-only
+                notes.write_text("\n".join(stamps.values()))
+
+    def _stamp(self, name: str) -> str:
+        status = self._check_size(name, self.manifest["files"][name]["size"])
+        return hash_of(self.hashes[name], status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+
+    def _check_size(self, name: str, expected: int) -> os.stat_result:
+        try:
+            status = (self.folder / name).stat()
+        except FileNotFoundError as error:
+            raise CandlewickError(f"{self.folder / name} is missing. {_REMEDY}") from error
+        if status.st_size != expected:
+            raise CandlewickError(
+                f"{self.folder / name} has {status.st_size:,} bytes, not {expected:,}. {_REMEDY}"
+            )
+        return status
+
+    def _check_hash(self, name: str) -> None:
+        if hash_file(self.folder / name) != self.hashes[name]:
+            raise CandlewickError(f"{self.folder / name} was altered after it was written. {_REMEDY}")
+
+
+def parse_manifest(text: bytes, where: str) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads(text)
+        ours = manifest["format"] == FORMAT
+    except (ValueError, KeyError, TypeError):
+        ours = False
+    if not ours:
+        raise CandlewickError(f"{where} is damaged, or is not a manifest of shards. {_REMEDY}")
+    if manifest.get("version") != VERSION:
+        raise CandlewickError(
+            f"{where} has format version {manifest.get('version')}, and this candlewick reads {VERSION}. "
+            "Upgrade candlewick, or prepare the shards again."
+        )
+    content = {key: value for key, value in manifest.items() if key != "hash"}
+    if manifest.get("hash") != hash_of(content) or not all(
+        name == INDEX or re.fullmatch(r"shard-\w+\.tar", name) for name in manifest["files"]
+    ):
+        raise CandlewickError(f"{where} was altered after it was written. {_REMEDY}")
+    return manifest
+
+
+def format_manifest(content: dict[str, Any]) -> bytes:
+    content = {"format": FORMAT, "version": VERSION, "columns": list(COLUMNS)} | content
+    return json.dumps(content | {"hash": hash_of(content)}, indent=1).encode()
+
+
+def _integers(column: pa.ChunkedArray) -> Integers:
+    return np.from_dlpack(column.combine_chunks()).astype(np.int64)  # to_numpy would import pandas
+
+
+class _OpenFiles(dict[int, int]):
+    """Descriptors by shard, opened on first use. Positioned reads share no state, so a fork is safe."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self.paths = paths
+
+    def __missing__(self, shard: int) -> int:
+        if len(self) >= MAX_OPEN_FILES:
+            os.close(self.pop(next(iter(self))))
+        self[shard] = os.open(self.paths[shard], os.O_RDONLY)
+        return self[shard]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.paths,)
+
+    def __del__(self, close: Any = os.close) -> None:
+        for descriptor in self.values():
+            close(descriptor)

@@ -1,0 +1,79 @@
+"""The two dates that divide every series into training, validation and test."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from candlewick_data.bars import Floats, Integers
+from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import DAY
+
+TRAINING_SHARE = 0.8
+VALIDATION_SHARE = 0.1
+
+
+@dataclass
+class SplitConfig:
+    """A date that is not given is chosen to leave a tenth of the bars to validation, and a tenth to test."""
+
+    validation_from: str | None = None
+    test_from: str | None = None
+
+    def __post_init__(self) -> None:
+        validation, test = self.given()
+        if validation is not None and test is not None and validation >= test:
+            raise CandlewickError(
+                f"split.validation_from ({iso(validation)}) must be before split.test_from ({iso(test)})."
+            )
+
+    def given(self) -> tuple[int | None, int | None]:
+        return _parse("validation_from", self.validation_from), _parse("test_from", self.test_from)
+
+
+def choose_dates(times: Integers, weights: Floats, config: SplitConfig) -> tuple[int, int]:
+    """Fills in the dates that are not given, from a sample of times that each stand for some bars."""
+    validation, test = config.given()
+    if validation is None:
+        earlier = times < test if test is not None else np.ones(len(times), bool)
+        share = TRAINING_SHARE / (1 if test is None else TRAINING_SHARE + VALIDATION_SHARE)
+        validation = _date_at(times[earlier], weights[earlier], share) if earlier.any() else int(times.min())
+    if test is None:
+        later = times > validation
+        test = _date_at(times[times >= validation], weights[times >= validation], 0.5) if later.any() else 0
+        test = test if test > validation else int(times[later].min()) if later.any() else validation + DAY
+    return validation, test
+
+
+def first_stamp(boundary: int, step: int) -> int:
+    """The earliest stamp of a bar that reaches a boundary: a week that begins before it may end after it."""
+    return boundary - max(step - DAY, 0) - DAY * (step > 7 * DAY)  # a month may have 31 days
+
+
+def quantiles(times: Integers, weights: Floats, shares: Floats) -> Integers:
+    """The earliest times that have these shares of the weight before them."""
+    order = np.argsort(times, kind="stable")
+    before = np.cumsum(weights[order]) - weights[order]
+    return times[order][np.searchsorted(before, shares * weights.sum() * (1 - 1e-9)).clip(max=len(times) - 1)]
+
+
+def iso(time: int) -> str:
+    return str(np.datetime_as_string(np.datetime64(time, "ns"), "D" if time % DAY == 0 else "s"))
+
+
+def _date_at(times: Integers, weights: Floats, share: float) -> int:
+    time = int(quantiles(times, weights, np.array([share]))[0])
+    unit = DAY if times.max() - time >= 10 * DAY else 10**9  # midnight, where a day makes little difference
+    return time // unit * unit
+
+
+def _parse(key: str, text: str | None) -> int | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(str(text))
+    except ValueError:
+        moment = None
+    if moment is None or moment.tzinfo or not 1678 <= moment.year <= 2261:
+        raise CandlewickError(f"split.{key} is '{text}'. Write it like 2024-06-01 or 2024-06-01T12:00.")
+    return int(np.datetime64(moment, "ns").astype(np.int64))
