@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from candlewick.forecast.forecaster import Forecaster as Forecaster
+    from candlewick.forecast.result import Forecast as Forecast
     from candlewick.train.export import export as export
     from candlewick.train.pipeline import finetune as finetune
     from candlewick.train.pipeline import pretrain as pretrain
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `--help` does not wait for torch.
 _HOMES = {
+    "Forecaster": "candlewick.forecast.forecaster",
+    "Forecast": "candlewick.forecast.result",
     "prepare": "candlewick_data.prepare",
     "read_candles": "candlewick_data.read",
     "pretrain": "candlewick.train.pipeline",

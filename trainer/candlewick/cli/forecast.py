@@ -1,3 +1,131 @@
+"""Commands that use a trained model: forecast, generate and calibrate."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from typer import Argument, Option
+
+from candlewick_data.errors import CandlewickError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 app = typer.Typer()
+log = logging.getLogger(__name__)
+
+Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Files or folders of candles.")]
+Model = Annotated[str, Option(help="A bundle, a run, a Hub id or an official predictor folder.")]
+Tokenizer = Annotated[str | None, Option(help="The tokenizer of an official predictor folder.")]
+Symbols = Annotated[list[str] | None, Option("--symbol", help="Only this series. May be repeated.")]
+Seed = Annotated[int | None, Option(min=0, help="Makes the paths repeatable.")]
+Temperature = Annotated[float, Option(help="Below 1 narrows the paths; 0 is greedy.")]
+TopK = Annotated[int, Option(help="Draw from this many of the likeliest tokens; 0 is all.")]
+TopP = Annotated[float, Option(help="Draw from the likeliest tokens that hold this probability.")]
+Exchange = Annotated[str | None, Option(help="Take holidays from this exchange, such as NYSE or XSHG.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default the fastest.")]
+Precision = Annotated[str | None, Option(help="float32 or bfloat16. By default the faster.")]
+Memory = Annotated[float | None, Option(help="Working memory of a batch.")]
+
+
+@app.command()
+def forecast(
+    sources: Sources,
+    model: Model,
+    horizon: Annotated[int, Option(min=1, help="Bars to forecast.")],
+    paths: Annotated[int, Option(min=1, help="Paths to sample for each series.")] = 100,
+    seed: Seed = None,
+    out: Annotated[Path | None, Option(help="Write quantiles of the close: .csv or .parquet.")] = None,
+    paths_out: Annotated[Path | None, Option(help="Write every path: .csv or .parquet.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the fan chart: .png, .svg or .pdf.")] = None,
+    symbols: Symbols = None,
+    exchange: Exchange = None,
+    timestamps: Annotated[Path | None, Option(help="A text file of future timestamps, one a line.")] = None,
+    temperature: Temperature = 1.0,
+    top_k: TopK = 0,
+    top_p: TopP = 1.0,
+    calibrated: Annotated[bool, Option("--calibrated/--uncalibrated", help="Apply the calibration.")] = True,
+    raw: Annotated[bool, Option("--raw", help="Skip anchoring, calibration and candle repair.")] = False,
+    tokenizer: Tokenizer = None,
+    device: Device = None,
+    precision: Precision = None,
+    memory_gb: Memory = None,
+) -> None:
+    """Sample future paths, and write their quantiles and a fan chart."""
+    from candlewick.forecast.files import CHARTS, TABLES, check_outputs
+
+    check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], sources)
+    candles = _read(sources, symbols)
+
+    from candlewick.forecast.forecaster import Forecaster
+    from candlewick.forecast.future import read_timestamps
+    from candlewick.forecast.result import check_chartable
+
+    if plot and "symbol" in candles:
+        check_chartable(candles["symbol"].nunique())
+    forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
+    result = forecaster.forecast(
+        candles,
+        horizon,
+        paths,
+        seed,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        timestamps=read_timestamps(timestamps) if timestamps else None,
+        exchange=exchange,
+        calibrated=calibrated,
+        raw=raw,
+    )
+    print(result)
+    for file, write in ((out, result.save), (paths_out, result.save_paths), (plot, result.save_plot)):
+        if file:
+            log.info("Wrote %s", write(file))
+
+
+@app.command()
+def generate(
+    sources: Sources,
+    model: Model,
+    bars: Annotated[int, Option(min=1, help="The length of each synthetic series.")],
+    out: Annotated[Path, Option(help="Write the candles here: .csv or .parquet.")],
+    count: Annotated[int, Option(min=1, help="Synthetic series for each real one.")] = 1,
+    seed: Seed = None,
+    symbols: Symbols = None,
+    exchange: Exchange = None,
+    temperature: Temperature = 1.0,
+    top_k: TopK = 0,
+    top_p: TopP = 1.0,
+    tokenizer: Tokenizer = None,
+    device: Device = None,
+    precision: Precision = None,
+    memory_gb: Memory = None,
+) -> None:
+    """Write synthetic candles that continue real ones."""
+    from candlewick.forecast.files import TABLES, check_outputs, save_table
+
+    check_outputs([(out, TABLES)], sources)
+    candles = _read(sources, symbols)
+
+    from candlewick.forecast.forecaster import Forecaster
+
+    forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
+    table = forecaster.generate(
+        candles, bars, count, seed, exchange=exchange, temperature=temperature, top_k=top_k, top_p=top_p
+    )
+    log.info("Wrote %s series of %s bars to %s", len(table) // bars, bars, save_table(table, out))
+
+
+def _read(sources: list[str], symbols: list[str] | None) -> "pd.DataFrame":
+    from candlewick_data.read import read_candles
+
+    candles = read_candles(sources)
+    if not symbols:
+        return candles
+    if "symbol" not in candles:
+        raise CandlewickError("The source holds a single series. Leave out --symbol.")
+    present = candles["symbol"].unique().tolist()
+    if missing := sorted(set(symbols) - set(present)):
+        raise CandlewickError(f"The source has no series '{missing[0]}'. It has: {', '.join(present[:10])}…")
+    return candles[candles["symbol"].isin(symbols)]

@@ -1,0 +1,16 @@
+import numpy as np
+import pandas as pd
+
+
+def assert_valid(paths):
+    opens, highs, lows, closes, volumes, amounts = np.moveaxis(paths, -1, 0)
+    assert np.isfinite(paths).all()
+    assert (highs >= np.maximum(opens, closes)).all()
+    assert (lows <= np.minimum(opens, closes)).all()
+    assert (lows > 0).all()
+    assert (volumes >= 0).all()
+    assert (amounts >= 0).all()
+
+
+def long_table(**series):
+    return pd.concat([candles.assign(symbol=symbol) for symbol, candles in series.items()])

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from candlewick_data.calendars import future_timestamps
+from candlewick_data.errors import CandlewickError
+
+
+def sessions(start, end, step, *hours, days="Mon Tue Wed Thu Fri"):
+    times = pd.date_range(start, end, freq=step)
+    within = np.concatenate([times.indexer_between_time(*span) for span in hours])
+    times = times[np.sort(within)]
+    return times[times.strftime("%a").isin(days.split())]
+
+
+def after(history, horizon, exchange=None):
+    return pd.DatetimeIndex(future_timestamps([history.to_numpy()], horizon, exchange)[0])
+
+
+hours = pd.date_range("2024-01-01", "2024-06-01", freq="1h")
+week_hour = hours.day_of_week * 24 + hours.hour
+MARKETS = {
+    "crypto": hours,
+    "forex": hours[(week_hour < 4 * 24 + 22) | (week_hour >= 6 * 24 + 22)],
+    "lunch break": sessions("2024-01-01", "2024-03-01", "5min", ("9:35", "11:30"), ("13:05", "15:00")),
+    "uneven hours": sessions("2024-01-01", "2024-09-01", "30min", ("10:30", "10:30"), ("11:30", "11:30"))
+    .append(sessions("2024-01-01", "2024-09-01", "1h", ("14:00", "15:00")))
+    .sort_values(),
+    "working days": pd.bdate_range("2020-01-01", periods=900),
+    "sunday to thursday": pd.bdate_range("2020-01-01", periods=900, freq="C", weekmask="Sun Mon Tue Wed Thu"),
+    "every day": pd.date_range("2020-01-01", periods=900),
+    "seven minutes": pd.date_range("2020-01-01", periods=900, freq="7min"),
+    "weeks": pd.date_range("2000-01-01", periods=900, freq="W-FRI"),
+    "month starts": pd.date_range("1950-01-01", periods=900, freq="MS"),
+    "month ends": pd.date_range("1950-01-01", periods=900, freq="ME"),
+}
+
+
+@pytest.mark.parametrize("market", MARKETS)
+@given(start=st.integers(0, 200), length=st.integers(200, 300))
+def test_a_market_keeps_its_pattern(market, start, length):
+    times = MARKETS[market][start:]
+    assert after(times[:length], 180).equals(times[length : length + 180])
+
+
+def test_a_short_round_the_clock_history_runs_through_the_weekend():
+    times = pd.date_range("2024-01-05 03:00", periods=3000, freq="1min")
+    assert after(times[:100], 2900).equals(times[100:])
+
+
+def test_one_holiday_is_not_a_habit():
+    times = MARKETS["lunch break"]
+    history = times[(times < "2024-01-09") & (times.normalize() != "2024-01-03")]
+    assert after(history, 500).equals(times[times >= "2024-01-09"][:500])
+
+
+def test_an_exchange_adds_holidays():
+    history = pd.bdate_range(end="2024-07-02", periods=50)
+    assert after(history, 3, "nasdaq").day.tolist() == [3, 5, 8]
+    assert after(history, 3).day.tolist() == [3, 4, 5]
+    assert after(pd.bdate_range(end="2024-09-30", periods=50), 1, "szse")[0] == pd.Timestamp("2024-10-08")
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "early"), [("9:30", "15:30", "12:30"), ("10:00", "16:00", "13:00")]
+)
+def test_an_exchange_adds_early_closes_for_either_stamping(first, last, early):
+    future = after(sessions("2024-06-24", "2024-07-03", "30min", (first, last)), 8, "NYSE")
+    assert future[-2:].tolist() == [pd.Timestamp(f"2024-07-03 {early}"), pd.Timestamp(f"2024-07-05 {first}")]
+
+
+def test_an_exchange_closes_a_day_that_the_history_has_not_finished():
+    future = after(pd.date_range("2024-06-24 14:00", "2024-06-24 15:58", freq="1min"), 2, "NYSE")
+    assert future.tolist() == [pd.Timestamp("2024-06-24 15:59"), pd.Timestamp("2024-06-25 09:30")]
+
+
+def test_dates_past_a_calendar_are_flagged(caplog):
+    assert len(after(pd.bdate_range(end="2100-01-01", periods=50), 5, "XSHG")) == 5
+    assert "lacks some future dates" in caplog.text
+
+
+@given(st.lists(st.integers(1, 10**5), min_size=1, max_size=60), st.sampled_from(["ms", "s", "min"]))
+def test_any_history_gets_rising_timestamps(gaps, unit):
+    history = pd.Timestamp("2020-01-01") + pd.to_timedelta(np.cumsum([0, *gaps]), unit)
+    timeline = history.append(after(history, 40))
+    assert len(timeline) == len(history) + 40
+    assert timeline.is_monotonic_increasing
+    assert timeline.is_unique
+
+
+def test_a_horizon_past_the_end_of_time_is_refused():
+    with pytest.raises(CandlewickError, match="2261"):
+        after(MARKETS["working days"], 80_000)

@@ -1,0 +1,232 @@
+import gc
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from candlewick.forecast.engine import Engine
+from candlewick.forecast.forecaster import Forecaster
+from candlewick.forecast.history import Batch, split_series
+from candlewick_data.bars import COLUMNS
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read import read_candles
+from tests.forecast.support import assert_valid, long_table
+from tests.support import random_bundle, random_walk
+
+CALIBRATION = {"centre": [0.5, 0.2], "width": [1.1, 2.5]}
+
+
+@pytest.fixture
+def calibrated(bundle):
+    """With a short context, so that modest horizons pass its end."""
+    return Forecaster(replace(bundle, context=48, calibration=CALIBRATION), "cpu", precision="float32")
+
+
+def assert_same(first, second):
+    np.testing.assert_allclose(first, second, rtol=1e-4, atol=1e-4 * np.abs(second).min())
+
+
+@pytest.mark.parametrize("factor", [1e-8, 1e6])
+def test_scale_does_not_matter(calibrated, factor):
+    candles = random_walk(60)
+    scaled = candles.assign(**{column: candles[column] * factor for column in COLUMNS})
+    first, second = (calibrated.forecast(each, 20, 10, seed=0).paths for each in (candles, scaled))
+    assert_same(second / factor, first)
+
+
+def test_only_the_latest_bars_matter(forecaster):
+    candles = random_walk(640)
+    whole, cut = (forecaster.forecast(each, 4, 4, seed=0).paths for each in (candles, candles[-512:]))
+    np.testing.assert_array_equal(whole, cut)
+
+
+def test_newest_first_is_oldest_first(forecaster):
+    candles = random_walk(50)
+    first, second = (forecaster.forecast(each, 4, 4, seed=0) for each in (candles, candles[::-1]))
+    np.testing.assert_array_equal(first.paths, second.paths)
+    np.testing.assert_array_equal(first.timestamps, second.timestamps)
+
+
+def test_a_full_window_goes_on_as_a_new_forecast(bundle):
+    forecaster, candles = Forecaster(replace(bundle, context=48), precision="float32"), random_walk(60)
+    whole = forecaster.forecast(candles, 100, 1, temperature=0)
+    assert whole.paths.shape == (1, 100, 6)
+    for done in (12, 24, 96):
+        so_far = pd.concat([candles, whole.to_frame().drop(columns="path")[:done]])
+        assert_same(forecaster.forecast(so_far, 100 - done, 1, temperature=0).paths, whole.paths[:, done:])
+
+
+def test_work_is_linear_in_the_horizon(calibrated, monkeypatch):
+    bars_run, sample = [], Engine.sample
+
+    def counted(engine, batch, calendar, uniforms, sampling):
+        bars_run[-1] += batch.lengths.sum() + uniforms[..., 0, 0].size
+        return sample(engine, batch, calendar, uniforms, sampling)
+
+    monkeypatch.setattr(Engine, "sample", counted)
+    for horizon in (48, 96, 144):
+        bars_run.append(0)
+        calibrated.forecast(random_walk(60), horizon, 8)
+    assert bars_run[2] - bars_run[1] == bars_run[1] - bars_run[0] > 0
+
+
+@pytest.mark.parametrize("horizon", [5, 40])
+def test_batch_and_memory_budget_do_not_matter(bundle, calibrated, horizon):
+    series = {f"S{i}": random_walk(bars, i, price=10.0**i) for i, bars in enumerate([30, 60, 17, 34, 60])}
+    together = calibrated.forecast(long_table(**series), horizon, 9, seed=3)
+    small = replace(bundle, context=48, calibration=CALIBRATION)
+    cramped = Forecaster(small, "cpu", precision="float32", memory_gb=2e-4)
+    assert together.paths.shape == (5, 9, horizon, 6)
+    assert_same(cramped.forecast(dict(reversed(series.items())), horizon, 9, 3).paths[::-1], together.paths)
+    for symbol, candles in series.items():
+        assert_same(calibrated.forecast(candles, horizon, 9, seed=3).paths, together[symbol].paths)
+
+
+def test_series_and_seeds_have_their_own_randomness(forecaster):
+    table = long_table(A=random_walk(40, 1), B=random_walk(40, 2))
+    returns = np.concatenate([forecaster.forecast(table, 1, 400, seed).returns() for seed in (0, 1, None)])
+    assert np.abs(np.corrcoef(returns) - np.eye(6)).max() < 0.25
+
+
+def test_the_bundle_is_left_alone_and_its_mode_does_not_matter():
+    bundle = random_bundle(ffn_dropout_p=0.5, attn_dropout_p=0.5)
+    bundle.predictor.train(), bundle.tokenizer.train()
+    before = {name: weight.clone() for name, weight in bundle.predictor.state_dict().items()}
+    forecaster, candles = Forecaster(bundle), random_walk(30)
+    random_state = torch.get_rng_state()
+    first = forecaster.forecast(candles, 5, 4, seed=0).paths
+    torch.testing.assert_close(bundle.predictor.state_dict(), before, rtol=0, atol=0)
+    assert all(module.training for module in bundle.predictor.modules())
+    assert all(weight.requires_grad for weight in bundle.predictor.parameters())
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+    torch.nn.init.zeros_(bundle.predictor.coarse_logits.weight)
+    with torch.autocast("cpu"):
+        np.testing.assert_array_equal(forecaster.forecast(candles, 5, 4, seed=0).paths, first)
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 999), volatility=st.sampled_from([1e-6, 0.02, 0.8]), calibrated=st.booleans())
+def test_every_bar_is_valid(seed, volatility, calibrated):
+    bundle = replace(random_bundle(seed=seed), context=32, calibration=CALIBRATION)
+    candles = random_walk(30, seed, volatility=volatility)
+    candles["volume"] = np.where(np.arange(30) % 11, 1e-3, 1e7)
+    assert_valid(Forecaster(bundle).forecast(candles, 20, 8, seed, calibrated=calibrated).paths)
+
+
+def test_raw_output_is_neither_anchored_nor_repaired(forecaster):
+    candles = random_walk(50)
+    raw, usual = (forecaster.forecast(candles, 8, 20, 0, raw=raw).paths for raw in (True, False))
+    error = candles.close.iloc[-1] - forecaster.decode(forecaster.encode(candles)).close.iloc[-1]
+    assert abs(error) > 0.01
+    np.testing.assert_allclose((usual - raw)[..., [0, 3]], error, atol=1e-4)
+    assert (raw[..., 1] < raw[..., 3]).any()
+
+
+def test_flat_prices_stay_flat_and_negative_ones_negative(calibrated):
+    candles = random_walk(40)[["timestamp", "open", "high", "low", "close"]]
+    flat = candles.assign(**dict.fromkeys(COLUMNS[:4], 113_818.87))
+    paths = calibrated.forecast(flat, 20, 8).paths
+    np.testing.assert_allclose(paths[..., :4], 113_818.87, rtol=1e-12)
+    assert not paths[..., 4:].any()
+    spread = candles.assign(**{column: candles[column] - 500 for column in COLUMNS[:4]})
+    assert (calibrated.forecast(spread, 5, 8).paths[..., :4] < 0).all()
+
+
+def test_empty_rows_and_bad_volume_do_no_harm(forecaster):
+    clean = random_walk(50)
+    dirty = pd.concat([clean, clean[-3:]], ignore_index=True)
+    dirty.loc[10, "close"], dirty.loc[11, "high"], dirty.loc[20, ["volume", "amount"]] = np.nan, np.inf, -1
+    clean.loc[20, ["volume", "amount"]] = 0
+    assert_same(*(forecaster.forecast(each, 3, 4, 0).paths for each in (dirty, clean.drop([10, 11]))))
+
+
+def test_given_timestamps_are_used(forecaster):
+    candles, later = random_walk(30), pd.date_range("2021-03-05 07:00", periods=6, freq="1D", tz="Asia/Tokyo")
+    forecast = forecaster.forecast(candles, 5, 4, 0, timestamps=later)
+    np.testing.assert_array_equal(forecast.timestamps, later[:5].tz_localize(None))
+    assert not np.allclose(forecast.paths, forecaster.forecast(candles, 5, 4, 0).paths)
+    both = forecaster.forecast({"A": candles, "B": candles}, 5, 4, 0, timestamps={"A": later[1:], "B": later})
+    np.testing.assert_array_equal(both["B"].timestamps, forecast.timestamps)
+    assert both["A"].timestamps[0] == forecast.timestamps[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"timestamps": pd.date_range("2021-01-01", periods=2)}, "3 missing"),
+        ({"timestamps": pd.date_range("2019-01-01", periods=5)}, "after the last bar"),
+        ({"timestamps": ["soon"] * 5}, "Cannot read the future timestamps"),
+        ({"timestamps": range(5)}, "numbers"),
+        ({"horizon": 0}, "horizon must be"),
+        ({"horizon": 2.5}, "horizon must be"),
+        ({"paths": 0}, "paths must be"),
+        ({"seed": -1}, "seed must be"),
+        ({"paths": 10**9}, "Ask for fewer"),
+        ({"exchange": "NYSEE"}, "Did you mean 'NYSE'"),
+        ({"candles": {"A": random_walk(30), "B": random_walk(5)}}, "of B has 5 bars"),
+        ({"candles": {}}, "no candles"),
+    ],
+)
+def test_bad_requests_are_refused(forecaster, options, message):
+    with pytest.raises(CandlewickError, match=message):
+        forecaster.forecast(**{"candles": random_walk(30), "horizon": 5} | options)
+
+
+@pytest.mark.parametrize(
+    "options", [{"device": "cuda:99"}, {"device": "abacus"}, {"precision": "int3"}, {"memory_gb": 0}]
+)
+def test_bad_hardware_is_refused(bundle, options):
+    with pytest.raises(CandlewickError, match=str(next(iter(options.values())))):
+        Forecaster(bundle, **options)
+
+
+def test_a_model_without_calibration_says_so_once(forecaster, calibrated, caplog):
+    for model in (forecaster, calibrated, forecaster):
+        assert model.forecast(random_walk(30), 2, 2).calibrated == (model is calibrated)
+    assert caplog.text.count("no calibration") == 1
+
+
+def test_calls_leave_no_tensors_behind(forecaster):
+    def live_tensors():
+        return sum(type(thing) is torch.Tensor for thing in gc.get_objects())
+
+    forecaster.forecast(random_walk(30), 3, 2)
+    gc.collect()
+    gc.disable()  # so that a cycle, which holds caches until the next collection, shows too
+    try:
+        before = live_tensors()
+        for paths in range(2, 8):
+            forecaster.forecast(random_walk(30), 3, paths)
+        assert live_tensors() == before
+    finally:
+        gc.enable()
+
+
+def test_embedding_is_the_last_hidden_state(bundle, forecaster):
+    series = {"A": random_walk(40, 1), "B": random_walk(50, 2)}
+    batch = Batch.of(split_series(series["A"]))
+    tokens = bundle.tokenizer.encode(torch.from_numpy(batch.scores))
+    expected = bundle.predictor(*tokens, torch.from_numpy(batch.calendar))[0, -1].detach()
+    np.testing.assert_allclose(forecaster.embed(series)[0], expected, atol=1e-4)
+    np.testing.assert_allclose(forecaster.embed(series["A"]), expected, atol=1e-4)
+
+
+def test_tokens_decode_to_the_tokenizers_reconstruction(bundle, forecaster):
+    candles = random_walk(40)
+    batch, tokens = Batch.of(split_series(candles)), forecaster.encode(candles)
+    expected = batch.scale.restore(bundle.tokenizer(torch.from_numpy(batch.scores)).full.detach().numpy())
+    assert_same(forecaster.decode(tokens)[list(COLUMNS)], expected[0])
+    with pytest.raises(CandlewickError, match="whole numbers from 0"):
+        forecaster.decode(tokens._replace(fine=tokens.fine + 2**16))
+
+
+def test_generated_candles_read_back(calibrated):
+    table = calibrated.generate(long_table(A=random_walk(30, 1), B=random_walk(40, 2)), 50, count=2, seed=0)
+    assert table.symbol.unique().tolist() == [f"{name}-synthetic-{i}" for name in "AB" for i in (0, 1)]
+    assert_valid(table[list(COLUMNS)].to_numpy())
+    np.testing.assert_array_equal(read_candles(table).close, table.close)

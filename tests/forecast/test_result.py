@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from candlewick.forecast.history import History
+from candlewick.forecast.result import Forecast
+from candlewick_data.errors import CandlewickError
+from tests.support import random_walk
+
+HOURS = pd.date_range("2020-01-01", periods=6, freq="1h").to_numpy("datetime64[ns]")
+
+
+def as_bars(closes):
+    return np.asarray(closes, float)[..., None] + [0, 1, -1, 0, 0, 0]
+
+
+@pytest.fixture
+def one():
+    paths = as_bars([[90, 110], [100, 120], [104, 95], [100, 100]])
+    return Forecast(paths, HOURS[4:], [History(HOURS[:4], as_bars([97, 98, 99, 100]), "=1+$x^$")])
+
+
+@pytest.fixture
+def two(one):
+    other = History(HOURS[:4], 2 * one.contexts[0].bars, "B")
+    return Forecast(np.stack([one.paths, 2 * one.paths]), np.stack([HOURS[4:]] * 2), [*one.contexts, other])
+
+
+def test_statistics(one):
+    assert one.quantiles([0.2, 0.5, 0.8]).to_numpy().tolist() == [[90, 100, 104], [95, 105, 120]]
+    assert one.quantiles(0.5, "high").to_numpy().tolist() == [[101], [106]]
+    assert one.quantiles().columns[[0, 1, 10, -1]].tolist() == [0.01, 0.05, 0.5, 0.99]
+    assert one.quantiles().shape == (2, 21)
+    assert one.mean().close.tolist() == [98.5, 106.25]
+    assert (one.probability_up(), one.probability_up(bars=1)) == (0.5, 0.25)
+    assert [one.probability_touch(price) for price in (111, 112, 94, 100)] == [0.5, 0.25, 0.5, 1]
+    assert one.probability_touch(111, bars=1) == 0
+    np.testing.assert_allclose(one.returns(), [0.1, 0.2, -0.05, 0])
+    assert one.volatility()[0] == pytest.approx(np.hypot(np.log(0.9), np.log(110 / 90)))
+
+
+def test_several_series_give_what_each_gives(one, two):
+    pd.testing.assert_frame_equal(two.quantiles().loc["B"], 2 * one.quantiles())
+    pd.testing.assert_frame_equal(two.mean().loc["B"], two["B"].mean())
+    np.testing.assert_allclose(two.volatility(), [one.volatility()] * 2)
+    assert two.probability_touch([112, 188]).tolist() == [0.25, 0.5]
+    assert two.probability_up().tolist() == [0.5, 0.5]
+    assert two.to_frame().set_index(["symbol", "path", "timestamp"]).close["B", 2, HOURS[5]] == 190
+    assert str(two).splitlines()[-1].split()[:5] == ["B", "2020-01-01", "05:00:00", "200", "212.5"]
+
+
+def test_files_hold_the_forecast_and_no_formula(two, tmp_path):
+    pd.testing.assert_frame_equal(pd.read_parquet(two.save(tmp_path / "new" / "q.parquet")), two.summary())
+    table = pd.read_csv(two.save(tmp_path / "q.csv"))
+    assert table.symbol.unique().tolist() == ["'=1+$x^$", "B"]
+    assert table["q0.5"].tolist() == [100, 105, 200, 210]
+    assert len(pd.read_csv(two.save_paths(tmp_path / "paths.csv"))) == 16
+    assert {path.name for path in tmp_path.iterdir()} == {"new", "q.csv", "paths.csv"}
+
+
+def test_chart_shows_the_truth_and_keeps_symbols_as_text(one, two, tmp_path):
+    truth = random_walk(10)
+    lines = {line.get_label(): line.get_ydata().tolist() for line in one.plot(truth).axes[0].lines[:2]}
+    assert lines == {"median": [100, 100, 105], "what happened": [100, *truth.close[4:6]]}
+    assert "=1+$x^$" in two.save_plot(tmp_path / "fan.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda forecast: forecast.quantiles([10, 90]), "between 0 and 1"),
+        (lambda forecast: forecast.quantiles(column="vwap"), "Unknown column"),
+        (lambda forecast: forecast.returns(bars=3), "between 1 and the horizon"),
+        (lambda forecast: forecast["C"], "No series 'C'"),
+        (lambda forecast: forecast.save("forecast.docx"), ".csv or .parquet"),
+        (lambda forecast: forecast.save_plot(f"{__file__}/fan.png"), "not a writable folder"),
+    ],
+)
+def test_mistakes_are_named(two, mistake, message):
+    with pytest.raises(CandlewickError, match=message):
+        mistake(two)

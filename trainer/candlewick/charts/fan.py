@@ -1,0 +1,95 @@
+"""Recent candles, followed by the fan of a forecast."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import NDArray
+
+RISE, FALL, FAN, TRUTH, MUTED = "#1b9e77", "#d9534f", "#2b6cb0", "#111111", "#666666"
+FEWEST_CANDLES, MOST_CANDLES = 60, 200
+DRAWN_PATHS = 5
+LONGEST_TITLE = 40
+
+
+class Fan(NamedTuple):
+    title: str
+    note: str
+    timestamps: NDArray[np.datetime64]  # of the candles, then of the horizon
+    candles: NDArray[np.float64]  # [bars, 4 or more]: open, high, low, close
+    closes: NDArray[np.float64]  # [paths, horizon]
+    median: NDArray[np.float64]  # [horizon]
+    bands: Mapping[float, NDArray[np.float64]]  # level to edges [2, horizon]
+    truth: NDArray[np.float64] | None = None  # [up to horizon]
+
+
+def fan_chart(fans: Sequence[Fan]) -> Figure:
+    """A panel for each fan. Bars are evenly spaced, so nights and weekends leave no holes."""
+    columns = 1 if len(fans) <= 2 else 2
+    rows = -(-len(fans) // columns)
+    figure = Figure(figsize=(5 + 5 * columns, 1.8 + 3 * rows), dpi=120, layout="constrained")
+    for index, fan in enumerate(fans):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        shown = int(np.clip(3 * len(fan.median), FEWEST_CANDLES, MOST_CANDLES))
+        _draw_candles(axes, fan.candles[-shown:])
+        _draw_fan(axes, fan)
+        _label(axes, fan)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
+    return figure
+
+
+def _draw_candles(axes: Axes, candles: NDArray[np.float64]) -> None:
+    """The last one stands at 0."""
+    at = np.arange(1 - len(candles), 1)
+    opens, highs, lows, closes = candles.T[:4]
+    colours = [RISE if rose else FALL for rose in closes >= opens]
+    axes.vlines(at, lows, highs, colors=colours, linewidth=0.8)
+    corners = np.array([[at - 0.3, opens], [at + 0.3, opens], [at + 0.3, closes], [at - 0.3, closes]])
+    axes.add_collection(PolyCollection(list(corners.transpose(2, 0, 1)), color=colours, linewidth=0.6))
+
+
+def _draw_fan(axes: Axes, fan: Fan) -> None:
+    def from_last_close(closes: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.append(fan.candles[-1, 3], closes)
+
+    axes.plot(from_last_close(fan.median), color=FAN, linewidth=1.8, label="median")
+    for rank, (level, edges) in enumerate(sorted(fan.bands.items())):
+        axes.fill_between(
+            np.arange(len(fan.median) + 1),
+            from_last_close(edges[0]),
+            from_last_close(edges[1]),
+            color=(FAN, 0.36 / 1.9**rank),
+            linewidth=0,
+            label=f"{level:.0%} band",
+        )
+    if fan.truth is not None:
+        axes.plot(from_last_close(fan.truth), color=TRUTH, linewidth=1.4, label="what happened", zorder=3)
+    axes.set_ylim(axes.get_ylim())  # one wild path must not squash the rest
+    for index, path in enumerate(fan.closes[:DRAWN_PATHS]):
+        label = None if index else "sample paths"
+        axes.plot(from_last_close(path), color=FAN, linewidth=0.6, alpha=0.5, label=label)
+
+
+def _label(axes: Axes, fan: Fan) -> None:
+    intraday = (np.diff(fan.timestamps) < np.timedelta64(20, "h")).any()
+    dates = np.datetime_as_string(fan.timestamps, unit="m" if intraday else "D")
+
+    def date_at(position: float, _: int | None) -> str:
+        index = round(position) + len(fan.candles) - 1
+        return str(dates[index]).replace("T", "\n") if 0 <= index < len(dates) else ""
+
+    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    axes.xaxis.set_major_formatter(FuncFormatter(date_at))
+    axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
+    axes.axvline(0, color=MUTED, linewidth=0.6, linestyle=":")
+    axes.margins(x=0.01)
+    axes.grid(axis="y", alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    title = fan.title if len(fan.title) <= LONGEST_TITLE else fan.title[: LONGEST_TITLE - 1] + "…"
+    axes.set_title(title or "Forecast of the close", loc="left", fontweight="bold", parse_math=False)
+    axes.set_title(fan.note, loc="right", color=MUTED, fontsize="medium", parse_math=False)

@@ -1,0 +1,1 @@
+"""Sampling paths from a model, calibrating them and reading them."""

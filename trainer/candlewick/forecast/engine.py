@@ -1,0 +1,98 @@
+"""The models, ready to run on one device: normalised bars in, normalised paths out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from candlewick.forecast.hardware import GraphRunner, pieces, with_fast_products
+from candlewick.forecast.history import Batch
+from candlewick.forecast.rollout import Rollout, decode, last_bars
+from candlewick.forecast.sampling import Sampling
+from candlewick.model.predictor import Predictor
+from candlewick.model.tokenizer import Tokenizer
+
+# A capture costs about two steps.
+FEWEST_GRAPHED_STEPS = 4
+
+
+class Engine:
+    def __init__(self, tokenizer: Tokenizer, predictor: Predictor, dtype: torch.dtype) -> None:
+        """Takes snapshots. Encoding stays in float32, so that precision never changes a context's tokens."""
+        self.dtype, self.device = dtype, predictor.norm.weight.device
+        self.encoder = tokenizer
+        self.decoder = with_fast_products(tokenizer, dtype)
+        self.predictor = with_fast_products(predictor, dtype)
+        self.graphs = GraphRunner(self.device) if self.device.type == "cuda" else None
+
+    def sample(
+        self, batch: Batch, calendar: NDArray[np.int32], uniforms: NDArray[np.float32], sampling: Sampling
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Each context's last bar as the tokenizer gives it back, and paths [series, paths, horizon, 6]."""
+        with self._running():
+            tokens, lengths = self._encode(batch), self._tensor(batch.lengths)
+            rollout = Rollout(self.predictor, sampling, self._tensor(calendar), self._tensor(uniforms))
+            rollout.prefill(tokens, self._tensor(batch.calendar), lengths, self.dtype)
+            self._finish(rollout)
+            future = rollout.tokens.unflatten(1, uniforms.shape[:2])
+            del rollout  # frees its caches for the decoder's
+            values = (tokens.size(-1) + future[0, 0].numel()) * self.decoder.config.d_model
+            decoded = [
+                decode(self.decoder, tokens[:, series], lengths[series], future[:, series], self.dtype)
+                for series in pieces(len(lengths), values, self.device)
+            ]
+            last, paths = (torch.cat(parts).numpy(force=True) for parts in zip(*decoded, strict=True))
+            return last, paths
+
+    def encode(self, batch: Batch) -> NDArray[np.int64]:
+        with self._running():
+            return self._encode(batch).numpy(force=True)
+
+    def decode(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
+        with self._running():
+            coarse, fine = self._tensor(tokens)
+            return self.decoder.decode(coarse, fine).numpy(force=True)
+
+    def embed(self, batch: Batch) -> NDArray[np.float32]:
+        with self._running():
+            hidden: Tensor = self.predictor(*self._encode(batch), self._tensor(batch.calendar))
+            return last_bars(hidden, self._tensor(batch.lengths))[:, 0].numpy(force=True)
+
+    def bytes_needed(self, context: int, horizon: int) -> tuple[int, int]:
+        """The peak working memory of one context, and of each of its paths."""
+        model, tokenizer = self.predictor.config, self.decoder.config
+        cached = 2 * (model.n_layers + 1) * model.d_model * self.dtype.itemsize
+        passing = 4 * max(4 * part.ff_dim + 6 * part.d_model for part in (model, tokenizer))
+        scores = 3 * 4 * (context + horizon)
+        logits = 8 * 4 * 2 ** max(model.s1_bits, model.s2_bits)
+        drawing = horizon * cached + passing + model.n_heads * scores + logits
+        decoded = 4 * (4 * tokenizer.ff_dim + (2 * tokenizer.n_dec_layers + 6) * tokenizer.d_model)
+        decoding = horizon * (decoded + tokenizer.n_heads * scores)
+        return context * (cached + passing), max(drawing, decoding)
+
+    def _finish(self, rollout: Rollout) -> None:
+        steps = rollout.horizon - 1
+        if self.graphs and steps >= FEWEST_GRAPHED_STEPS:
+            self.graphs.repeat(partial(rollout.step, steps), steps)
+        else:
+            for drawn in range(1, rollout.horizon):
+                rollout.step(drawn)
+
+    def _encode(self, batch: Batch) -> Tensor:
+        scores = self._tensor(batch.scores)
+        parts = pieces(len(scores), scores.size(1) * self.encoder.config.d_model, self.device)
+        return torch.cat([torch.stack(self.encoder.encode(scores[series])) for series in parts], 1)
+
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
+        return torch.as_tensor(array, device=self.device)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        # A caller's autocast, such as a training loop's, must not change the precision.
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            yield

@@ -1,0 +1,74 @@
+"""Writes tables and charts, whole or not at all."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from candlewick_data.errors import CandlewickError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TABLES = (".csv", ".parquet")
+CHARTS = (".png", ".svg", ".pdf")
+
+
+def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], sources: Iterable[str]) -> None:
+    """Checks each file that is wanted against its formats, and that it replaces no source or other output."""
+    taken = {Path(source).expanduser().resolve() for source in sources}
+    for file in (check_output(file, suffixes).resolve() for file, suffixes in outputs if file):
+        if file in taken:
+            raise CandlewickError(f"{file} is also a source or another output. Choose another name.")
+        taken.add(file)
+
+
+def check_output(file: str | Path, suffixes: Collection[str]) -> Path:
+    file = Path(file).expanduser()
+    if file.suffix.lower() not in suffixes:
+        raise CandlewickError(f"Cannot tell the format of {file}. End its name with {' or '.join(suffixes)}.")
+    if file.is_dir():
+        raise CandlewickError(f"{file} is a folder. Give the name of a file.")
+    check_writable(file)
+    return file
+
+
+def check_writable(path: Path) -> None:
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise CandlewickError(f"Cannot write {path}: {folder} is not a writable folder. Choose another.")
+
+
+def save_table(table: pd.DataFrame, file: str | Path) -> Path:
+    file = check_output(file, TABLES)
+    with _draft_of(file) as draft:
+        if file.suffix.lower() == ".parquet":
+            table.to_parquet(draft, index=False)
+        elif "symbol" in table:
+            # A spreadsheet runs a cell that starts like a formula, unless a quote marks it as text.
+            symbols = table["symbol"].str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
+            table.assign(symbol=symbols).to_csv(draft, index=False)
+        else:
+            table.to_csv(draft, index=False)
+    return file
+
+
+def save_chart(figure: "Figure", file: str | Path) -> Path:
+    file = check_output(file, CHARTS)
+    with _draft_of(file) as draft:
+        figure.savefig(draft)
+    return file
+
+
+@contextmanager
+def _draft_of(file: Path) -> Iterator[Path]:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".draft-{os.getpid()}{file.suffix}")
+    try:
+        yield draft
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)

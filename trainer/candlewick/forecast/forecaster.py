@@ -1,0 +1,195 @@
+"""The public way to forecast: candles in, a distribution of paths out."""
+
+import logging
+import secrets
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from candlewick.forecast.correction import FEWEST_PATHS, Correction
+from candlewick.forecast.engine import Engine
+from candlewick.forecast.future import future_of
+from candlewick.forecast.hardware import choose_device, choose_precision, snapshot
+from candlewick.forecast.history import Batch, History, checked, split_series
+from candlewick.forecast.result import Forecast
+from candlewick.forecast.sampler import Sampler, context_length
+from candlewick.forecast.sampling import Sampling
+from candlewick.forecast.tokens import Tokens
+from candlewick.model.bundle import Bundle
+from candlewick_data.bars import COLUMNS
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read import read_candles
+
+log = logging.getLogger(__name__)
+
+Source = str | Path | Sequence[str | Path] | pd.DataFrame
+Candles = Source | Mapping[str, Source]
+
+CPU_MEMORY_GB, ACCELERATOR_MEMORY_GB = 0.5, 4.0
+MOST_SAMPLED_BARS = 200_000_000  # 9.6 GB of paths
+
+
+class Forecaster:
+    def __init__(
+        self,
+        bundle: Bundle,
+        device: str | torch.device | None = None,
+        *,
+        precision: str | None = None,
+        memory_gb: float | None = None,
+    ) -> None:
+        """Copies the bundle's weights as they are now. `memory_gb` bounds the working memory of a batch."""
+        self.device = choose_device(device)
+        self.dtype = choose_precision(precision, self.device)
+        if memory_gb is None:
+            memory_gb = CPU_MEMORY_GB if self.device.type == "cpu" else ACCELERATOR_MEMORY_GB
+        if not 0 < memory_gb < np.inf:
+            raise CandlewickError(f"The memory budget must be above 0 GB, not {memory_gb}.")
+        self.context, self.memory = bundle.context, int(memory_gb * 1e9)
+        self.correction = Correction.read(bundle.calibration) if bundle.calibration else None
+        models = snapshot(bundle.tokenizer, self.device), snapshot(bundle.predictor, self.device)
+        self._engines = {dtype: Engine(*models, dtype) for dtype in {self.dtype, torch.float32}}
+        self._said_uncalibrated = False
+
+    @classmethod
+    def load(
+        cls,
+        model: str | Path,
+        tokenizer: str | Path | None = None,
+        device: str | torch.device | None = None,
+        *,
+        precision: str | None = None,
+        memory_gb: float | None = None,
+    ) -> Self:
+        """From a bundle folder, a Hub id, or an official predictor folder and its `tokenizer`."""
+        return cls(Bundle.load(model, tokenizer), device, precision=precision, memory_gb=memory_gb)
+
+    def forecast(
+        self,
+        candles: Candles,
+        horizon: int,
+        paths: int = 100,
+        seed: int | None = None,
+        *,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        timestamps: Any = None,
+        exchange: str | None = None,
+        calibrated: bool = True,
+        raw: bool = False,
+    ) -> Forecast:
+        """Samples `paths` continuations of `horizon` bars for each series.
+
+        `candles` is what `read_candles` takes, or a mapping from symbols to that. Future timestamps follow
+        the history's own pattern and the `exchange`'s calendar, unless given as `timestamps`: one sequence,
+        or a mapping from symbols to them. `raw` skips anchoring, calibration and candle repair.
+        """
+        sampling = Sampling(temperature, top_k, top_p)
+        histories, several = _read(candles)
+        seed = secrets.randbits(63) if seed is None else seed
+        _check_counts(len(histories), horizon, paths, seed)
+        contexts = [checked(history, context_length(self.context, horizon)) for history in histories]
+        futures = future_of(histories, horizon, timestamps, exchange)
+
+        # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
+        correction = self._correction() if calibrated and not raw and not sampling.greedy else None
+        count = max(paths, FEWEST_PATHS) if correction else paths
+        sampled = self.sampler(sampling, raw).sample(contexts, futures, count, seed)
+        if correction:
+            for series, context in zip(sampled, contexts, strict=True):
+                correction.apply(series, context, seed)
+        which = slice(None) if several else 0
+        return Forecast(sampled[:, :paths][which], futures[which], contexts, correction is not None)
+
+    def generate(
+        self, candles: Candles, bars: int, count: int = 1, seed: int | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """`count` synthetic continuations of each series, as a table that `read_candles` and `prepare` read.
+
+        They are uncalibrated, since calibration pulls paths together. `options` are those of `forecast`.
+        """
+        options.setdefault("calibrated", False)
+        table = self.forecast(candles, bars, count, seed, **options).to_frame()
+        origin = table.pop("symbol") if "symbol" in table else "series"
+        table.insert(0, "symbol", origin + "-synthetic-" + table.pop("path").astype(str))
+        return table
+
+    def embed(self, candles: Candles) -> NDArray[np.float32]:
+        """The predictor's hidden state after the last bar: [d_model], or [series, d_model] for several."""
+        histories, several = _read(candles)
+        contexts = [checked(history, self.context) for history in histories]
+        engine = self._engines[self.dtype]
+        states = np.empty((len(contexts), engine.predictor.config.d_model), np.float32)
+        for members in self.sampler(Sampling()).batches(contexts, paths=0, horizon=0):
+            states[members] = engine.embed(Batch.of([contexts[index] for index in members]))
+        return states if several else states[0]
+
+    def encode(self, candles: Source) -> Tokens:
+        """The tokens of one series' latest bars, as many as the model's context holds."""
+        histories, _ = _read(candles)
+        if len(histories) > 1:
+            raise CandlewickError(f"encode takes one series, not {len(histories)}. Pass them one by one.")
+        context = checked(histories[0], self.context)
+        batch = Batch.of([context])
+        coarse, fine = self._engines[torch.float32].encode(batch)[:, 0]
+        return Tokens(coarse, fine, context.timestamps, batch.scale)
+
+    def decode(self, tokens: Tokens) -> pd.DataFrame:
+        """The candles that tokens stand for, unrepaired."""
+        engine = self._engines[torch.float32]
+        bars = tokens.scale.restore(engine.decode(tokens.stacked(engine.decoder.config)))[0]
+        index = pd.DatetimeIndex(tokens.timestamps, name="timestamp")
+        return pd.DataFrame(bars, index, list(COLUMNS)).reset_index()
+
+    def sampler(self, sampling: Sampling, raw: bool = False) -> Sampler:
+        """Samples uncalibrated paths from histories that are already arrays."""
+        exact = raw and sampling.greedy
+        engine = self._engines[torch.float32 if exact else self.dtype]
+        return Sampler(engine, self.context, self.memory, sampling, raw)
+
+    def _correction(self) -> Correction | None:
+        if self.correction is None and not self._said_uncalibrated:
+            self._said_uncalibrated = True
+            log.warning(
+                "This model has no calibration, so its bands may be too narrow. "
+                "Fit one on your own history with `candlewick calibrate`."
+            )
+        return self.correction
+
+
+def _read(candles: Candles) -> tuple[Sequence[History], bool]:
+    """The series, and whether results need a series axis. A mapping always gives one."""
+    if isinstance(candles, Mapping):
+        histories = [_only_series(str(symbol), source) for symbol, source in candles.items()]
+        several = True
+    else:
+        histories = split_series(read_candles(candles))
+        several = len(histories) > 1
+    if not histories:
+        raise CandlewickError("There are no candles to forecast. Give at least one series.")
+    return histories, several
+
+
+def _only_series(symbol: str, source: Source) -> History:
+    histories = split_series(read_candles(source))
+    if len(histories) != 1:
+        raise CandlewickError(f"The candles of {symbol} hold {len(histories)} series. Give one a symbol.")
+    return History(histories[0].timestamps, histories[0].bars, symbol)
+
+
+def _check_counts(series: int, horizon: int, paths: int, seed: int) -> None:
+    for name, value, least in (("horizon", horizon, 1), ("number of paths", paths, 1), ("seed", seed, 0)):
+        if not isinstance(value, Integral) or value < least:
+            raise CandlewickError(f"The {name} must be a whole number from {least} up, not {value}.")
+    if series * int(paths) * int(horizon) > MOST_SAMPLED_BARS:
+        raise CandlewickError(
+            f"{series:,} series with {paths:,} paths of {horizon:,} bars are more than the "
+            f"{MOST_SAMPLED_BARS:,} bars that one forecast holds. Ask for fewer at a time."
+        )

@@ -1,0 +1,123 @@
+"""Fits a model to the machine: the device, the precision, the layout of weights and CUDA graphs."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from candlewick_data.errors import CandlewickError
+
+Module = TypeVar("Module", bound=nn.Module)
+
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+# Hidden values that a CPU takes through the layers at once. Many more fall out of its caches.
+PIECE = 400_000
+
+
+def choose_device(name: str | torch.device | None) -> torch.device:
+    best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    counts = {"cpu": 1, best.type: max(torch.accelerator.device_count(), 1)}
+    kind, _, index = str(name or best).partition(":")
+    if index not in ("", *map(str, range(counts.get(kind, 0)))) or kind not in counts:
+        raise CandlewickError(f"This machine has no device '{name}'. Use {' or '.join(counts)}.")
+    return torch.empty(0, device=name or best).device  # with its index
+
+
+def choose_precision(name: str | None, device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware has instructions for it. Emulated, it is far slower than float32."""
+    if name is None:
+        if device.type == "cuda":
+            native = torch.cuda.get_device_capability(device) >= (8, 0)
+        else:
+            native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return torch.bfloat16 if native else torch.float32
+    if name not in PRECISIONS:
+        raise CandlewickError(f"Unknown precision '{name}'. Use {' or '.join(PRECISIONS)}.")
+    return PRECISIONS[name]
+
+
+def chunks(count: int, most: int) -> list[slice]:
+    """The fewest slices of about equal size that cover `count`, each of at least 1."""
+    size = math.ceil(count / math.ceil(count / max(most, 1)))
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def pieces(series: int, values_each: int, device: torch.device) -> list[slice]:
+    return chunks(series, PIECE // values_each if device.type == "cpu" else series)
+
+
+def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    if device.type != "cpu" or 0 in shape:
+        return torch.zeros(shape, dtype=dtype, device=device)
+    # NumPy asks for huge pages, which spares tens of thousands of page faults in each forecast.
+    return torch.from_numpy(np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
+
+
+def snapshot(module: Module, device: torch.device) -> Module:
+    """A frozen float32 copy in eval mode, without the original's gradients."""
+    weights = {
+        id(weight): nn.Parameter(weight.detach().to(device, torch.float32, copy=True), requires_grad=False)
+        for weight in module.parameters()
+    }
+    return copy.deepcopy(module, weights).eval()
+
+
+def with_fast_products(module: Module, dtype: torch.dtype) -> Module:
+    """A view of a snapshot whose matrix products run in `dtype`. Everything else stays in float32."""
+    shared: dict[int, object] = {id(weight): weight for weight in module.parameters()}
+    swapped = {id(part): FastLinear(part, dtype) for part in module.modules() if type(part) is nn.Linear}
+    return copy.deepcopy(module, shared | swapped)
+
+
+class FastLinear(nn.Module):
+    """A frozen linear layer. MKL rearranges the weights in every product, which takes longer than a step's
+    few rows do, so for steps they are rearranged once."""
+
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.weight = linear.weight.detach().to(dtype)
+        self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
+        self.packable = self.weight.is_cpu and dtype == torch.float32 and torch.backends.mkl.is_available()
+        self.packed = (0, self.weight)  # holds for one number of rows only
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, bars, _ = x.shape
+        if not (self.packable and bars == 1 and rows > 1):
+            return F.linear(x.to(self.weight.dtype), self.weight, self.bias)
+        packed_rows, packed = self.packed
+        if rows != packed_rows:
+            packed = torch.ops.mkl._mkl_reorder_linear_weight(self.weight, rows)
+            self.packed = rows, packed
+        product: Tensor = torch.ops.mkl._mkl_linear.default(x, packed, self.weight, self.bias, rows)
+        return product
+
+
+class GraphRunner:
+    """Repeats a step of fixed shapes as a CUDA graph, which saves launching each of its small kernels."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.stream = torch.cuda.Stream(device)
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def repeat(self, step: Callable[[], None], times: int) -> None:
+        caller = torch.cuda.current_stream(self.stream.device)
+        self.stream.wait_stream(caller)
+        with torch.cuda.stream(self.stream):
+            step()  # libraries set themselves up in their first call, which cannot be captured
+            graph = torch.cuda.CUDAGraph()
+            # Taking over the last graph's pool keeps memory from growing. `torch.cuda.graph` is not used,
+            # as it empties the allocator's cache each time.
+            graph.capture_begin(self.graph.pool() if self.graph else None, capture_error_mode="thread_local")
+            try:
+                step()  # recorded, not run
+            finally:
+                graph.capture_end()
+            self.graph = graph
+            for _ in range(times - 1):
+                graph.replay()
+        caller.wait_stream(self.stream)

@@ -1,0 +1,88 @@
+"""The known bars of a series, checked, and batches of them as the models read them."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from candlewick.model.inputs import Scale, calendar_fields
+from candlewick_data.bars import COLUMNS, Floats
+from candlewick_data.errors import CandlewickError
+
+OPEN, HIGH, LOW, CLOSE = range(4)
+PRICES, TRADING = slice(0, 4), slice(4, 6)
+FEWEST_BARS = 16
+
+
+@dataclass(frozen=True)
+class History:
+    timestamps: NDArray[np.datetime64]  # [bars], oldest first
+    bars: Floats  # [bars, 6]
+    symbol: str = ""
+
+    def __len__(self) -> int:
+        return len(self.bars)
+
+    def last(self, count: int) -> Self:
+        return replace(self, timestamps=self.timestamps[-count:], bars=self.bars[-count:])
+
+    def followed_by(self, timestamps: NDArray[np.datetime64], bars: Floats) -> Self:
+        return replace(
+            self,
+            timestamps=np.concatenate([self.timestamps, timestamps]),
+            bars=np.concatenate([self.bars, bars]),
+        )
+
+    def random(self, seed: int, stream: int = 0) -> np.random.Generator:
+        """Random numbers of this series alone, whatever its name, its unit or its place in a batch."""
+        closes = self.bars[:, CLOSE]
+        rises = closes[1:] > closes[:-1]
+        fingerprint = hashlib.sha256(rises.tobytes() + self.timestamps[-1].astype("datetime64[ns]").tobytes())
+        return np.random.default_rng([seed, stream, int.from_bytes(fingerprint.digest()[:16])])
+
+
+class Batch(NamedTuple):
+    """Contexts, padded on the right."""
+
+    scores: NDArray[np.float32]  # [series, bars, 6]
+    calendar: NDArray[np.int32]  # [series, bars, 5]
+    lengths: NDArray[np.int64]
+    scale: Scale
+
+    @classmethod
+    def of(cls, contexts: Sequence[History]) -> Self:
+        lengths = np.array([len(context) for context in contexts])
+        padded = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
+        rows = padded + (lengths.cumsum() - lengths)[:, None]
+        bars = np.concatenate([context.bars for context in contexts])[rows]
+        timestamps = np.concatenate([context.timestamps for context in contexts])[rows]
+        scale = Scale.of(bars, lengths)
+        return cls(scale.normalise(bars), calendar_fields(timestamps), lengths, scale)
+
+
+def split_series(candles: pd.DataFrame) -> list[History]:
+    """The series of a table from `read_candles`."""
+    timestamps = candles["timestamp"].to_numpy("datetime64[ns]")
+    bars = candles[list(COLUMNS)].to_numpy(np.float64)
+    if "symbol" not in candles:
+        return [History(timestamps, bars)]
+    series = candles.groupby("symbol", sort=False).indices
+    return [History(timestamps[rows], bars[rows], str(symbol)) for symbol, rows in series.items()]
+
+
+def checked(history: History, length: int) -> History:
+    """The last `length` bars, if a model can read them. Missing volume becomes 0, as in training."""
+    name = f"The history of {history.symbol}" if history.symbol else "The history"
+    if len(history) < FEWEST_BARS:
+        raise CandlewickError(
+            f"{name} has {len(history)} bars, and a forecast needs at least {FEWEST_BARS}. "
+            "Give more bars, or leave that series out."
+        )
+    context = history.last(length)
+    bars = context.bars.copy()
+    bars[:, TRADING] = np.nan_to_num(bars[:, TRADING], posinf=0, neginf=0).clip(min=0)
+    return History(context.timestamps.copy(), bars, context.symbol)

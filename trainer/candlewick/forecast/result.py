@@ -1,0 +1,203 @@
+"""Sampled paths, and what can be read from them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from candlewick.forecast.files import save_chart, save_table
+from candlewick.forecast.history import CLOSE, HIGH, LOW, History
+from candlewick_data.bars import COLUMNS, Floats
+from candlewick_data.errors import CandlewickError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LEVELS = (0.01, *(step / 20 for step in range(1, 20)), 0.99)
+BANDS = (0.5, 0.8, 0.9)
+MOST_CHARTED_SERIES = 12
+
+
+def quantiles(samples: Floats, levels: ArrayLike, axis: int) -> Floats:
+    """[levels, ...]. With this method a band's coverage does not depend on the number of samples."""
+    return np.quantile(samples, np.asarray(levels, np.float64), axis=axis, method="weibull")
+
+
+def band(samples: Floats, level: float, axis: int) -> Floats:
+    """The lower and upper edges [2, ...] of the central band."""
+    return quantiles(samples, [(1 - level) / 2, (1 + level) / 2], axis)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Forecast:
+    """The forecast of one series, or of several.
+
+    With several, every array has a leading axis in the order of `symbols`, every table has a symbol level,
+    and `forecast[symbol]` is the forecast of one.
+    """
+
+    paths: Floats  # [paths, horizon, 6]: open, high, low, close, volume, amount
+    timestamps: NDArray[np.datetime64]  # [horizon]
+    contexts: Sequence[History]
+    calibrated: bool = False
+
+    def __repr__(self) -> str:
+        paths, horizon = self.paths.shape[-3:-1]
+        state = "calibrated" if self.calibrated else "uncalibrated"
+        return f"Forecast({len(self.contexts)} series, {paths} paths of {horizon} bars, {state})"
+
+    def __str__(self) -> str:
+        """The close at the end of the horizon."""
+        ends = self.summary([0.1, 0.5, 0.9]).iloc[self.paths.shape[-2] - 1 :: self.paths.shape[-2]]
+        ends.insert(ends.shape[1] - 5, "last_close", self.last_close.ravel())
+        return f"{self!r}\n{ends.to_string(index=False, max_rows=40, float_format='{:.7g}'.format)}"
+
+    def __getitem__(self, symbol: str) -> Self:
+        if symbol not in self.symbols:
+            raise CandlewickError(f"No series '{symbol}' in this forecast. See its `symbols`.")
+        return self._series(self.symbols.index(symbol))
+
+    def __iter__(self) -> Iterator[Self]:
+        return map(self._series, range(len(self.contexts)))
+
+    @property
+    def symbols(self) -> list[str]:
+        return [context.symbol for context in self.contexts]
+
+    @property
+    def last_close(self) -> Floats:
+        return np.array([context.bars[-1, CLOSE] for context in self.contexts]).reshape(self.paths.shape[:-3])
+
+    def quantiles(self, levels: ArrayLike = LEVELS, column: str = "close") -> pd.DataFrame:
+        """A row for each timestamp and a column for each level."""
+        levels = np.atleast_1d(np.asarray(levels, np.float64))
+        if not ((levels >= 0) & (levels <= 1)).all():
+            raise CandlewickError(f"Quantile levels must be between 0 and 1, not {levels.tolist()}.")
+        if column not in COLUMNS:
+            raise CandlewickError(f"Unknown column '{column}'. Use one of {', '.join(COLUMNS)}.")
+        values = quantiles(self.paths[..., COLUMNS.index(column)], levels, axis=-2)
+        return self._table(np.moveaxis(values, 0, -1), levels.tolist())
+
+    def mean(self) -> pd.DataFrame:
+        """The mean bar at each timestamp."""
+        return self._table(self.paths.mean(axis=-3), COLUMNS)
+
+    def probability_up(self, bars: int | None = None) -> Floats:
+        """The share of paths that close above the last close after `bars`, by default the whole horizon."""
+        share: Floats = (self._first(bars)[..., -1, CLOSE] > self._last_close).mean(axis=-1)
+        return share
+
+    def probability_touch(self, price: ArrayLike, bars: int | None = None) -> Floats:
+        """The share of paths whose highs reach a price above the last close, or whose lows one below."""
+        target, paths = np.asarray(price, np.float64)[..., None], self._first(bars)
+        above, below = paths[..., HIGH].max(axis=-1) >= target, paths[..., LOW].min(axis=-1) <= target
+        touched = (above | (target <= self._last_close)) & (below | (target >= self._last_close))
+        share: Floats = touched.mean(axis=-1)
+        return share
+
+    def returns(self, bars: int | None = None) -> Floats:
+        """Each path's simple return from the last close."""
+        return self._first(bars)[..., -1, CLOSE] / self._last_close - 1
+
+    def volatility(self, bars: int | None = None) -> Floats:
+        """Each path's realised volatility: the root of its summed squared log returns."""
+        logs = np.log(self._first(bars)[..., CLOSE] / self._last_close[..., None])
+        return np.asarray(np.linalg.norm(np.diff(logs, prepend=0), axis=-1))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Every bar of every path, one to a row: (symbol,) path, timestamp and the six columns."""
+        frame = pd.DataFrame(self.paths.reshape(-1, len(COLUMNS)), columns=list(COLUMNS))
+        shape = self.paths.shape[:-1]
+        frame.insert(0, "timestamp", np.broadcast_to(self.timestamps[..., None, :], shape).ravel())
+        frame.insert(0, "path", np.broadcast_to(np.arange(shape[-2])[:, None], shape).ravel())
+        if self._several:
+            frame.insert(0, "symbol", pd.Index(self.symbols).repeat(shape[-2] * shape[-1]))
+        return frame
+
+    def summary(self, levels: ArrayLike = LEVELS) -> pd.DataFrame:
+        """The close at each timestamp: its mean, its chance of being above the last close, its quantiles."""
+        closes = self.paths[..., CLOSE]
+        up = closes > self._last_close[..., None]
+        moments = self._table(np.stack([closes, up], -1).mean(axis=-3), ["mean", "probability_up"])
+        named = self.quantiles(levels).rename(columns="q{:g}".format)
+        return pd.concat([moments, named], axis=1).reset_index()
+
+    def save(self, file: str | Path, levels: ArrayLike = LEVELS) -> Path:
+        """Writes the summary as CSV or Parquet."""
+        return save_table(self.summary(levels), file)
+
+    def save_paths(self, file: str | Path) -> Path:
+        """Writes every path as CSV or Parquet."""
+        return save_table(self.to_frame(), file)
+
+    def save_plot(self, file: str | Path, truth: pd.DataFrame | None = None) -> Path:
+        """Writes the chart as PNG, SVG or PDF."""
+        return save_chart(self.plot(truth), file)
+
+    def plot(self, truth: pd.DataFrame | None = None) -> "Figure":
+        """Recent candles and the fan of the close. `truth` holds the bars that followed, to draw on top."""
+        from candlewick.charts.fan import Fan, fan_chart  # matplotlib is slow to import
+
+        check_chartable(len(self.contexts))
+        fans = []
+        for series in self:
+            context, closes = series.contexts[0], series.paths[..., CLOSE]
+            fan = Fan(
+                title=context.symbol,
+                note=f"{len(closes):,} paths, {'calibrated' if self.calibrated else 'uncalibrated'}",
+                timestamps=np.concatenate([context.timestamps, series.timestamps]),
+                candles=context.bars,
+                closes=closes,
+                median=np.median(closes, axis=0),
+                bands={level: band(closes, level, axis=0) for level in BANDS},
+                truth=None if truth is None else series._true_closes(truth),
+            )
+            fans.append(fan)
+        return fan_chart(fans)
+
+    @property
+    def _several(self) -> bool:
+        return self.paths.ndim == 4
+
+    @property
+    def _last_close(self) -> Floats:
+        """Shaped to broadcast over paths."""
+        return self.last_close[..., None]
+
+    def _series(self, index: int) -> Self:
+        if not self._several:
+            return self
+        return type(self)(self.paths[index], self.timestamps[index], [self.contexts[index]], self.calibrated)
+
+    def _first(self, bars: int | None) -> Floats:
+        if bars is not None and not 1 <= bars <= self.paths.shape[-2]:
+            raise CandlewickError(f"bars must be between 1 and the horizon, {self.paths.shape[-2]}.")
+        return self.paths[..., :bars, :]
+
+    def _table(self, values: Floats, columns: Sequence[Any]) -> pd.DataFrame:
+        index: pd.Index = pd.DatetimeIndex(self.timestamps.ravel(), name="timestamp")
+        if self._several:
+            symbols = pd.Index(self.symbols, name="symbol").repeat(self.timestamps.shape[-1])
+            index = pd.MultiIndex.from_arrays([symbols, index])
+        return pd.DataFrame(values.reshape(len(index), -1), index, list(columns))
+
+    def _true_closes(self, truth: pd.DataFrame) -> Floats:
+        """The closes of the bars after the context, in their order: a holiday may have moved their dates."""
+        context = self.contexts[0]
+        if "symbol" in truth and context.symbol:
+            truth = truth[truth["symbol"].astype(str) == context.symbol]
+        if "timestamp" in truth:
+            truth = truth[truth["timestamp"] > context.timestamps[-1]].sort_values("timestamp")
+        return truth["close"].dropna().to_numpy(np.float64)[: len(self.timestamps)]
+
+
+def check_chartable(series: int) -> None:
+    if series > MOST_CHARTED_SERIES:
+        raise CandlewickError(
+            f"A chart holds at most {MOST_CHARTED_SERIES} series, not {series:,}. "
+            "Choose some with --symbol, or plot `forecast[symbol]`."
+        )
