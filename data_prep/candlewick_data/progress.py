@@ -1,6 +1,7 @@
 """Progress of long work: a bar on a terminal, plain lines in a log file."""
 
 import logging
+import sys
 import time
 from datetime import timedelta
 from typing import Self
@@ -11,6 +12,21 @@ from rich.console import Console
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 10.0
+
+
+def show_messages() -> None:
+    """Prints candlewick's messages and progress on standard error, as the command line does."""
+    for package in ("candlewick", "candlewick_data"):
+        logger = logging.getLogger(package)
+        logger.setLevel(logging.INFO)
+        logger.handlers, logger.propagate = [_Messages()], False
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        # Looked up each time: a progress bar swaps the stream to keep lines above itself.
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
 class Progress:

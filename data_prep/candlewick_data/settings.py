@@ -2,12 +2,13 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, get_type_hints
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
+from omegaconf.errors import OmegaConfBaseException
 
 from candlewick_data.errors import CandlewickError
 
@@ -35,17 +36,29 @@ def read_settings(file: str | Path | None = None, overrides: Sequence[str] = ())
 
 def build_settings(schema: type[Schema], *layers: Mapping[str, Any]) -> Schema:
     """An instance of a dataclass, with each layer of settings checked and laid over its defaults."""
-    defaults = OmegaConf.structured(schema)
+    for layer in layers:
+        check_keys(layer, schema)
     try:
-        return cast(Schema, OmegaConf.to_object(OmegaConf.merge(defaults, *map(dict, layers))))
-    except (ConfigKeyError, ConfigAttributeError) as error:
-        key = str(error.full_key)
-        raise CandlewickError(
-            f"Unknown setting '{key}'. Did you mean '{_nearest(key, defaults)}'?"
-        ) from error
+        merged = OmegaConf.merge(OmegaConf.structured(schema), *map(dict, layers))
+        return cast(Schema, OmegaConf.to_object(merged))
     except OmegaConfBaseException as error:
         reason = str(error).splitlines()[0]
         raise CandlewickError(f"Bad value for '{error.full_key or 'a section'}': {reason}") from error
+
+
+def check_keys(settings: Mapping[str, Any], *schemas: type) -> None:
+    """Refuses a key that none of the dataclasses has, and names the nearest that one does."""
+    leaves = [key for schema in schemas for key in _keys(schema)]
+    for key, value in flatten(settings):
+        if any(f"{key}.".startswith(f"{leaf}.") for leaf in leaves):
+            continue
+        inside = [leaf for leaf in leaves if leaf.startswith(f"{key}.")]
+        if inside and value != {}:
+            raise CandlewickError(f"'{key}' is a section. Set a key inside it, such as '{inside[0]}'.")
+        if not inside:
+            misplaced = [leaf for leaf in leaves if leaf.endswith("." + key.rpartition(".")[2])]
+            nearest = difflib.get_close_matches(key, misplaced or leaves, n=1, cutoff=0)[0]
+            raise CandlewickError(f"Unknown setting '{key}'. Did you mean '{nearest}'?")
 
 
 def flatten(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -66,8 +79,9 @@ def _find(file: str | Path) -> Path:
     raise CandlewickError(f"No config file at {file}. Give a YAML file or a recipe: {', '.join(recipes)}.")
 
 
-def _nearest(key: str, defaults: DictConfig) -> str:
-    keys = [name for name, _ in flatten(cast(dict[str, Any], OmegaConf.to_container(defaults)))]
-    sections = {name.rpartition(".")[0] for name in keys if "." in name}
-    misplaced = [name for name in keys if name.endswith(f".{key}")]
-    return difflib.get_close_matches(key, misplaced or [*keys, *sections], n=1, cutoff=0)[0]
+def _keys(schema: type, prefix: str = "") -> Iterator[str]:
+    for name, kind in get_type_hints(schema).items():
+        if is_dataclass(kind):
+            yield from _keys(cast(type, kind), f"{prefix}{name}.")
+        else:
+            yield prefix + name

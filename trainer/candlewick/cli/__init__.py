@@ -1,12 +1,14 @@
 """The command line. Commands import their work when they run, so that `--help` is quick."""
 
 import logging
+import os
 import sys
 
 import typer
 
 from candlewick.cli import data, forecast, train
-from candlewick_data.errors import CandlewickError
+from candlewick_data.errors import CandlewickError, Interrupted
+from candlewick_data.progress import show_messages
 
 app = typer.Typer(
     help="Pretrain, fine-tune and forecast with Kronos candlestick models.",
@@ -19,19 +21,12 @@ for commands in (data.app, train.app, forecast.app):
     app.add_typer(commands)
 
 
-class _Messages(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        # Looked up each time: a progress bar swaps the stream to keep lines above itself.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
-
-
 def main() -> None:
-    for package in ("candlewick", "candlewick_data"):
-        logger = logging.getLogger(package)
-        logger.setLevel(logging.INFO)
-        logger.handlers, logger.propagate = [_Messages()], False
+    show_messages()
     try:
         app(prog_name="candlewick")
+    except Interrupted as interruption:
+        logging.getLogger(__name__).info("%s", interruption)
+        sys.exit(os.EX_TEMPFAIL)  # slurm/pretrain.sh requeues on this status
     except (CandlewickError, OSError) as error:
         sys.exit(f"Error: {error}")

@@ -1,3 +1,74 @@
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from candlewick.cli.options import ConfigFile, Overrides
+
 app = typer.Typer()
+
+RunFolder = Annotated[
+    Path, typer.Option(metavar="RUN", help="The run's folder. The same command resumes it.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Make the checks, print the plan and stop.")]
+
+
+@app.command()
+def pretrain(
+    data: Annotated[str, typer.Option(metavar="SHARDS", help="A folder or URL that `prepare` wrote.")],
+    out: RunFolder,
+    overrides: Overrides = None,
+    config: ConfigFile = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Train a tokenizer and then a predictor from scratch."""
+    from candlewick.train.pipeline import pretrain
+    from candlewick_data.settings import read_settings
+
+    pretrain(data, out, read_settings(config, overrides or []), dry_run)
+
+
+@app.command()
+def finetune(
+    model: Annotated[str, typer.Option(help="A bundle, a Hub id or an official predictor folder.")],
+    data: Annotated[
+        list[str], typer.Option(metavar="SHARDS|SOURCE", help="Shards, or candle files. Repeatable.")
+    ],
+    out: RunFolder,
+    overrides: Overrides = None,
+    tokenizer: Annotated[
+        str | None, typer.Option(help="The tokenizer of an official predictor folder.")
+    ] = None,
+    config: ConfigFile = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Tune a model on your own candles."""
+    from candlewick.train.pipeline import finetune
+    from candlewick_data.settings import read_settings
+
+    finetune(model, data, out, read_settings(config, overrides or []), tokenizer, dry_run)
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(help="A run's folder.")],
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to write the bundle.")],
+    checkpoint: Annotated[str, typer.Option(help="best, last or a predictor step.")] = "best",
+    data: Annotated[
+        str | None, typer.Option(metavar="SHARDS", help="The run's shards, if they have moved.")
+    ] = None,
+) -> None:
+    """Write a run's checkpoint as a safetensors bundle."""
+    from candlewick.train.export import export
+
+    export(run, out, checkpoint, data)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to work.")] = Path("candlewick-demo"),
+) -> None:
+    """Prepare, pretrain, export and forecast on real S&P 500 and NASDAQ candles, offline."""
+    from candlewick.demo import run_demo
+
+    print(f"The chart is at {run_demo(out).resolve()}")

@@ -1,0 +1,11 @@
+# What `candlewick demo` trains: about a minute on two cores.
+model: tiny
+devices: 1
+compile: false
+window: 128
+tokenizer:
+  steps: 600
+predictor:
+  steps: 600
+validation:
+  every_steps: 150

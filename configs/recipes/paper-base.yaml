@@ -1,0 +1,12 @@
+# The paper's pretraining of Kronos-base. Its peak rate, weight decay and dropouts are in the size preset.
+# The paper gives no batch size or length: these make one pass over its 12.1 billion bars.
+model: base
+window: 512
+batch_size: 384
+tokenizer:
+  steps: 50000
+  warmup_steps: 15000
+predictor:
+  steps: 62000
+  warmup_steps: 15000
+  sampled_coarse: 1.0

@@ -1,0 +1,138 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from scipy.stats import spearmanr
+
+from candlewick import CandlewickError, Forecaster, export
+from candlewick.model.bundle import Bundle
+from candlewick.train.objectives import PredictorObjective
+from candlewick.train.validation import validate
+from candlewick.train.windows import Windows
+from candlewick_data.shards import Shards
+from tests.support import candlewick, random_walk
+from tests.train.support import ONE_CPU, SMALL, checkpoints, make_shards, metrics, planned, train
+
+
+def test_both_validation_losses_fall(finished_run):
+    first, *_, last = metrics(finished_run, "tokenizer", "validation")
+    assert last["mse_full"] < min(first["mse_full"], last["data_variance"]) / 2
+    first, *_, last = metrics(finished_run, "predictor", "validation")
+    assert last["loss"] < first["loss"] - 1
+
+
+def test_the_metrics_file_has_every_figure(finished_run):
+    shared = {"loss", "lr", "gradient_norm", "bars_per_second", "mfu", "data_wait_share", "coarse_codes_used"}
+    parts = {
+        "tokenizer": {"mse_coarse", "mse_full", "commitment", "entropy"},
+        "predictor": {"coarse_loss", "fine_loss"},
+    }
+    for stage, names in parts.items():
+        rows = metrics(finished_run, stage, "train")
+        assert [row["step"] for row in rows] == list(range(2, 61, 2))
+        assert all(row[name] for row in rows for name in shared | names)
+    assert 0 < np.mean([row["clipped_share"] for row in rows]) < 0.05
+    assert {"loss/stock", "loss/crypto"} < metrics(finished_run, "predictor", "validation")[-1].keys()
+
+
+def test_the_predictor_was_trained_on_the_tokenizer_in_the_bundle(shards, finished_run):
+    bundle = Bundle.load(finished_run / "model")
+    best = min(metrics(finished_run, "tokenizer", "validation"), key=lambda row: row["mse_full"])
+    trained = load_file(
+        finished_run / "checkpoints" / f"tokenizer-{best['step']:08d}" / "weights.safetensors"
+    )
+    torch.testing.assert_close(bundle.tokenizer.state_dict(), trained, rtol=0, atol=0)
+    windows = Windows(Shards(shards), planned(shards, *SMALL), "predictor", "validation")
+    loss = validate(PredictorObjective(bundle.predictor, bundle.tokenizer), windows, ONE_CPU)["loss"]
+    assert loss == pytest.approx(min(row["loss"] for row in metrics(finished_run, "predictor", "validation")))
+
+
+def test_plain_python_trains_calibrates_exports_and_forecasts(shards, tmp_path):
+    run, bundle = tmp_path / "run", tmp_path / "bundle"
+    odd = [f"{stage}.architecture.s2_bits=4" for stage in ("tokenizer", "predictor")]
+    command = ["pretrain", "--data", shards, "--out", run, *SMALL, *odd, "calibration.effort=0.1"]
+    assert "The bundle is in" in candlewick(*command).stderr
+    candlewick("export", run, "--out", bundle)
+    assert Bundle.load(bundle).calibration
+    assert Bundle.load(bundle).last_training_date == Shards(shards).last_training_bar
+    assert np.isfinite(Forecaster.load(bundle).forecast(random_walk(50), horizon=4).paths).all()
+
+
+def test_a_finished_run_does_no_more_work(shards, finished_run, tmp_path):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    assert "validation" not in train(shards, run, [])
+    for name in ("metrics.jsonl", "model/predictor/model.safetensors"):
+        assert (run / name).read_bytes() == (finished_run / name).read_bytes()
+
+
+def test_the_tokenizer_may_get_more_steps_until_the_predictor_starts(shards, tmp_path):
+    train(shards, tmp_path, SMALL)
+    for folder in checkpoints(tmp_path, "predictor"):
+        shutil.rmtree(folder)
+    assert "Resuming the tokenizer from step 6" in train(shards, tmp_path, [*SMALL, "tokenizer.steps=20"])
+    assert metrics(tmp_path, "tokenizer", "validation")[-1]["step"] == 20
+    assert [row["step"] for row in metrics(tmp_path, "predictor", "validation")] == [0, 4, 8]
+
+
+def test_a_model_that_blows_up_is_not_exported(shards, tmp_path):
+    with pytest.raises(CandlewickError, match="diverged"):
+        train(shards, tmp_path, [*SMALL, "tokenizer.lr=1e30"])
+    with pytest.raises(CandlewickError, match="no predictor checkpoint"):
+        export(tmp_path, tmp_path / "bundle")
+
+
+def test_altered_shards_are_refused(shards, tmp_path):
+    copy = shutil.copytree(shards, tmp_path / "shards")
+    tar = min(copy.rglob("*.tar"))
+    with tar.open("r+b") as file:
+        file.seek(5000)
+        file.write(b"altered")
+    with pytest.raises(CandlewickError, match=tar.name):
+        train(copy, tmp_path / "run", SMALL)
+
+
+@pytest.mark.slow
+def test_a_model_of_random_walks_is_not_pulled_to_the_windows_mean(tmp_path):
+    walks = {f"stock/us/1h/S{seed}": random_walk(4000, seed) for seed in range(100)}
+    overrides = [
+        "model=tiny",
+        "window=128",
+        "tokenizer.steps=500",
+        "predictor.steps=1500",
+        "calibration.effort=0",
+    ]
+    train(make_shards(tmp_path, walks), tmp_path / "run", overrides)
+    forecaster = Forecaster.load(tmp_path / "run" / "model")
+    for context in (48, 104):
+        series = {str(seed): random_walk(context, 1000 + seed) for seed in range(300)}
+        closes = np.stack([candles.close for candles in series.values()])
+        ends = forecaster.forecast(series, horizon=24, paths=32, seed=0).paths[:, :, -1, 3].mean(1)
+        move, z_score = (
+            (ends - closes[:, -1]) / closes.std(1),
+            (closes[:, -1] - closes.mean(1)) / closes.std(1),
+        )
+        assert abs(spearmanr(move, z_score).statistic) < 0.4
+
+
+@pytest.mark.slow
+def test_the_compiled_step_trains_like_the_plain_one(shards, tmp_path):
+    for compiled in (False, True):
+        train(shards, tmp_path / str(compiled), [*SMALL, "predictor.sampled_coarse=0", f"compile={compiled}"])
+    plain, fast = (
+        metrics(tmp_path / name, "predictor", "validation")[-1]["loss"] for name in ("False", "True")
+    )
+    assert fast == pytest.approx(plain, rel=0.01)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("strategy", ["auto", "zero1", "zero2", "zero3"])
+def test_the_gpu_path_tracks_float32_on_the_cpu(shards, tmp_path, strategy):
+    overrides = [*SMALL, "tokenizer.steps=60", "predictor.steps=60", "devices=1"]
+    for name, machine in (("cpu", []), ("gpu", ["accelerator=cuda", f"strategy={strategy}"])):
+        train(shards, tmp_path / name, [*overrides, *machine])
+    cpu, gpu = (
+        metrics(tmp_path / name, "tokenizer", "validation")[-1]["mse_full"] for name in ("cpu", "gpu")
+    )
+    assert gpu == pytest.approx(cpu, rel=0.25)

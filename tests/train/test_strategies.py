@@ -1,0 +1,110 @@
+"""Every strategy, on two real CPU ranks, against one process."""
+
+from unittest import mock
+
+import pytest
+import torch
+
+from candlewick import CandlewickError
+from tests.support import candlewick
+from tests.train.support import DROPOUT, SMALL, STRATEGIES, assert_equal_to_rounding, metrics, train
+
+# Two micro-batches for each of two ranks, and a limit that every gradient exceeds.
+ACCUMULATED = [*SMALL, *DROPOUT, "micro_batch_size=2", "tokenizer.clip=0.05", "predictor.clip=0.05"]
+
+
+@pytest.fixture(scope="module")
+def single(shards, tmp_path_factory):
+    run = tmp_path_factory.mktemp("single")
+    train(shards, run, ACCUMULATED)
+    return run
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [
+        *([f"strategy={strategy}"] for strategy in STRATEGIES),
+        ["offload=true", "activation_checkpointing=true"],
+        ["strategy=zero3", "offload=true", "activation_checkpointing=true"],
+    ],
+    ids=" ".join,
+)
+def test_two_ranks_give_the_single_process_result(two_ranks, shards, single, tmp_path, machine):
+    two_ranks.train(shards, tmp_path, [*ACCUMULATED, *machine])
+    assert_equal_to_rounding(tmp_path, single)
+    for stage in ("tokenizer", "predictor"):
+        # Adam and clipping would both hide a gradient of the wrong scale, but its norm shows it.
+        for split, name in (("train", "gradient_norm"), ("train", "loss"), ("validation", "loss")):
+            ours, theirs = ([row[name] for row in metrics(run, stage, split)] for run in (tmp_path, single))
+            assert ours == pytest.approx(theirs, rel=1e-3)
+        assert min(row["gradient_norm"] for row in metrics(single, stage, "train")) > 0.05
+
+
+def test_the_predictor_loss_does_not_depend_on_how_a_batch_is_divided(shards, finished_run, tmp_path):
+    tuning = [
+        "window=32",
+        "batch_size=8",
+        "predictor.steps=2",
+        "predictor.sampled_coarse=0",
+        "calibration.effort=0",
+    ]
+    norms = []
+    for size in (8, 1):
+        train(
+            shards, tmp_path / str(size), [*tuning, f"micro_batch_size={size}"], model=finished_run / "model"
+        )
+        norms.append(metrics(tmp_path / str(size), "predictor", "train")[0]["gradient_norm"])
+    assert norms[0] == pytest.approx(norms[1], rel=1e-4)
+
+
+@pytest.mark.parametrize("strategy", ["zero2", "zero3"])
+def test_bf16_under_zero_is_autocast_as_under_ddp(two_ranks, shards, tmp_path, strategy):
+    short = [*SMALL, "precision=bf16", "tokenizer.steps=1", "predictor.steps=1"]
+    for each in ("ddp", strategy):
+        two_ranks.train(shards, tmp_path / each, [*short, f"strategy={each}"])
+    assert_equal_to_rounding(tmp_path / strategy, tmp_path / "ddp")
+
+
+def watched_training(shards, run, overrides):
+    """The windows that this rank got in each step, and its weights at the end of each stage."""
+    from candlewick.train.stage import Stage
+
+    seen, weights, training_step = [], [], Stage.training_step
+
+    def watched_step(self, batch, batch_idx):
+        seen.extend((self.name, self.state.step, window.numpy().tobytes()) for window in batch.bars)
+        return training_step(self, batch, batch_idx)
+
+    def keep_weights(self):
+        weights.append(torch.cat([p.detach().flatten() for p in self.parameters()]).tolist())
+
+    with mock.patch.multiple(Stage, training_step=watched_step, on_train_end=keep_weights):
+        train(shards, run, overrides)
+    return seen, weights
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "zero2"])
+def test_ranks_with_loader_workers_share_out_each_step_and_agree(two_ranks, shards, tmp_path, strategy):
+    overrides = [*SMALL, "micro_batch_size=2", f"strategy={strategy}", "loader.workers=2"]
+    (first, weights), (second, other_weights) = two_ranks.call(
+        watched_training, shards, tmp_path / "two", overrides
+    )
+    assert len(weights) == 2
+    assert weights == other_weights
+    assert len({*first, *second}) == len(first) + len(second) == 8 * (6 + 8)
+    alone, _ = watched_training(shards, tmp_path / "one", SMALL)
+    assert {*first, *second} == set(alone)
+
+
+def test_a_batch_that_the_ranks_cannot_share_is_refused_by_all(two_ranks, shards, tmp_path):
+    with pytest.raises(CandlewickError, match="multiple of 2"):
+        two_ranks.train(shards, tmp_path, [*SMALL, "batch_size=7"])
+
+
+def test_the_command_starts_its_own_ranks(shards, single, tmp_path):
+    candlewick("pretrain", "--data", shards, "--out", tmp_path, *ACCUMULATED, "strategy=zero1", "devices=2")
+    assert_equal_to_rounding(tmp_path, single)
+    refused = candlewick("pretrain", "--data", shards, "--out", tmp_path, "seed=1", "devices=2", check=False)
+    assert refused.returncode == 1
+    assert refused.stderr.count("seed=0, not 1") == 1
+    assert "Traceback" not in refused.stderr

@@ -1,0 +1,59 @@
+import json
+import signal
+from unittest import mock
+
+import pytest
+import wandb
+
+from candlewick_data.errors import Interrupted
+from tests.train.support import SMALL, metrics, train
+
+
+def records(folder):
+    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.sdk.internal.datastore import DataStore
+
+    store = DataStore()
+    store.open_for_scan(str(next(folder.glob("*.wandb"))))
+    return [Record.FromString(data) for data in iter(store.scan_data, None)]
+
+
+def test_rank_zero_logs_one_run_across_a_restart(two_ranks, shards, tmp_path):
+    overrides = [*SMALL, "wandb.project=test", "strategy=zero3"]
+    with pytest.raises(Interrupted):
+        two_ranks.train(shards, tmp_path, overrides, ("signal", "predictor", [1], signal.SIGUSR1))
+    assert "wandb failed" not in two_ranks.train(shards, tmp_path, overrides)
+
+    folders = sorted((tmp_path / "wandb").glob("offline-run-*"))
+    logged = [record for folder in folders for record in records(folder)]
+    runs = [record.run for record in logged if record.HasField("run")]
+    assert len(folders) == 2
+    assert len({run.run_id for run in runs}) == 1
+    assert {item.key: item.value_json for item in runs[0].config.update}["batch_size"] == "8"
+    rows = [
+        {item.key or "/".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
+        for record in logged
+    ]
+    for stage, split, name in [
+        ("tokenizer", "train", "mse_full"),
+        ("predictor", "validation", "loss/crypto"),
+    ]:
+        key = f"{stage}/{split}/{name}"
+        expected = [(row["global_step"], row[name]) for row in metrics(tmp_path, stage, split)]
+        assert [(row["global_step"], row[key]) for row in rows if key in row] == expected
+    for picture in ("reconstruction", "forecast"):
+        assert len(list(tmp_path.glob(f"wandb/offline-run-*/files/media/images/*/{picture}*.png"))) == 2
+
+
+def test_wandb_is_off_unless_asked_for(finished_run):
+    assert not (finished_run / "wandb").exists()
+
+
+@pytest.mark.parametrize("broken", ["init", "log"])
+def test_a_wandb_failure_never_stops_training(shards, tmp_path, broken):
+    init = mock.Mock()
+    (init if broken == "init" else init.return_value.log).side_effect = ConnectionError("no route")
+    with mock.patch.object(wandb, "init", init):
+        messages = train(shards, tmp_path, [*SMALL, "wandb.project=test"])
+    assert messages.count("wandb failed") == 1
+    assert "The bundle is in" in messages

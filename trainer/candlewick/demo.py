@@ -1,0 +1,40 @@
+"""The whole pipeline in small, on the real daily candles that the `arch` package ships."""
+
+import logging
+from pathlib import Path
+
+from arch.data import nasdaq, sp500
+
+from candlewick.forecast.forecaster import Forecaster
+from candlewick.train.export import export
+from candlewick.train.pipeline import pretrain
+from candlewick_data.prepare import prepare
+from candlewick_data.read import read_candles
+from candlewick_data.settings import read_settings
+
+log = logging.getLogger(__name__)
+
+HORIZON = 24
+
+
+def run_demo(out: Path) -> Path:
+    """Returns the path of the chart."""
+    daily = out / "candles" / "index" / "us" / "1d"
+    daily.mkdir(parents=True, exist_ok=True)
+    sp500.load().to_csv(daily / "SP500.csv")
+    nasdaq.load().to_csv(daily / "NASDAQ.csv")
+
+    log.info("\n1. Prepare\n%s", prepare([out / "candles"], out / "shards"))
+    log.info("\n2. Pretrain")
+    pretrain(out / "shards", out / "run", read_settings("demo"))
+    log.info("\n3. Export")
+    model = export(out / "run", out / "model")
+
+    log.info("\n4. Forecast the last %d days, which training has not seen", HORIZON)
+    candles = read_candles(daily / "SP500.csv")
+    history, truth = candles[:-HORIZON], candles[-HORIZON:]
+    forecast = Forecaster.load(model).forecast(
+        {"S&P 500": history}, HORIZON, 200, seed=0, timestamps=truth["timestamp"]
+    )
+    log.info("The quantiles are in %s", forecast.save(out / "forecast.csv"))
+    return forecast.save_plot(out / "forecast.png", truth)

@@ -1,0 +1,143 @@
+"""Checkpoints hold whole tensors by name, so any strategy on any number of ranks can resume from them."""
+
+import json
+import logging
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from candlewick.train.config import StageName
+from candlewick_data.errors import CandlewickError
+from candlewick_data.folders import replacing
+from candlewick_data.storage import hash_file, hash_of
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+STATE, WEIGHTS, MOMENTS = "state.json", "weights.safetensors", "optimizer.safetensors"
+
+
+@dataclass
+class StageState:
+    """All there is to know besides tensors: windows and random draws follow from the seed and the step."""
+
+    step: int = 0
+    skipped_steps: int = 0
+    validations: list[tuple[int, float]] = field(default_factory=list)
+
+    @property
+    def score(self) -> float | None:
+        return dict(self.validations).get(self.step)
+
+    def out_of_patience(self, patience: int | None) -> bool:
+        scores = [score for _, score in self.validations]
+        return (
+            patience is not None and bool(scores) and len(scores) - 1 - scores.index(min(scores)) >= patience
+        )
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    state: StageState
+    hashes: dict[str, str]
+
+    @classmethod
+    def open(cls, folder: Path) -> Self | None:
+        """None if the state file is damaged."""
+        try:
+            record = json.loads((folder / STATE).read_bytes())
+            if record["format_version"] > FORMAT_VERSION:
+                raise CandlewickError(f"{folder} was written by a later candlewick. Upgrade to resume it.")
+            intact = record["hashes"].pop(STATE) == hash_of(record["state"])
+            return cls(folder, StageState(**record["state"]), record["hashes"]) if intact else None
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None
+
+    def damaged_file(self, names: Iterable[str] = (WEIGHTS, MOMENTS)) -> str | None:
+        for name in names:
+            if not (self.folder / name).is_file() or hash_file(self.folder / name) != self.hashes.get(name):
+                return name
+        return None
+
+    def weights(self) -> dict[str, Tensor]:
+        return load_file(self.folder / WEIGHTS)
+
+    def moments(self) -> dict[str, Tensor]:
+        return load_file(self.folder / MOMENTS)
+
+
+class Checkpoints:
+    """The checkpoints of one stage."""
+
+    def __init__(self, folder: Path, stage: StageName) -> None:
+        self.folder, self.stage = folder, stage
+
+    def steps(self) -> list[int]:
+        numbers = (path.name.partition("-")[2] for path in self.folder.glob(f"{self.stage}-*"))
+        return sorted(int(number) for number in numbers if number.isdigit())
+
+    def latest(self) -> Checkpoint | None:
+        return self._first_whole(reversed(self.steps()), (WEIGHTS, MOMENTS))
+
+    def best(self) -> Checkpoint | None:
+        """The one with the lowest validation score, or the latest if none has a score."""
+        return self._first_whole(dict.fromkeys([*self._by_score(), *reversed(self.steps())]), (WEIGHTS,))
+
+    def at(self, step: int) -> Checkpoint | None:
+        return self._first_whole([step] if step in self.steps() else [], (WEIGHTS,))
+
+    def save(self, state: StageState, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]) -> None:
+        folder = self._path(state.step)
+        try:
+            with replacing(folder) as draft:
+                save_file(dict(weights), draft / WEIGHTS)
+                save_file(dict(moments), draft / MOMENTS)
+                hashes = {name: hash_file(draft / name) for name in (WEIGHTS, MOMENTS)}
+                hashes[STATE] = hash_of(asdict(state))
+                record = {"format_version": FORMAT_VERSION, "state": asdict(state), "hashes": hashes}
+                (draft / STATE).write_text(json.dumps(record))
+        except (OSError, SafetensorError) as error:
+            raise CandlewickError(
+                f"Cannot write {folder}: {error}. Earlier checkpoints are intact. "
+                "Free some space, then run the same command to resume."
+            ) from error
+
+    def prune(self, keep: int) -> None:
+        steps = self.steps()
+        self._remove(set(steps) - {*steps[-keep:], *self._by_score()[:1]})
+
+    def rewind(self, step: int) -> None:
+        """Clears damaged checkpoints past the step that a run resumes from, and unfinished saves."""
+        self._remove(later for later in self.steps() if later > step)
+        for leftover in self.folder.glob(f".{self.stage}-*"):
+            shutil.rmtree(leftover)
+
+    def _path(self, step: int) -> Path:
+        return self.folder / f"{self.stage}-{step:08d}"
+
+    def _remove(self, steps: Iterable[int]) -> None:
+        for step in steps:
+            # Renamed first, so that a kill leaves no half of a checkpoint under a checkpoint's name.
+            path = self._path(step)
+            shutil.rmtree(path.rename(path.with_name(f".{path.name}.removed")))
+
+    def _by_score(self) -> list[int]:
+        opened = filter(None, (Checkpoint.open(self._path(step)) for step in self.steps()))
+        scores = {each.state.step: each.state.score for each in opened if each.state.score is not None}
+        return sorted(scores, key=scores.__getitem__)
+
+    def _first_whole(self, steps: Iterable[int], files: Iterable[str]) -> Checkpoint | None:
+        for step in steps:
+            checkpoint = Checkpoint.open(self._path(step))
+            damaged = checkpoint.damaged_file(files) if checkpoint else STATE
+            if not damaged:
+                return checkpoint
+            log.warning("%s is damaged, so that checkpoint is passed over.", self._path(step) / damaged)
+        return None

@@ -1,0 +1,77 @@
+"""A model before and after fine-tuning, on the same validation data."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import pandas as pd
+
+from candlewick.forecast.holdout import score
+from candlewick.model.bundle import Bundle
+from candlewick.model.official import weights_hash
+from candlewick.train.config import MachineConfig, TrainConfig
+from candlewick.train.launch import expected_world
+from candlewick.train.objectives import PredictorObjective, TokenizerObjective
+from candlewick.train.validation import changed_tokens, validate
+from candlewick.train.windows import Windows
+from candlewick.train.world import World
+from candlewick_data.shards import Shards
+
+LOSS, CRPS = "Predictor loss", "CRPS of the close"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    table: pd.DataFrame
+    changed_tokens: str | None
+
+    @classmethod
+    def of(cls, before: Bundle, after: Bundle, shards: Shards, config: TrainConfig) -> Self:
+        before = replace(before, context=after.context)  # so that both forecast the same windows
+        table = pd.DataFrame(
+            {"before": _scores(before, shards, config), "after": _scores(after, shards, config)}
+        )
+        if weights_hash(before.tokenizer) == weights_hash(after.tokenizer):
+            return cls(table, None)
+        windows = Windows(shards, config, "tokenizer", "validation")
+        return cls(table, changed_tokens(before.tokenizer, after.tokenizer, windows))
+
+    @property
+    def judged_by(self) -> str:
+        """Losses over different tokens cannot be compared, but forecasts can."""
+        return CRPS if self.changed_tokens else LOSS
+
+    @property
+    def improved(self) -> bool:
+        before, after = self.table.loc[self.judged_by].to_numpy()
+        return bool(after < before)
+
+    def __str__(self) -> str:
+        lines = [
+            "On validation data, without calibration:",
+            self.table.to_string(float_format="{:.4f}".format, col_space=9),
+        ]
+        if self.changed_tokens:
+            lines.append(
+                f"Tuning changed {self.changed_tokens}, so the two predictor losses are not comparable."
+            )
+        return "\n".join(lines)
+
+
+def _scores(bundle: Bundle, shards: Shards, config: TrainConfig) -> dict[str, float]:
+    machine = MachineConfig(accelerator="cpu" if config.accelerator == "cpu" else "auto")
+    world = World(expected_world(machine).device)
+    tokenizer, predictor = bundle.tokenizer.to(world.device), bundle.predictor.to(world.device)
+    rebuilt = validate(
+        TokenizerObjective(tokenizer), Windows(shards, config, "tokenizer", "validation"), world
+    )
+    predicted = validate(
+        PredictorObjective(predictor, tokenizer), Windows(shards, config, "predictor", "validation"), world
+    )
+    tokenizer.cpu().eval(), predictor.cpu().eval()
+    forecast = score(bundle, shards, config.calibration.effort or 1.0)
+    return {
+        "Reconstruction MSE": rebuilt["mse_full"],
+        LOSS: predicted["loss"],
+        CRPS: forecast["crps"],
+        "Coverage of the 80% band": forecast["coverage_80"],
+    }

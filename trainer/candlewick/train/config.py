@@ -1,0 +1,158 @@
+"""Every training setting. Those without a default come from the size preset or are picked for the data."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from omegaconf import MISSING
+
+from candlewick.model.config import PredictorConfig, TokenizerConfig, check_pair
+from candlewick_data.errors import CandlewickError
+from candlewick_data.settings import flatten
+
+StageName = Literal["tokenizer", "predictor"]
+
+STAGES: tuple[StageName, ...] = ("tokenizer", "predictor")
+SIZES = ("tiny", "mini", "small", "base", "large")
+
+_CHOICES = {
+    "strategy": ("auto", "ddp", "zero1", "zero2", "zero3"),
+    "accelerator": ("auto", "cpu", "cuda"),
+    "precision": ("auto", "bf16", "fp32"),
+}
+# By the last part of a key. Any other number must be at least 0.
+_RANGES: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(("batch_size", "micro_batch_size", "devices", "keep", "windows"), (1, math.inf)),
+    **dict.fromkeys(("every_steps", "log_every_steps", "max_skipped_steps", "patience"), (1, math.inf)),
+    **dict.fromkeys(("sampled_coarse", "zero_volume", "final_lr_share"), (0, 1)),
+    **dict.fromkeys(("beta1", "beta2"), (0, 0.9999)),
+    "window": (8, 16_384),
+    "min_context": (2, math.inf),
+    "clip": (1e-9, math.inf),
+}
+
+
+@dataclass
+class StageConfig:
+    steps: int = MISSING
+    lr: float = MISSING
+    warmup_steps: int = MISSING
+    final_lr_share: float = 0.03
+    weight_decay: float = 0.01
+    beta1: float = 0.9
+    beta2: float = 0.95
+    clip: float = 1.0
+
+    def lr_at(self, step: int) -> float:
+        """For the step taken after `step` others: up from a tenth of the peak, then down a cosine."""
+        if step < self.warmup_steps:
+            return self.lr * (0.1 + 0.9 * step / self.warmup_steps)
+        progress = (step - self.warmup_steps) / max(self.steps - self.warmup_steps, 1)
+        cosine = (1 + math.cos(math.pi * progress)) / 2
+        return self.lr * (self.final_lr_share + (1 - self.final_lr_share) * cosine)
+
+
+@dataclass
+class TokenizerStageConfig(StageConfig):
+    architecture: TokenizerConfig = MISSING
+
+
+@dataclass
+class PredictorStageConfig(StageConfig):
+    architecture: PredictorConfig = MISSING
+    sampled_coarse: float = 1.0
+
+
+@dataclass
+class LoraConfig:
+    rank: int = 0  # 0 tunes every weight
+    alpha: int = 16
+
+
+@dataclass
+class ValidationConfig:
+    every_steps: int = MISSING
+    windows: int = MISSING
+    patience: int | None = None
+
+
+@dataclass
+class CheckpointConfig:
+    every_steps: int | None = None
+    every_minutes: float = 15.0
+    keep: int = 3
+
+
+@dataclass
+class CalibrationConfig:
+    effort: float = 1.0  # 0 leaves the bundle uncalibrated
+
+
+@dataclass
+class WandbConfig:
+    project: str | None = None  # naming one turns wandb on
+    entity: str | None = None
+    name: str | None = None
+
+
+@dataclass
+class LoaderConfig:
+    workers: int | None = None
+    local_copy: str | None = None
+
+
+@dataclass
+class MachineConfig:
+    """How the work is spread over hardware. A run may resume with any other values."""
+
+    strategy: str = "auto"
+    accelerator: str = "auto"
+    devices: int | None = None
+    precision: str = "auto"
+    compile: bool | None = None
+    micro_batch_size: int | None = None
+    activation_checkpointing: bool = False
+    offload: bool = False
+    loader: LoaderConfig = field(default_factory=LoaderConfig)
+
+    def __post_init__(self) -> None:
+        for key, value in flatten(asdict(self)):
+            low, high = _RANGES.get(key.rpartition(".")[2], (0, math.inf))
+            if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
+                allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+                raise CandlewickError(f"{key} must be {allowed}, not {value}.")
+            if key in _CHOICES and value not in _CHOICES[key]:
+                raise CandlewickError(f"{key} must be one of {', '.join(_CHOICES[key])}, not '{value}'.")
+        if self.offload and self.strategy == "ddp":
+            raise CandlewickError("offload=true needs ZeRO. Leave strategy at auto, or set it to zero2.")
+
+    @property
+    def zero_stage(self) -> int:
+        return int(self.strategy.removeprefix("zero")) if self.strategy.startswith("zero") else 0
+
+
+@dataclass
+class TrainConfig(MachineConfig):
+    model: str = MISSING
+    seed: int = 0
+    batch_size: int = MISSING
+    window: int = MISSING
+    min_context: int = 32
+    zero_volume: float = 0.05
+    mixture: dict[str, Any] = field(default_factory=dict)  # laid over the weights recorded in the shards
+    tokenizer: TokenizerStageConfig = field(default_factory=TokenizerStageConfig)
+    predictor: PredictorStageConfig = field(default_factory=PredictorStageConfig)
+    lora: LoraConfig = field(default_factory=LoraConfig)
+    validation: ValidationConfig = field(default_factory=ValidationConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    calibration: CalibrationConfig = field(default_factory=CalibrationConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+    log_every_steps: int = 10
+    max_skipped_steps: int = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_pair(self.tokenizer.architecture, self.predictor.architecture)
+
+    def stage(self, name: StageName) -> StageConfig:
+        return self.tokenizer if name == "tokenizer" else self.predictor

@@ -1,0 +1,102 @@
+"""What a step costs in arithmetic and memory, from the config alone."""
+
+import time
+from functools import cache
+
+import torch
+
+from candlewick.model.config import Architecture, PredictorConfig, TokenizerConfig
+from candlewick.model.inputs import CALENDAR_ROWS
+from candlewick.train.config import StageName, TrainConfig
+
+# Dense bfloat16 TFLOP/s from the makers' data sheets. The first name that matches counts.
+PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200 NVL": 835, "H200": 989, "A100": 312}
+# The CUDA context, library workspaces and communication buffers.
+GPU_OVERHEAD_BYTES = 1.5e9
+
+
+def parameter_count(model: TokenizerConfig | PredictorConfig) -> int:
+    d = model.d_model
+    if isinstance(model, TokenizerConfig):
+        blocks, bits = model.n_enc_layers + model.n_dec_layers - 2, model.s1_bits + model.s2_bits
+        ends = d * (2 * model.d_in + 2 * bits + model.s1_bits + 3) + bits + model.d_in
+    else:
+        blocks, codes = model.n_layers, _codes(model)
+        ends = d * (2 * codes + sum(CALENDAR_ROWS.values()) + 6 * d + 7) + codes
+    return blocks * (_block_weights(model) + 6 * d) + ends
+
+
+def flops_per_bar(config: TrainConfig, stage: StageName) -> float:
+    """Two for each weight that multiplies a bar, plus causal attention. Backward costs twice the forward."""
+
+    def blocks(model: Architecture, count: int) -> float:
+        return count * (2 * _block_weights(model) + 2 * config.window * model.d_model)
+
+    tokenizer, predictor = config.tokenizer.architecture, config.predictor.architecture
+    encoder = blocks(tokenizer, tokenizer.n_enc_layers - 1)
+    if stage == "tokenizer":
+        return 3 * (encoder + 2 * blocks(tokenizer, tokenizer.n_dec_layers - 1))
+    heads = 2 * predictor.d_model * (6 * predictor.d_model + _codes(predictor) + config.window)
+    return encoder + 3 * (blocks(predictor, predictor.n_layers) + heads)
+
+
+def activation_bytes(config: TrainConfig, stage: StageName) -> int:
+    """Kept for the backward pass, for each window in a micro-batch."""
+    width = 2 if config.precision == "bf16" else 4
+    tokenizer, predictor = config.tokenizer.architecture, config.predictor.architecture
+    model: Architecture = tokenizer if stage == "tokenizer" else predictor
+    if stage == "tokenizer":
+        blocks, ends = tokenizer.n_enc_layers + 2 * tokenizer.n_dec_layers - 3, 12 * model.d_model
+    else:
+        blocks, ends = predictor.n_layers, (16 + 8 * width) * model.d_model + 4 * _codes(model)
+    block = (16 + 8 * width) * model.d_model + 4 * width * model.ff_dim
+    kept = block + blocks * 4 * model.d_model if config.activation_checkpointing else blocks * block
+    return config.window * (kept + ends)
+
+
+def memory_bytes(config: TrainConfig, stage: StageName, ranks: int, micro_batch_size: int) -> float:
+    """An estimate of one rank's peak."""
+    model = config.tokenizer.architecture if stage == "tokenizer" else config.predictor.architecture
+    weights = 4.0 * parameter_count(model)
+    gradients = 0 if config.lora.rank and stage == "predictor" else weights
+    # ZeRO also keeps a share of the weights beside the two moments.
+    optimizer = 0 if config.offload else 3 * gradients / ranks if config.zero_stage else 2 * gradients
+    if config.zero_stage >= 2:
+        gradients /= ranks
+    if config.zero_stage == 3:
+        weights /= ranks
+    casts = 2 * parameter_count(model) if config.precision == "bf16" else 0
+    overhead = GPU_OVERHEAD_BYTES if config.accelerator == "cuda" else 0
+    return (
+        weights
+        + gradients
+        + optimizer
+        + casts
+        + overhead
+        + micro_batch_size * activation_bytes(config, stage)
+    )
+
+
+@cache
+def peak_flops(device: torch.device, bf16: bool) -> float:
+    """The data sheet's figure for a known card, or else the timed rate of a large matrix product."""
+    on_gpu = device.type == "cuda"
+    for name, tflops in PEAK_TFLOPS.items():
+        if on_gpu and bf16 and name in torch.cuda.get_device_name(device):
+            return tflops * 1e12
+    size = 4096 if on_gpu else 768
+    matrix = torch.ones(size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
+    seconds = []
+    for _ in range(4):
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        seconds.append(time.perf_counter() - start)
+    return 2 * size**3 / min(seconds)
+
+
+def _block_weights(model: Architecture) -> int:
+    return model.d_model * (4 * model.d_model + 3 * model.ff_dim)
+
+
+def _codes(model: Architecture) -> int:
+    return (1 << model.s1_bits) + (1 << model.s2_bits)

@@ -1,0 +1,107 @@
+"""Turns a run's checkpoint into a calibrated bundle."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from candlewick.forecast.calibration import calibrate
+from candlewick.model.bundle import MANIFEST, Bundle, check_destination
+from candlewick.train.checkpoints import Checkpoint
+from candlewick.train.comparison import Comparison
+from candlewick.train.config import TrainConfig
+from candlewick.train.models import assemble
+from candlewick.train.run import Record, Run
+from candlewick.train.sources import open_shards
+from candlewick_data.errors import CandlewickError
+from candlewick_data.settings import build_settings
+from candlewick_data.shards import Shards
+
+log = logging.getLogger(__name__)
+
+
+def export(
+    run: str | Path, out: str | Path, checkpoint: str | int = "best", data: str | Path | None = None
+) -> Path:
+    """Bundles a predictor checkpoint: "best", "last" or a step. `data` finds shards that moved."""
+    source = Run(run)
+    record = source.record()
+    check_destination(Path(out))
+    chosen = _choose(source, str(checkpoint))
+    config = build_settings(TrainConfig, record.config)
+    origin = f"{chosen.folder.name} ({checkpoint}, {chosen.hashes['weights.safetensors'][:12]})"
+    origin += f", calibration effort {config.calibration.effort:g}"
+
+    finished = Bundle.load(source.model) if (source.model / MANIFEST).is_file() else None
+    if finished and finished.facts.get("Checkpoint") == origin:
+        bundle = finished
+    else:
+        shards = _shards_of(record, data)
+        bundle = assemble(source, config, chosen)
+        if record.start_hash:
+            bundle = _judge(
+                Bundle.load(source.start), bundle, shards, config, keep_better=checkpoint == "best"
+            )
+        elif chosen.state.score:
+            bundle.facts["Validation loss"] = f"{chosen.state.score:.4f}"
+        bundle.facts["Checkpoint"] = origin
+        if config.calibration.effort:
+            log.info("Calibrating on the validation split.")
+            bundle.calibration = calibrate(bundle, shards, config.calibration.effort)
+    bundle.save(out)
+    log.info("The bundle is in %s, from predictor step %s.", out, f"{chosen.state.step:,}")
+    return Path(out)
+
+
+def _choose(run: Run, name: str) -> Checkpoint:
+    checkpoints = run.checkpoints("predictor")
+    if not checkpoints.steps():
+        raise CandlewickError(
+            f"{run.folder} has no predictor checkpoint yet. Run its training command again."
+        )
+    step = name.rstrip("/").rpartition("-")[2]
+    chosen = None
+    if name in ("best", "last"):
+        chosen = checkpoints.best() if name == "best" else checkpoints.latest()
+    elif step.isdigit() and "tokenizer-" not in name:
+        chosen = checkpoints.at(int(step))
+    if chosen is None:
+        kept = ", ".join(map(str, checkpoints.steps()))
+        raise CandlewickError(
+            f"{run.folder} has no whole checkpoint '{name}'. Choose best, last or a step: {kept}."
+        )
+    return chosen
+
+
+def _shards_of(record: Record, data: str | Path | None) -> Shards:
+    try:
+        shards = open_shards(data or record.data)
+    except CandlewickError as error:
+        raise CandlewickError(f"Calibration needs the run's shards. Point --data at them. {error}") from error
+    if shards.fingerprint != record.fingerprint:
+        raise CandlewickError(
+            f"{shards.folder} is not what the run trained on. Point --data at those shards."
+        )
+    return shards
+
+
+def _judge(start: Bundle, tuned: Bundle, shards: Shards, config: TrainConfig, keep_better: bool) -> Bundle:
+    """Compares the two, and gives back the start where tuning did not beat it."""
+    # Short windows do not make a model forget its longer context, nor new data its older dates.
+    tuned.context = max(start.context, tuned.context)
+    tuned.last_training_date = max(start.last_training_date or "", tuned.last_training_date or "")
+    comparison = Comparison.of(start, tuned, shards, config)
+    log.info("%s", comparison)
+    facts = {
+        str(name): f"{row.before:.4f} before tuning, {row.after:.4f} after"
+        for name, row in comparison.table.iterrows()
+    }
+    if comparison.improved or not keep_better:
+        return replace(tuned, facts=facts)
+    log.warning(
+        "Tuning did not improve on the starting model (%s), so the bundle holds the starting weights. "
+        "Try a lower predictor.lr, lora.rank=8 or more data.",
+        comparison.judged_by,
+    )
+    return replace(
+        start, calibration=None, facts=facts | {"Weights": "the starting model's, as tuning did not help"}
+    )

@@ -1,0 +1,92 @@
+"""A run's metrics file is its record. wandb, when asked for, gets a copy and some pictures."""
+
+import json
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from candlewick.train.config import StageName, TrainConfig
+from candlewick.train.run import Run
+from candlewick.train.windows import Windows
+from candlewick_data.storage import writing
+
+log = logging.getLogger(__name__)
+
+
+class Journal:
+    """Used on rank 0 only."""
+
+    def __init__(self, run: Run, config: TrainConfig) -> None:
+        self.run, self.config = run, config
+        self._wandb: Any = None
+
+    def open(self) -> None:
+        if not self.config.wandb.project:
+            return
+        with self._wandb_may_fail():
+            import wandb
+
+            self._wandb = wandb.init(
+                **asdict(self.config.wandb),
+                id=self.run.record().id,
+                resume="allow",
+                dir=self.run.folder,
+                config=asdict(self.config),
+                settings=wandb.Settings(console="off", quiet=True, init_timeout=30, login_timeout=30),
+            )
+            # wandb's own step cannot go back, as a run does when it resumes after a kill.
+            self._wandb.define_metric("*", step_metric="global_step")
+
+    def close(self) -> None:
+        if self._wandb:
+            with self._wandb_may_fail():
+                self._wandb.finish()
+
+    def rewind(self, stage: StageName, step: int) -> None:
+        """Forgets the stage's rows after `step`, since that work is about to be redone."""
+        lines = self.run.metrics.read_bytes().splitlines(keepends=True) if self.run.metrics.exists() else []
+        with writing(self.run.metrics) as file:
+            for line in lines:
+                with suppress(ValueError):  # a kill or a full disk may have cut the last line
+                    row = json.loads(line)
+                    if line.endswith(b"\n") and (row["stage"] != stage or row["step"] <= step):
+                        file.write(line)
+
+    def write(self, stage: StageName, split: str, step: int, metrics: Mapping[str, float]) -> None:
+        finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+        row = {"stage": stage, "split": split, "step": step, "global_step": self._global_step(stage, step)}
+        with self.run.metrics.open("a") as file:
+            file.write(json.dumps(row | finite) + "\n")
+        self._mirror(stage, step, lambda: {f"{split}/{name}": value for name, value in finite.items()})
+
+    def illustrate(self, windows: Windows, step: int) -> None:
+        """Shows what the checkpoint at `step` makes of a validation window."""
+
+        def pictures() -> dict[str, Any]:
+            import wandb
+
+            from candlewick.train.pictures import draw
+
+            return {name: wandb.Image(figure) for name, figure in draw(self.run, windows, step).items()}
+
+        self._mirror(windows.stage, step, pictures)
+
+    def _mirror(self, stage: StageName, step: int, values: Callable[[], Mapping[str, Any]]) -> None:
+        if self._wandb:
+            with self._wandb_may_fail():
+                row = {f"{stage}/{name}": value for name, value in values().items()}
+                self._wandb.log(row | {"global_step": self._global_step(stage, step)})
+
+    def _global_step(self, stage: StageName, step: int) -> int:
+        return step + (self.config.tokenizer.steps if stage == "predictor" else 0)
+
+    @contextmanager
+    def _wandb_may_fail(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._wandb = None
+            log.warning("wandb failed, so training goes on without it: %s", error)

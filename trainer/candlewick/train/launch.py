@@ -1,0 +1,132 @@
+"""Joins the ranks that torchrun or srun started, or starts one for each device."""
+
+import atexit
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from multiprocessing.queues import SimpleQueue
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing as mp
+from torch.multiprocessing.spawn import ProcessExitedException, start_processes
+
+from candlewick.train.config import MachineConfig
+from candlewick.train.signals import on_stop_signal
+from candlewick.train.world import World
+from candlewick_data.errors import CandlewickError
+from candlewick_data.progress import show_messages
+
+log = logging.getLogger(__name__)
+
+# The other ranks wait this long at most while rank 0 prepares or checks data.
+LEADER_PATIENCE = timedelta(hours=6)
+
+
+def launch(work: Callable[[World], None], machine: MachineConfig) -> None:
+    """Calls `work` once in each rank."""
+    world = expected_world(machine)
+    if _launched():
+        work(_joined(world))
+    elif world.size == 1 and machine.strategy == "auto" and not machine.offload:
+        work(world)
+    else:
+        _spawn(work, machine, world.size)
+
+
+def expected_world(machine: MachineConfig) -> World:
+    """This process's place among the ranks, without contacting any."""
+    if machine.accelerator == "cuda" and not torch.cuda.is_available():
+        raise CandlewickError(
+            "accelerator=cuda, but torch finds no GPU. Install a CUDA build, or leave it out."
+        )
+    gpus = 0 if machine.accelerator == "cpu" else torch.cuda.device_count()
+    rank, local_rank, size, local_size = 0, 0, *[machine.devices or gpus or 1] * 2
+    if _launched():
+        _adopt_slurm_ranks()
+        rank, local_rank, size = (int(os.environ[name]) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
+        local_size = int(os.environ.get("LOCAL_WORLD_SIZE", size))
+    return World(torch.device("cuda", local_rank) if gpus else torch.device("cpu"), rank, size, local_size)
+
+
+def _launched() -> bool:
+    return "LOCAL_RANK" in os.environ or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+
+
+def _adopt_slurm_ranks() -> None:
+    """Restates srun's variables as torchrun's, which torch, Lightning and DeepSpeed all read."""
+    env = os.environ
+    if "LOCAL_RANK" not in env:
+        env["RANK"], env["LOCAL_RANK"] = env["SLURM_PROCID"], env["SLURM_LOCALID"]
+        env["WORLD_SIZE"], env["GROUP_RANK"] = env["SLURM_STEP_NUM_TASKS"], env["SLURM_NODEID"]
+        env["LOCAL_WORLD_SIZE"] = str(int(env["WORLD_SIZE"]) // int(env["SLURM_STEP_NUM_NODES"]))
+        env.setdefault("MASTER_ADDR", env["SLURM_LAUNCH_NODE_IPADDR"])
+        env.setdefault("MASTER_PORT", str(20_000 + int(env["SLURM_JOB_ID"]) % 10_000))
+
+
+def _joined(world: World) -> World:
+    if dist.is_torchelastic_launched():
+        # torchrun gives ranks their own sessions. They would outlive its `kill -9` and keep the run locked.
+        mp._prctl_pr_set_pdeathsig(signal.SIGKILL)  # type: ignore[attr-defined]
+    if not world.is_leader:
+        logging.disable(logging.WARNING)
+    if world.device.type == "cuda":
+        if world.local_size > torch.cuda.device_count():
+            raise CandlewickError(
+                f"{world.local_size} ranks were started on a node with {torch.cuda.device_count()} GPUs. "
+                "Start one for each GPU, and let each see them all."
+            )
+        torch.cuda.set_device(world.device)
+    if not dist.is_initialized():
+        dist.init_process_group("nccl" if world.device.type == "cuda" else "gloo")
+        atexit.register(dist.destroy_process_group)  # not sooner: a script may train twice
+    return replace(world, control=dist.new_group(backend="gloo", timeout=LEADER_PATIENCE))
+
+
+def _spawn(work: Callable[[World], None], machine: MachineConfig, size: int) -> None:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    errors = mp.get_context("spawn").SimpleQueue()
+    arguments = (work, machine, size, port, errors, log.isEnabledFor(logging.INFO))
+    ranks = start_processes(_spawned_rank, arguments, size, join=False)
+
+    def pass_on() -> None:
+        for pid in ranks.pids():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+
+    try:
+        with on_stop_signal(pass_on):
+            while not ranks.join():
+                pass
+    except ProcessExitedException as exit:
+        if errors.empty():
+            raise CandlewickError(f"Training stopped: {exit}. Run the same command to resume.") from exit
+        raise errors.get() from None
+
+
+def _spawned_rank(
+    rank: int,
+    work: Callable[[World], None],
+    machine: MachineConfig,
+    size: int,
+    port: int,
+    errors: "SimpleQueue[Exception]",
+    verbose: bool,
+) -> None:
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
+    torch.set_num_threads(max(torch.get_num_threads() // size, 1))
+    if verbose:
+        show_messages()
+    try:
+        launch(work, machine)
+    except (CandlewickError, OSError) as error:
+        errors.put(error)
+        raise SystemExit(1) from None

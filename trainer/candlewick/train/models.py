@@ -1,0 +1,61 @@
+"""Builds the model that a stage trains, and the finished model from a checkpoint."""
+
+from typing import Any
+
+import torch
+
+from candlewick.model.bundle import Bundle
+from candlewick.model.official import load_model
+from candlewick.model.predictor import Predictor
+from candlewick.model.tokenizer import Tokenizer
+from candlewick.train.checkpoints import Checkpoint
+from candlewick.train.config import LoraConfig, TrainConfig
+from candlewick.train.run import Run
+from candlewick_data.errors import CandlewickError
+
+LORA_TARGETS = ["qkv", "out", "gate_up", "down", "query", "kv"]
+
+
+def build_tokenizer(config: TrainConfig, start: Bundle | None, checkpoint: Checkpoint | None) -> Tokenizer:
+    torch.manual_seed(config.seed)
+    tokenizer = Tokenizer(config.tokenizer.architecture)
+    if checkpoint:
+        tokenizer.load_state_dict(checkpoint.weights())
+    elif start:
+        tokenizer.load_state_dict(start.tokenizer.state_dict())
+    tokenizer.encoder.recompute = tokenizer.decoder.recompute = config.activation_checkpointing
+    return tokenizer
+
+
+def build_predictor(
+    config: TrainConfig, start: Bundle | None, checkpoint: Checkpoint | None, merge: bool = False
+) -> Predictor:
+    """`merge` folds any LoRA adapters into the weights, which gives a plain predictor."""
+    torch.manual_seed(config.seed)
+    predictor = Predictor(config.predictor.architecture)
+    if start:
+        predictor.load_state_dict(start.predictor.state_dict())
+    adapters = _add_adapters(predictor, config.lora) if config.lora.rank else None
+    if checkpoint:
+        predictor.load_state_dict(checkpoint.weights())
+    if adapters and merge:
+        adapters.merge_and_unload()
+    predictor.trunk.recompute = config.activation_checkpointing
+    return predictor
+
+
+def assemble(run: Run, config: TrainConfig, checkpoint: Checkpoint | None) -> Bundle:
+    predictor = build_predictor(config, None, checkpoint, merge=True).eval()
+    return Bundle(
+        load_model(Tokenizer, run.tokenizer), predictor, config.window, run.record().last_training_date
+    )
+
+
+def _add_adapters(predictor: Predictor, lora: LoraConfig) -> Any:
+    """Freezes the predictor and adds LoRA adapters to it, in place."""
+    try:
+        import peft
+    except ImportError as error:
+        raise CandlewickError("lora.rank needs peft. Install it with `pip install peft`.") from error
+    settings = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=LORA_TARGETS)
+    return peft.LoraModel(predictor, settings, "default")

@@ -1,0 +1,93 @@
+"""The losses of the two stages. Each traces as one graph, with no data-dependent shape."""
+
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from candlewick.model.inputs import CLIP
+from candlewick.model.predictor import Predictor
+from candlewick.model.quantizer import bsq_loss, to_tokens
+from candlewick.model.tokenizer import Tokenizer
+from candlewick.train.windows import CLOSE, Batch
+
+
+class Outcome(NamedTuple):
+    parts: dict[str, Tensor]  # each [batch], summed over a window's scored bars; "loss" is what is trained
+    coarse: Tensor  # [batch, window]
+    fine: Tensor
+
+
+class TokenizerObjective(nn.Module):
+    judged_by, baseline = "mse_full", "data_variance"
+
+    def __init__(self, tokenizer: Tokenizer, bf16: bool = False) -> None:
+        super().__init__()
+        self.model, self.bf16 = tokenizer, bf16
+
+    def forward(self, batch: Batch) -> Outcome:
+        with torch.autocast(batch.bars.device.type, torch.bfloat16, enabled=self.bf16):
+            latent, coarse, full = self.model(batch.bars)
+        commitment, entropy = bsq_loss(latent, batch.scored / batch.scored.sum(), self.model.config)
+        mse_coarse, mse_full = ((decoded - batch.bars).square().mean(-1) for decoded in (coarse, full))
+        mean = (batch.bars * batch.scored[..., None]).sum((0, 1)) / batch.scored.sum()
+        per_bar = {
+            "loss": (mse_coarse + mse_full + commitment + entropy) / 2,
+            "mse_coarse": mse_coarse,
+            "mse_full": mse_full,
+            "commitment": commitment,
+            "entropy": entropy,
+            "data_variance": (batch.bars - mean).square().mean(-1),
+        }
+        return Outcome(_by_window(per_bar, batch.scored), *to_tokens(latent, self.model.config.s1_bits))
+
+
+class PredictorObjective(nn.Module):
+    judged_by, baseline = "loss", "unigram_loss"
+
+    def __init__(
+        self, predictor: Predictor, tokenizer: Tokenizer, sampled_coarse: float = 0.0, bf16: bool = False
+    ) -> None:
+        super().__init__()
+        self.model, self.sampled_coarse, self.bf16 = predictor, sampled_coarse, bf16
+        # Not a submodule, so no strategy shards, casts or syncs it, and `train()` leaves it in eval mode.
+        self.encode = tokenizer.eval().encode
+
+    def forward(self, batch: Batch) -> Outcome:
+        with torch.autocast(batch.bars.device.type, torch.bfloat16, enabled=self.bf16):
+            with torch.no_grad():
+                coarse, fine = self.encode(batch.bars)
+            # Position t predicts bar t + 1. The last one wraps round to bar 0, which is never scored.
+            next_coarse, next_fine, scored = (each.roll(-1, 1) for each in (coarse, fine, batch.scored))
+            hidden = self.model(coarse, fine, batch.calendar)
+            coarse_logits = self.model.coarse_logits(hidden).float()
+            fine_logits = self.model.fine_logits(hidden, self._condition(coarse_logits, next_coarse)).float()
+        coarse_loss = _cross_entropy(coarse_logits, next_coarse)
+        fine_loss = _cross_entropy(fine_logits, next_fine)
+        per_bar = {
+            "loss": (coarse_loss + fine_loss) / 2,
+            "coarse_loss": coarse_loss,
+            "fine_loss": fine_loss,
+            "clipped_share": (batch.bars[..., CLOSE].roll(-1, 1).abs() >= CLIP).float(),
+        }
+        return Outcome(_by_window(per_bar, scored), coarse, fine)
+
+    def _condition(self, logits: Tensor, true: Tensor) -> Tensor:
+        """The coarse token that the fine head sees. Validation gives it the true one: a joint likelihood."""
+        if not self.training or self.sampled_coarse == 0:
+            return true
+        point, choice = torch.rand(2, *true.shape, device=true.device)
+        sampled = (logits.detach().softmax(-1).cumsum(-1)[..., :-1] < point[..., None]).sum(-1)
+        return torch.where(choice < self.sampled_coarse, sampled, true)
+
+
+Objective = TokenizerObjective | PredictorObjective
+
+
+def _cross_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
+    return F.cross_entropy(logits.flatten(0, 1), tokens.flatten(), reduction="none").view_as(tokens)
+
+
+def _by_window(per_bar: dict[str, Tensor], scored: Tensor) -> dict[str, Tensor]:
+    return {name: (values * scored).sum(1) for name, values in per_bar.items()}

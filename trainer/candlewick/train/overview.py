@@ -1,0 +1,53 @@
+"""What a run is about to do, in words."""
+
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+from omegaconf import OmegaConf
+
+from candlewick.train.config import TrainConfig
+from candlewick.train.cost import parameter_count
+from candlewick.train.picks import memory_budget, peak_memory
+from candlewick.train.plan import Plan
+from candlewick.train.windows import Windows
+from candlewick.train.world import World
+from candlewick_data.shards import Shards
+
+
+def overview(plan: Plan, shards: Shards, world: World, with_config: bool) -> str:
+    config, micro = plan.config, plan.config.micro_batch_size or 1
+    lines = [OmegaConf.to_yaml(asdict(config))] if with_config else []
+    if plan.picked:
+        picked = " ".join(f"{key}={value}" for key, value in plan.picked.items())
+        lines.append(f"Picked for this data and machine: {picked}")
+    for name, stage in (("Tokenizer", config.tokenizer), ("Predictor", config.predictor)):
+        work = f"{stage.steps:,} steps" if stage.steps else "frozen"
+        lines.append(f"{name}: {parameter_count(stage.architecture):,} parameters, {work}")
+
+    strategy = "one device" if config.strategy == "auto" else config.strategy
+    turns, memory = config.batch_size // world.size // micro, peak_memory(config, world, micro)
+    lines += [
+        f"Global batch: {config.batch_size} windows of {config.window} bars = {world.size} "
+        f"{config.accelerator} ranks x {turns} micro-batches x {micro} ({strategy}, {config.precision})",
+        f"Estimated memory for each rank: {memory / 1e9:.2f} GB",
+    ]
+    if config.accelerator == "cuda" and memory > memory_budget(world):
+        lines.append("That may not fit. Try micro_batch_size, activation_checkpointing=true or offload=true.")
+    return "\n".join([*lines, _windows_by_class(config, shards)])
+
+
+def _windows_by_class(config: TrainConfig, shards: Shards) -> str:
+    windows = Windows(shards, config, "predictor", "train")
+    drawn = windows.shares * config.predictor.steps * config.batch_size
+    # Windows of short segments are short.
+    spans, groups = shards.segments.validation_start.astype(np.float64), shards.segments.group
+    length = np.bincount(groups, spans * np.minimum(spans, config.window), len(drawn))
+    seen = drawn * length / np.maximum(windows.group_bars, 1)
+    classes = [group.asset_class for group in shards.groups]
+    table = pd.DataFrame({"training bars": windows.group_bars, "windows": drawn, "passes": seen}, classes)
+    table = table.groupby(level=0).sum()
+    table = pd.concat([table, table.sum().to_frame("all").T])
+    table["passes"] /= table["training bars"].clip(lower=1)
+    counts = "{:,.0f}".format
+    return table.to_string(formatters=[counts, counts, "{:,.1f}".format], col_space=10)

@@ -1,0 +1,134 @@
+"""`pretrain` and `finetune`: the same steps, from random weights or from a model."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+from candlewick.model.bundle import Bundle, check_destination
+from candlewick.model.official import save_model
+from candlewick.train.config import TrainConfig
+from candlewick.train.export import export
+from candlewick.train.journal import Journal
+from candlewick.train.launch import expected_world, launch
+from candlewick.train.models import build_tokenizer
+from candlewick.train.overview import overview
+from candlewick.train.plan import Plan, Settings, machine_settings, make_plan
+from candlewick.train.run import Run
+from candlewick.train.signals import on_stop_signal
+from candlewick.train.sources import PREPARE_KEYS, Sources, open_shards
+from candlewick.train.validation import changed_tokens
+from candlewick.train.windows import Windows
+from candlewick.train.world import World
+from candlewick_data.folders import replacing
+from candlewick_data.shards import Shards
+
+log = logging.getLogger(__name__)
+
+
+def pretrain(
+    data: str | Path, out: str | Path, settings: Settings | None = None, dry_run: bool = False
+) -> Path:
+    """Trains both stages on shards, or resumes doing so, and returns the folder of the bundle.
+
+    `settings` is nested like a config file. A dry run makes the checks, prints the plan and writes nothing.
+    """
+    return _Job(Sources.of(data, settings or {}, raw_allowed=False), Run(out), settings or {}).submit(dry_run)
+
+
+def finetune(
+    model: str | Path,
+    data: str | Path | Sequence[str | Path],
+    out: str | Path,
+    settings: Settings | None = None,
+    tokenizer: str | Path | None = None,
+    dry_run: bool = False,
+) -> Path:
+    """Like `pretrain`, from a bundle, a Hub id or an official folder, on shards or on raw files."""
+    sources = Sources.of(data, settings or {}, raw_allowed=True)
+    training = {key: value for key, value in (settings or {}).items() if key not in PREPARE_KEYS}
+    return _Job(sources, Run(out), training, model, tokenizer).submit(dry_run)
+
+
+@dataclass(frozen=True)
+class _Job:
+    sources: Sources
+    run: Run
+    settings: Settings
+    model: str | Path | None = None
+    tokenizer: str | Path | None = None
+
+    def submit(self, dry_run: bool) -> Path:
+        machine = machine_settings(self.settings)
+        if dry_run:
+            self._rehearse(expected_world(machine))
+        else:
+            launch(self._work, machine)
+        return self.run.model
+
+    def _rehearse(self, world: World) -> None:
+        start = self._load_start()
+        with tempfile.TemporaryDirectory() as scratch:
+            shards = open_shards(self.sources.prepared(Path(scratch) / "shards"))
+            plan = self._plan(shards, start, world)
+            if world.is_leader:
+                print(overview(plan, shards, world, with_config=True))
+
+    def _work(self, world: World) -> None:
+        """What each rank does."""
+        with ExitStack() as held:
+            start = self._load_start()
+            world.on_leader(lambda: held.enter_context(self.run.locked()))
+            data = world.on_leader(lambda: self.sources.prepared(self.run.shards))
+            shards = open_shards(data, machine_settings(self.settings).loader.local_copy)
+            config = world.on_leader(lambda: self._begin(data, shards, start, world))
+            self._train(config, shards, start, world)
+            if world.is_leader:
+                export(self.run.folder, self.run.model, data=shards.folder)
+
+    def _load_start(self) -> Bundle | None:
+        return None if self.model is None else Bundle.load(self.model, self.tokenizer)
+
+    def _plan(self, shards: Shards, start: Bundle | None, world: World) -> Plan:
+        earlier = self.run.resumed()
+        self.run.check_inputs(shards, start)
+        plan = make_plan(self.settings, earlier.config if earlier else {}, shards, world, start)
+        self.run.check_config(plan.config)
+        check_destination(self.run.model)
+        shards.verify()
+        return plan
+
+    def _begin(self, data: str, shards: Shards, start: Bundle | None, world: World) -> TrainConfig:
+        plan = self._plan(shards, start, world)
+        log.info("%s", overview(plan, shards, world, with_config=False))
+        self.run.begin(plan.config, data, shards, start)
+        return plan.config
+
+    def _train(self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World) -> None:
+        journal, stop = Journal(self.run, config), Event()
+        with on_stop_signal(stop.set):
+            from candlewick.train.fit import (
+                Fitter,
+            )  # Lightning takes seconds to import, so the checks go first
+
+            fitter = Fitter(self.run, config, shards, start, world, journal, stop)
+            world.on_leader(journal.open)
+            try:
+                if world.on_leader(self.run.current_stage) != "predictor":
+                    fitter.fit("tokenizer")
+                    world.on_leader(lambda: self._freeze_tokenizer(config, shards, start))
+                fitter.fit("predictor")
+            finally:
+                journal.close()
+
+    def _freeze_tokenizer(self, config: TrainConfig, shards: Shards, start: Bundle | None) -> None:
+        best = self.run.checkpoints("tokenizer").best()
+        tokenizer = build_tokenizer(config, start, best).eval()
+        with replacing(self.run.tokenizer) as draft:
+            save_model(tokenizer, draft)
+        if start and best:
+            windows = Windows(shards, config, "tokenizer", "validation")
+            log.info("Tuning the tokenizer changed %s.", changed_tokens(start.tokenizer, tokenizer, windows))

@@ -1,0 +1,117 @@
+"""Resolves a run's settings, and checks them against the data before any compute."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from candlewick.model.bundle import Bundle
+from candlewick.train import picks
+from candlewick.train.config import SIZES, STAGES, MachineConfig, TrainConfig
+from candlewick.train.cost import parameter_count
+from candlewick.train.windows import Windows
+from candlewick.train.world import World
+from candlewick_data.errors import CandlewickError
+from candlewick_data.settings import CONFIGS, build_settings, flatten, read_settings
+from candlewick_data.shards import Shards
+
+Settings = Mapping[str, Any]
+
+MACHINE_KEYS = {field.name for field in fields(MachineConfig)}
+LEAST_BARS = {"train": 16, "validation": 8}
+# Stand-ins for settings that are picked from the others.
+_UNPICKED: Settings = {
+    **{stage: {"steps": 1, "warmup_steps": 0} for stage in STAGES},
+    "validation": {"every_steps": 1, "windows": 1},
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: TrainConfig
+    picked: dict[str, Any]  # the settings that nobody gave, by dotted key
+
+
+def machine_settings(settings: Settings) -> MachineConfig:
+    return build_settings(MachineConfig, {key: settings[key] for key in settings.keys() & MACHINE_KEYS})
+
+
+def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, start: Bundle | None) -> Plan:
+    """`given` wins over the `earlier` config of a run being resumed, which wins over picks and presets."""
+    user = [{key: value for key, value in earlier.items() if key not in MACHINE_KEYS}, given]
+    chosen = {key: value for layer in user for key, value in flatten(layer)}
+    bars = _bars_by_split(shards)
+    size = str(chosen.get("model") or picks.pick_size(bars["train"], world))
+    defaults = [_UNPICKED, *(_tuning_defaults(start, chosen) if start else _preset(size))]
+
+    def resolved() -> TrainConfig:
+        return build_settings(TrainConfig, *defaults, *user)
+
+    # Each pick depends on those before it.
+    defaults.append(
+        {"window": picks.pick_window(int(shards.segments.validation_start.max()), resolved().window)}
+    )
+    defaults.append({"batch_size": picks.pick_batch_size(resolved(), world)})
+    for stage in ("predictor",) if start else STAGES:
+        steps = picks.pick_steps(resolved(), stage, bars["train"], world, tuning=start is not None)
+        defaults.append({stage: {"steps": steps}})
+    defaults.append(picks.pick_schedule(resolved(), bars["validation"]))
+
+    config = resolved()
+    _check(config, world, start)
+    picks.settle_machine(config, world)
+    config.micro_batch_size = config.micro_batch_size or picks.pick_micro_batch_size(config, world)
+    Windows(shards, config, "predictor", "train")  # refuses bad mixture weights
+    values = dict(flatten(asdict(config)))
+    keys = ["window", "batch_size", "predictor.steps"] + ([] if start else ["tokenizer.steps", "model"])
+    return Plan(config, {key: values[key] for key in sorted(keys) if key not in chosen})
+
+
+def _preset(size: str) -> list[Settings]:
+    if size not in SIZES:
+        raise CandlewickError(f"model must be one of {', '.join(SIZES)}, not '{size}'.")
+    return [read_settings(CONFIGS / "models" / f"{size}.yaml"), {"model": size}]
+
+
+def _tuning_defaults(start: Bundle, chosen: Settings) -> list[Settings]:
+    defaults = read_settings(CONFIGS / "finetune.yaml")
+    with_lora = defaults.pop("with_lora")
+    inherited = {
+        "model": f"{parameter_count(start.predictor.config):,} parameters",
+        "window": min(start.context, defaults["window"]),
+        "tokenizer": {"architecture": asdict(start.tokenizer.config)},
+        "predictor": {"architecture": asdict(start.predictor.config)},
+    }
+    for key, value in flatten(inherited):
+        if chosen.get(key, value) != value and key != "window" and not key.endswith("dropout_p"):
+            raise CandlewickError(f"{key} comes from the starting model, and fine-tuning cannot change it.")
+    return [defaults, inherited, with_lora if chosen.get("lora.rank") else {}]
+
+
+def _bars_by_split(shards: Shards) -> dict[str, int]:
+    segments = shards.segments
+    spans = {
+        "train": segments.validation_start,
+        "validation": segments.test_start - segments.validation_start,
+    }
+    for split, span in spans.items():
+        longest = int(span.max(initial=0))
+        if longest < LEAST_BARS[split]:
+            raise CandlewickError(
+                f"Training needs a segment with at least {LEAST_BARS[split]} bars in the {split} split, "
+                f"and the longest has {longest}. Add data, or prepare it with other split.validation_from "
+                "and split.test_from."
+            )
+    return {split: int(span.sum()) for split, span in spans.items()}
+
+
+def _check(config: TrainConfig, world: World, start: Bundle | None) -> None:
+    for stage in ("predictor",) if start else STAGES:
+        if config.stage(stage).steps < 1:
+            raise CandlewickError(f"{stage}.steps must be at least 1.")
+    if config.lora.rank and not start:
+        raise CandlewickError("LoRA adapts a trained model. Use it with `candlewick finetune`.")
+    if config.batch_size % (multiple := world.size * (config.micro_batch_size or 1)):
+        raise CandlewickError(
+            f"batch_size ({config.batch_size}) must be a multiple of {multiple}: the number of ranks "
+            f"({world.size}) times any micro_batch_size. Change one of the three."
+        )

@@ -1,0 +1,152 @@
+"""A run's folder: what it was started with, and whether another command may resume it."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from candlewick.model.bundle import Bundle
+from candlewick.model.official import read_json, weights_hash
+from candlewick.train.checkpoints import Checkpoints
+from candlewick.train.config import STAGES, StageName, TrainConfig
+from candlewick.train.plan import MACHINE_KEYS
+from candlewick_data.errors import CandlewickError
+from candlewick_data.settings import flatten
+from candlewick_data.shards import Shards
+from candlewick_data.storage import writing
+
+FORMAT_VERSION = 1
+# Settings that may differ when a run resumes, besides the machine's and the steps.
+ADJUSTABLE = (
+    *("checkpoint.*", "calibration.*", "wandb.*", "log_every_steps", "max_skipped_steps"),
+    *("validation.every_steps", "validation.patience", "*.lr", "*.clip"),
+)
+
+
+@dataclass
+class Record:
+    config: dict[str, Any]
+    data: str
+    shard_hashes: dict[str, str]
+    fingerprint: str
+    last_training_date: str
+    start_hash: str | None  # of the model that is being fine-tuned
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    format_version: int = FORMAT_VERSION
+
+
+class Run:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self.model = self.folder / "model"
+        self.metrics = self.folder / "metrics.jsonl"
+        self.shards = self.folder / "shards"  # when fine-tuning on raw files
+        self.start = self.folder / "start"  # a copy of the model being fine-tuned
+        self.tokenizer = self.folder / "tokenizer"  # frozen for the predictor's stage
+        self._record = self.folder / "run.json"
+        self._checkpoints = self.folder / "checkpoints"
+
+    def checkpoints(self, stage: StageName) -> Checkpoints:
+        return Checkpoints(self._checkpoints, stage)
+
+    def current_stage(self) -> StageName | None:
+        """The last stage that has saved any progress."""
+        return next((stage for stage in reversed(STAGES) if any(self.checkpoints(stage).steps())), None)
+
+    def record(self) -> Record:
+        if not self._record.is_file():
+            raise CandlewickError(
+                f"{self.folder} is not a run: it has no run.json. Give the --out of a training run."
+            )
+        stored = read_json(self._record)
+        if stored.get("format_version") != FORMAT_VERSION:
+            raise CandlewickError(f"{self._record} is not of format {FORMAT_VERSION}. Upgrade candlewick.")
+        return Record(**stored)
+
+    def resumed(self) -> Record | None:
+        """The record of the work so far. A run that has saved nothing may start afresh with any settings."""
+        if not self._record.exists():
+            for path in (self.model, self.metrics, self.start, self.tokenizer, self._checkpoints):
+                if path.exists():
+                    raise CandlewickError(
+                        f"{path} is not from a candlewick run, and would be lost. Choose a new --out."
+                    )
+        return self.record() if self.current_stage() else None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system holds the lock, so it ends with the process, however that ends."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.folder / ".lock").acquire(timeout=2)
+        except Timeout:
+            raise CandlewickError(
+                f"Another job is training in {self.folder}. Stop it, or choose a new --out."
+            ) from None
+        with lock:
+            yield
+
+    def check_inputs(self, shards: Shards, start: Bundle | None) -> None:
+        """Refuses to resume on other data, or from another model."""
+        if (earlier := self.resumed()) is None:
+            return
+        if earlier.fingerprint != shards.fingerprint:
+            old, new = earlier.shard_hashes, shards.hashes
+            names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name)) or [
+                "the manifest"
+            ]
+            raise self._refusal(f"other shards: {shards.folder} differs in {', '.join(names[:5])}")
+        if earlier.start_hash != _start_hash(start):
+            raise self._refusal("another starting model" if earlier.start_hash else "`candlewick pretrain`")
+
+    def check_config(self, config: TrainConfig) -> None:
+        """Refuses to resume with settings that the saved work does not fit."""
+        if (earlier := self.resumed()) is None or (current := self.current_stage()) is None:
+            return
+        adjustable = [*ADJUSTABLE, *MACHINE_KEYS, "loader.*"]
+        for stage in STAGES[STAGES.index(current) :]:
+            if config.stage(stage).steps >= max(self.checkpoints(stage).steps(), default=0):
+                adjustable.append(f"{stage}.steps")
+        old, new = dict(flatten(earlier.config)), dict(flatten(asdict(config)))
+        changes = [
+            f"{key}={old.get(key)}, not {new.get(key)}"
+            for key in old | new
+            if old.get(key) != new.get(key) and not any(fnmatch(key, pattern) for pattern in adjustable)
+        ]
+        if changes:
+            raise self._refusal("; ".join(changes[:5]))
+
+    def begin(self, config: TrainConfig, data: str, shards: Shards, start: Bundle | None) -> None:
+        earlier = self.resumed()
+        record = Record(
+            asdict(config),
+            data,
+            shards.hashes,
+            shards.fingerprint,
+            shards.last_training_bar,
+            _start_hash(start),
+        )
+        record.id = earlier.id if earlier else record.id
+        with writing(self._record) as file:
+            file.write(json.dumps(asdict(record), indent=2).encode())
+        if earlier is None:
+            shutil.rmtree(self._checkpoints, ignore_errors=True)
+            self.metrics.unlink(missing_ok=True)
+            if start:
+                start.save(self.start)
+
+    def _refusal(self, difference: str) -> CandlewickError:
+        return CandlewickError(
+            f"{self.folder} was started with {difference}. Resume it as it was, or choose a new --out."
+        )
+
+
+def _start_hash(start: Bundle | None) -> str | None:
+    return weights_hash(start.tokenizer) + weights_hash(start.predictor) if start else None

@@ -1,0 +1,64 @@
+"""From what `--data` names to open shards."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+from candlewick.train.config import TrainConfig
+from candlewick.train.plan import Settings
+from candlewick_data.errors import CandlewickError
+from candlewick_data.prepare import PrepareConfig, prepare
+from candlewick_data.read.files import file_system
+from candlewick_data.settings import build_settings, check_keys
+from candlewick_data.shards import MANIFEST, Shards
+from candlewick_data.staging import stage_shards
+
+log = logging.getLogger(__name__)
+
+PREPARE_KEYS = {field.name for field in fields(PrepareConfig)} - {field.name for field in fields(TrainConfig)}
+
+
+@dataclass(frozen=True)
+class Sources:
+    paths: list[str]
+    preparation: PrepareConfig | None  # None when the one path holds shards already
+
+    @classmethod
+    def of(cls, data: str | Path | Sequence[str | Path], settings: Settings, raw_allowed: bool) -> Self:
+        check_keys(settings, TrainConfig, PrepareConfig)
+        paths = [str(data)] if isinstance(data, str | Path) else list(map(str, data))
+        preparing = {key: settings[key] for key in sorted(settings.keys() & PREPARE_KEYS)}
+        if raw_allowed and not (len(paths) == 1 and _holds_shards(paths[0])):
+            return cls(paths, build_settings(PrepareConfig, preparing))
+        if preparing:
+            raise CandlewickError(
+                f"Shards are fixed once written. Give '{min(preparing)}' to `candlewick prepare`."
+            )
+        return cls(paths, None)
+
+    def prepared(self, folder: Path) -> str:
+        """The URL or absolute path of the shards. Raw files are prepared into `folder`."""
+        if self.preparation:
+            log.info("%s", prepare(self.paths, folder, self.preparation))
+            return str(folder.resolve())
+        return self.paths[0] if _is_url(self.paths[0]) else str(Path(self.paths[0]).resolve())
+
+
+def open_shards(location: str | Path, local_copy: str | None = None) -> Shards:
+    if local_copy or _is_url(str(location)):
+        location = stage_shards(
+            str(location), Path(local_copy or Path(tempfile.gettempdir()) / "candlewick-shards")
+        )
+    return Shards(location)
+
+
+def _holds_shards(location: str) -> bool:
+    system, path = file_system(location)
+    return bool(system.isfile(f"{path}/{MANIFEST}"))
+
+
+def _is_url(location: str) -> bool:
+    return "://" in location

@@ -1,0 +1,86 @@
+"""The Lightning module of either stage: one objective, AdamW and a schedule."""
+
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from candlewick.train.backends import MOMENTS, Backend
+from candlewick.train.checkpoints import Checkpoint, StageState
+from candlewick.train.config import STAGES
+from candlewick.train.loader import MicroBatches
+from candlewick.train.objectives import Objective, Outcome
+from candlewick.train.windows import Batch
+
+
+class Stage(lightning.LightningModule):
+    def __init__(
+        self, objective: Objective, batches: MicroBatches, backend: Backend, resume: Checkpoint | None
+    ) -> None:
+        super().__init__()
+        self.objective, self.batches, self.backend, self.resume = objective, batches, backend, resume
+        self.config, self.name = batches.windows.config, batches.windows.stage
+        self.schedule = self.config.stage(self.name)
+        self.state = resume.state if resume else StageState()
+        # Validation runs the objective uncompiled, so training compiles once.
+        self._train_forward = (
+            torch.compile(objective.forward, dynamic=False) if self.config.compile else objective
+        )
+        # Copied now, because ZeRO-3 is about to split them and keeps no whole copy.
+        self._frozen = {name: p.detach().clone() for name, p in self._parameters_that(train=False).items()}
+
+    def forward(self, batch: Batch) -> Outcome:
+        outcome: Outcome = self.objective(batch)
+        return outcome
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        trained, schedule = self._parameters_that(train=True).values(), self.schedule
+        groups: list[dict[str, Any]] = [
+            {"params": [p for p in trained if p.ndim > 1], "weight_decay": schedule.weight_decay},
+            {"params": [p for p in trained if p.ndim == 1], "weight_decay": 0.0},
+        ]
+        groups = [group for group in groups if group["params"]]
+        return torch.optim.AdamW(groups, schedule.lr, (schedule.beta1, schedule.beta2), fused=True)
+
+    def on_fit_start(self) -> None:
+        self.objective.train()
+
+    def restore_optimizer(self) -> None:
+        saved = self.resume.moments() if self.resume else {}
+        moments = {
+            parameter: {key: saved[f"{name}.{key}"] for key in MOMENTS if saved}
+            for name, parameter in self._parameters_that(train=True).items()
+        }
+        self.backend.restore(moments, self.state.step - self.state.skipped_steps)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
+        step, part = self.batches.locate(batch_idx)
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = self.schedule.lr_at(step)
+        # Dropout and sampling follow from the micro-batch, whichever rank has it and whenever the run began.
+        seed = np.random.SeedSequence([self.config.seed, STAGES.index(self.name), step, part])
+        torch.manual_seed(int(seed.generate_state(1)[0]))
+
+        outcome = self._train_forward(batch)
+        loss = outcome.parts["loss"].sum() * batch.weight
+        # An infinite loss can have finite gradients. NaN ones make every rank skip the step.
+        return {"loss": loss * torch.where(loss.isfinite(), 1.0, torch.nan), "outcome": outcome}
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.backend.before_step()
+
+    def gather(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """Whole weights and Adam's moments, in rank 0's host memory. All ranks call this together."""
+        weights = dict(self._frozen)
+        moments: dict[str, Tensor] = {}
+        for name, parameter in self._parameters_that(train=True).items():
+            value, state = self.backend.gather(parameter)
+            if self.global_rank == 0:
+                weights[name] = value.to("cpu", copy=True)
+                moments |= {f"{name}.{key}": state[key].to("cpu", copy=True) for key in MOMENTS}
+        return weights, moments
+
+    def _parameters_that(self, train: bool) -> dict[str, nn.Parameter]:
+        return {name: p for name, p in self.objective.model.named_parameters() if p.requires_grad == train}

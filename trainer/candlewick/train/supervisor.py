@@ -1,0 +1,133 @@
+"""Decides, between optimizer steps, when to log, validate, checkpoint and stop."""
+
+import logging
+import math
+import time
+from dataclasses import dataclass
+from threading import Event
+from typing import Any
+
+import lightning
+import torch
+
+from candlewick.train.journal import Journal
+from candlewick.train.meter import Meter
+from candlewick.train.stage import Stage
+from candlewick.train.validation import validate
+from candlewick.train.windows import Windows
+from candlewick.train.world import World
+from candlewick_data.errors import CandlewickError, Interrupted
+from candlewick_data.progress import Progress
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Supervisor(lightning.Callback):
+    stage: Stage
+    world: World
+    validation_windows: Windows
+    journal: Journal
+    progress: Progress
+    stop: Event
+    tuning: bool
+
+    def on_train_start(self, *_: Any) -> None:
+        self.config, self.state, self.name = self.stage.config, self.stage.state, self.stage.name
+        self.stage.restore_optimizer()
+        self.saved_at, self.note = time.monotonic(), ""
+        if self.stage.resume is None:
+            # Untrained weights are only a baseline. Those of a model being tuned may stay the best.
+            self._validate(candidate=self.tuning)
+            if self.tuning:
+                self._save()
+        self.meter = Meter(self.stage.batches.windows, self.world)
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        self.meter.batch_arrived()
+
+    def on_train_batch_end(
+        self, trainer: lightning.Trainer, _: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        self.meter.batch_done(batch, outputs["outcome"])
+        if (batch_idx + 1) % self.stage.batches.accumulation:
+            return
+        self.meter.step_done(self.stage.backend.gradient_norm())
+        self.state.step += 1
+
+        # Signals and clocks differ between ranks, so they vote.
+        overdue = time.monotonic() - self.saved_at > 60 * self.config.checkpoint.every_minutes
+        stopping, overdue = self.world.sum(torch.tensor([self.stop.is_set(), overdue])).bool().tolist()
+        validating = (
+            self._due(self.config.validation.every_steps) or self.state.step == self.stage.schedule.steps
+        )
+        saving = validating or stopping or overdue or self._due(self.config.checkpoint.every_steps)
+        if saving or self._due(self.config.log_every_steps):
+            self._log()
+        self.progress.advance(note=self.note)
+        with self.meter.paused():
+            if validating:
+                self._validate()
+            if saving:
+                self._save()
+            if validating:
+                self.world.on_leader(
+                    lambda: self.journal.illustrate(self.validation_windows, self.state.step)
+                )
+        if stopping:
+            raise Interrupted(
+                f"Stopped and saved at {self.name} step {self.state.step:,}. Run the same command to resume."
+            )
+        if self.state.out_of_patience(self.config.validation.patience):
+            log.info("Stopping the %s early: validation no longer improves.", self.name)
+            trainer.should_stop = True
+
+    def _due(self, every: int | None) -> bool:
+        return every is not None and self.state.step % every == 0
+
+    def _log(self) -> None:
+        metrics = self.meter.read()
+        if skipped := int(metrics["skipped_steps"]):
+            log.warning("Skipped %d %s steps whose loss or gradient was not finite.", skipped, self.name)
+        self.state.skipped_steps += skipped
+        metrics |= {
+            "skipped_steps": self.state.skipped_steps,
+            "lr": self.stage.schedule.lr_at(self.state.step - 1),
+        }
+        self.world.on_leader(lambda: self.journal.write(self.name, "train", self.state.step, metrics))
+        self.note = f"loss {metrics.get('loss', math.nan):.3f}, {metrics['bars_per_second']:,.0f} bars/s"
+        if self.meter.skipped_in_a_row >= self.config.max_skipped_steps:
+            raise self._diverged(f"{self.meter.skipped_in_a_row} steps in a row had a loss or gradient that")
+
+    def _validate(self, candidate: bool = True) -> None:
+        objective = self.stage.objective
+        # ZeRO-3 gathers weights in the hooks of the module that it wraps.
+        metrics = validate(objective, self.validation_windows, self.world, self.stage)
+        if metrics["broken_windows"]:
+            raise self._diverged("the validation loss")
+        score = metrics[objective.judged_by]
+        self.world.on_leader(lambda: self.journal.write(self.name, "validation", self.state.step, metrics))
+        log.info(
+            "%s step %s: validation %s %.4f (%s %.4f)",
+            *(self.name, f"{self.state.step:,}", objective.judged_by, score),
+            *(objective.baseline, metrics[objective.baseline]),
+        )
+        if candidate:
+            self.state.validations.append((self.state.step, score))
+
+    def _save(self) -> None:
+        weights, moments = self.stage.gather()
+
+        def write() -> None:
+            checkpoints = self.journal.run.checkpoints(self.name)
+            checkpoints.save(self.state, weights, moments)
+            checkpoints.prune(self.config.checkpoint.keep)
+
+        self.world.on_leader(write)
+        self.saved_at = time.monotonic()
+
+    def _diverged(self, what: str) -> CandlewickError:
+        return CandlewickError(
+            f"The {self.name} diverged: at step {self.state.step:,}, {what} was not finite. "
+            f"Run the same command with a lower {self.name}.lr, or precision=fp32, to resume."
+        )

@@ -1,0 +1,141 @@
+"""Windows cut from shards. Window g of a run depends on the seed and g, and on nothing else."""
+
+from dataclasses import asdict
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from candlewick.model.inputs import CLIP, Scale, calendar_fields
+from candlewick.train.config import STAGES, StageName, TrainConfig
+from candlewick_data.bars import COLUMNS
+from candlewick_data.mixture import MixtureConfig, group_shares
+from candlewick_data.settings import build_settings
+from candlewick_data.shards import Shards
+
+Split = Literal["train", "validation"]
+Integers = NDArray[np.int64]
+
+CLOSE, VOLUME = COLUMNS.index("close"), COLUMNS.index("volume")
+# Steps of the golden ratio spread any run of windows evenly over the data, with no repeats.
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+# A class and frequency counts fully in validation once it has this many bars there.
+FULL_VALIDATION_BARS = 2000
+
+
+class Cuts(NamedTuple):
+    """Where windows lie. Their statistics come from the first `context` of their `length` bars."""
+
+    segment: Integers
+    start: Integers
+    context: Integers
+    length: Integers
+    first_scored: Integers
+    without_volume: NDArray[np.bool_]
+
+
+class Batch(NamedTuple):
+    bars: Tensor  # [batch, window, 6], normalised, and padded on the right
+    calendar: Tensor  # [batch, window, 5]
+    scored: Tensor  # [batch, window], true where a bar counts in the loss
+    length: Tensor  # [batch]
+    group: Tensor  # [batch]
+    weight: Tensor  # of one scored bar, such that the mean over a step's micro-batches is that step's loss
+
+
+class Windows:
+    """Draws the first bar after a window's context evenly from a split, then a context of random length."""
+
+    def __init__(self, shards: Shards, config: TrainConfig, stage: StageName, split: Split) -> None:
+        self.shards, self.config, self.stage, self.split = shards, config, stage, split
+        segments = shards.segments
+        self._end = segments.validation_start if split == "train" else segments.test_start
+        self._begin = np.zeros_like(self._end) if split == "train" else segments.validation_start
+        self._min_context = min(config.min_context, config.window // 2)
+
+        origins = np.maximum(self._end - self._first_origin(slice(None)), 0)
+        groups = len(shards.groups)
+        self.group_bars = np.bincount(segments.group, (self._end - self._begin) * (origins > 0), groups)
+        self.shares = self._training_shares() if split == "train" else self._validation_shares()
+        per_origin = self.shares / np.maximum(np.bincount(segments.group, origins, groups), 1)
+        self._edges = np.concatenate([[0], np.cumsum(origins * per_origin[segments.group])])
+        # Validation windows are the same whatever the seed, so that runs can be compared.
+        self._seed = [config.seed, STAGES.index(stage)] if split == "train" else [0, len(STAGES)]
+
+    def cuts(self, step: int) -> Cuts:
+        """The windows of one optimizer step, over all ranks."""
+        size, window = self.config.batch_size, self.config.window
+        stream = np.random.PCG64(self._seed)
+        offset = np.uint64(stream.random_raw())
+        context_draw, volume_draw = np.random.Generator(stream.advance(2 * step * size)).random((size, 2)).T
+        numbers = np.arange(step * size, (step + 1) * size, dtype=np.uint64)
+        point = ((offset + numbers * GOLDEN) >> np.uint64(12)) / 2**52 * self._edges[-1]
+
+        segment = np.searchsorted(self._edges, point, side="right") - 1
+        first, end = self._first_origin(segment), self._end[segment].astype(np.int64)
+        within = (point - self._edges[segment]) / (self._edges[segment + 1] - self._edges[segment])
+        origin = np.minimum(first + (within * (end - first)).astype(np.int64), end - 1)
+        wanted = self._min_context + (context_draw * (window - self._min_context)).astype(np.int64)
+        # Near either end of a segment the context gives way, so that the window stays full.
+        start = np.clip(origin - wanted, 0, np.maximum(end - window, 0))
+        context = origin - start
+        # The tokenizer is scored on the context too, as far back as the split goes.
+        first_scored = context if self.stage == "predictor" else np.maximum(self._begin[segment] - start, 0)
+        without_volume = (volume_draw < self.config.zero_volume) & (self.split == "train")
+        return Cuts(segment, start, context, np.minimum(end - start, window), first_scored, without_volume)
+
+    def batch(self, step: int, part: int, size: int) -> Batch:
+        """Micro-batch number `part` of a step, when each holds `size` windows."""
+        whole = self.cuts(step)
+        cuts = Cuts._make(column[part * size : (part + 1) * size] for column in whole)
+        timestamps, raw = self.read(cuts)
+        bars = Scale.of(raw, cuts.context).normalise(raw)
+
+        position = np.arange(self.config.window)
+        scored = (position >= cuts.first_scored[:, None]) & (position < cuts.length[:, None])
+        if self.stage == "predictor":
+            # Past a clipped close, targets are flat and would teach that prices freeze. The clipped bar
+            # itself is scored: whether a bar counts may depend on earlier bars only.
+            clipped = scored & (np.abs(bars[..., CLOSE]) >= CLIP)
+            scored[:, 1:] &= ~np.logical_or.accumulate(clipped, axis=1)[:, :-1]
+        # Counted before any clipping, so that every rank knows the step's total without reading it.
+        weight = self.config.batch_size / size / (whole.length - whole.first_scored).sum()
+        group = self.shards.segments.group[cuts.segment].astype(np.int64)
+        arrays = bars, calendar_fields(timestamps), scored, cuts.length, group, np.array(weight, np.float32)
+        return Batch._make(map(torch.from_numpy, arrays))
+
+    def read(self, cuts: Cuts) -> tuple[NDArray[np.datetime64], NDArray[np.float64]]:
+        """Timestamps [windows, window] and raw bars [windows, window, 6], padded with each last bar."""
+        count, window = len(cuts.segment), self.config.window
+        timestamps = np.empty((count, window), np.int64)
+        # Stored a column at a time: numpy is several times slower along rows of six.
+        bars = np.empty((count, len(COLUMNS), window)).transpose(0, 2, 1)
+        spans = zip(cuts.segment.tolist(), cuts.start.tolist(), cuts.length.tolist(), strict=True)
+        for row, (segment, start, length) in enumerate(spans):
+            timestamps[row, :length], bars[row, :length] = self.shards.read(segment, start, start + length)
+            if length < window:
+                timestamps[row, length:], bars[row, length:] = (
+                    timestamps[row, length - 1],
+                    bars[row, length - 1],
+                )
+        bars[cuts.without_volume, :, VOLUME:] = 0
+        return timestamps.view("datetime64[ns]"), bars
+
+    def _first_origin(self, segment: Integers | slice) -> Integers:
+        """A short segment settles for a shorter context, rather than being dropped."""
+        shortest_context = np.clip(self._end[segment] // 2, 2, self._min_context)
+        return np.maximum(self._begin[segment], shortest_context, dtype=np.int64)
+
+    def _training_shares(self) -> NDArray[np.float64]:
+        mixture = build_settings(MixtureConfig, asdict(self.shards.mixture), self.config.mixture)
+        return group_shares(self.shards.groups, self.group_bars, mixture)
+
+    def _validation_shares(self) -> NDArray[np.float64]:
+        _, kind = np.unique(
+            [f"{g.asset_class}/{g.frequency}" for g in self.shards.groups], return_inverse=True
+        )
+        kind_bars = np.maximum(np.bincount(kind, self.group_bars), 1)[kind]
+        weights = self.group_bars * np.minimum(1, FULL_VALIDATION_BARS / kind_bars)
+        return np.asarray(weights / max(weights.sum(), 1))

@@ -1,0 +1,49 @@
+"""The ranks of a run, and how they agree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from candlewick_data.errors import CandlewickError
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class World:
+    device: torch.device
+    rank: int = 0
+    size: int = 1
+    local_size: int = 1
+    # A CPU group beside the GPU one, so that agreeing never waits for a GPU. None in a lone process.
+    control: dist.ProcessGroup | None = None
+
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        total = tensor.to("cpu", torch.float64, copy=True)
+        if self.control is not None:
+            dist.all_reduce(total, group=self.control)
+        return total
+
+    def on_leader(self, work: Callable[[], Result]) -> Result:
+        """Runs `work` on rank 0. Every rank gets its result, or raises its error."""
+        if self.control is None:
+            return work()
+        outcome: list[Any] = [None, None]
+        if self.is_leader:
+            try:
+                outcome[0] = work()
+            except (CandlewickError, OSError) as error:
+                outcome[1] = error
+        dist.broadcast_object_list(outcome, src=0, group=self.control)
+        result: Result = outcome[0]
+        if outcome[1] is not None:
+            raise outcome[1]
+        return result

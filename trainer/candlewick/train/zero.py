@@ -1,0 +1,105 @@
+"""DeepSpeed ZeRO under Lightning, on GPUs or CPU ranks."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import deepspeed
+import torch
+import torch.nn.functional as F
+from deepspeed.utils import (
+    safe_get_full_fp32_param,
+    safe_get_full_optimizer_state,
+    safe_set_full_optimizer_state,
+    safe_set_local_optimizer_state,
+)
+from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
+from lightning.pytorch import LightningModule
+from lightning.pytorch.plugins import DeepSpeedPrecision
+from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, Strategy
+from torch import Tensor, nn
+
+from candlewick.train.backends import MOMENTS, adam_state
+from candlewick.train.config import TrainConfig
+from candlewick.train.world import World
+
+# DeepSpeed's default of 500 million would set aside gigabytes for even the smallest model.
+BUCKET_ELEMENTS = 25_000_000
+
+
+class Sharded:
+    def __init__(self, world: World, config: TrainConfig, clip: float) -> None:
+        self.world, self.stage = world, config.zero_stage
+        zero: dict[str, Any] = {
+            "stage": self.stage,
+            "reduce_bucket_size": BUCKET_ELEMENTS,
+            "allgather_bucket_size": BUCKET_ELEMENTS,
+            "overlap_comm": world.device.type == "cuda",
+        }
+        if config.offload:
+            zero["offload_optimizer"] = {"device": "cpu", "pin_memory": world.device.type == "cuda"}
+        settings = {
+            "zero_optimization": zero,
+            "train_micro_batch_size_per_gpu": config.micro_batch_size,
+            "gradient_clipping": clip,
+            "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW needs no compiler
+        }
+        # On CPU, DeepSpeed would first spend 40 s compiling this.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        # Weights stay float32 and the objectives autocast, as under DDP. "bf16-mixed" would cast the weights.
+        self.strategy: Strategy = _AnyDeviceStrategy(
+            config=settings,
+            cluster_environment=TorchElasticEnvironment(),
+            precision_plugin=_DividedOnce("32-true"),
+            logging_level=logging.ERROR,
+        )
+
+    @property
+    def _zero(self) -> Any:
+        return self.strategy.optimizers[0]
+
+    def before_step(self) -> None:
+        """DeepSpeed clips, and skips a step whose norm is not finite, by itself."""
+
+    def gradient_norm(self) -> Tensor:
+        return torch.as_tensor(torch.inf if self._zero.overflow else self._zero._global_grad_norm)
+
+    def gather(self, parameter: nn.Parameter) -> tuple[Tensor, dict[str, Tensor]]:
+        moments = {key: safe_get_full_optimizer_state(parameter, key) for key in MOMENTS}
+        return safe_get_full_fp32_param(parameter), moments
+
+    def restore(self, moments: Mapping[nn.Parameter, Mapping[str, Tensor]], step: int) -> None:
+        # DeepSpeed's setters need state that Adam would otherwise only make in its first step.
+        zero = self._zero
+        for flat in (
+            zero.fp32_partitioned_groups_flat if self.stage == 3 else zero.single_partition_of_fp32_groups
+        ):
+            zero.optimizer.state[flat] = adam_state(flat, step)
+        if self.stage < 3:
+            zero._lazy_init_hp_params_optimizer_state()
+        for parameter, saved in moments.items():
+            for key, value in saved.items():
+                if self.stage < 3:
+                    safe_set_full_optimizer_state(parameter, value, key)
+                else:
+                    # The whole-tensor setter fails when the ranks do not divide the tensor.
+                    padded = F.pad(value.flatten(), (0, -value.numel() % self.world.size))
+                    safe_set_local_optimizer_state(
+                        parameter, padded.chunk(self.world.size)[self.world.rank], key
+                    )
+
+
+class _AnyDeviceStrategy(DeepSpeedStrategy):
+    """Lightning refuses DeepSpeed on CPU ranks, though it works there once they have an index."""
+
+    def setup_environment(self) -> None:
+        devices = self.parallel_devices or []
+        self.parallel_devices = [torch.device(device.type, index) for index, device in enumerate(devices)]
+        DDPStrategy.setup_environment(self)
+
+
+class _DividedOnce(DeepSpeedPrecision):
+    """Lightning has divided the loss by the accumulation factor already, and DeepSpeed would do so again."""
+
+    def backward(self, tensor: Tensor, model: LightningModule, optimizer: Any, *_: Any, **__: Any) -> None:  # type: ignore[override]
+        super().backward(tensor, model, optimizer, scale_wrt_gas=False)
