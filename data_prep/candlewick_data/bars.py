@@ -35,8 +35,12 @@ class Bars:
             return parts[0]
         return cls(np.concatenate([p.time for p in parts]), np.concatenate([p.values for p in parts], axis=1))
 
-    def without(self, unwanted: Flags) -> Self:
-        return self[~unwanted] if unwanted.any() else self
+    @property
+    def prices(self) -> Floats:
+        return self.values[: len(PRICES)]
+
+    def where(self, wanted: Flags | np.bool_) -> Self:
+        return self if wanted.all() else self[np.asarray(wanted)]
 
     def oldest_first(self) -> Self:
         """Bars of equal time keep their order, which is read backwards if the bars come newest first."""

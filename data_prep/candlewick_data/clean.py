@@ -83,7 +83,7 @@ def clean(rows: Bars, step: int, config: CleaningConfig) -> Cleaned:
     """Cleans the rows of one series, in any order. Of rows with one time, the last with prices counts."""
     rules = config.frequencies[config.nearest(step)]
     # A row without any price is a break that the vendor wrote out, and no more of a cut than a night is.
-    priced = rows.without(np.isnan(rows.values[:4]).all(axis=0))
+    priced = rows.where(~np.isnan(rows.prices).all(axis=0))
     bars = priced.latest_versions()
     dropped = {"empty row": len(rows) - len(priced), "repeated timestamp": len(priced) - len(bars)}
     if not len(bars):
@@ -116,7 +116,7 @@ def clean(rows: Bars, step: int, config: CleaningConfig) -> Cleaned:
 
 
 def _repair(bars: Bars) -> tuple[Bars, dict[str, Flags]]:
-    highest, lowest = bars.values[:4].max(axis=0), bars.values[:4].min(axis=0)
+    highest, lowest = bars.prices.max(axis=0), bars.prices.min(axis=0)
     outside = ((highest > bars.values[1]) | (lowest < bars.values[2])) & (lowest > 0) & (highest < np.inf)
     impossible = ~((bars.values[4:] >= 0) & (bars.values[4:] < np.inf))
     repairs = {
@@ -134,7 +134,7 @@ def _repair(bars: Bars) -> tuple[Bars, dict[str, Flags]]:
 
 def _removals(bars: Bars, rules: Rules, config: CleaningConfig) -> dict[str, Flags]:
     """Bars that go, by reason. The series is cut where they were."""
-    prices, (_, high, low, close, volume, _) = bars.values[:4], bars.values
+    prices, (_, high, low, close, volume, _) = bars.prices, bars.values
     # A long stretch of moving prices without volume is a market that reports none, not one that is idle.
     unreported = min(rules.min_bars, len(bars))
     return {

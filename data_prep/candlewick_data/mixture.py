@@ -94,6 +94,6 @@ def _capped_shares(bars: Floats, weights: Floats, config: MixtureConfig) -> Floa
     while not capped.all():
         shares = np.where(capped, caps, wanted * (1 - caps[capped].sum()) / wanted[~capped].sum())
         if not (shares > caps).any():
-            return shares
+            return np.asarray(shares)
         capped |= shares > caps
     return np.asarray(caps)

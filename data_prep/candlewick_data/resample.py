@@ -32,8 +32,7 @@ def can_build(coarse: int, fine: int) -> bool:
 
 def resample(rows: Bars, fine: int, coarse: int, stamped_at: str = "start") -> Bars:
     """No intraday bar spans a break between sessions. Days, weeks and months are stamped at their start."""
-    prices = rows.values[:4]
-    bars = rows.without(~((prices > 0) & (prices < np.inf)).all(axis=0)).latest_versions()
+    bars = rows.where(((rows.prices > 0) & (rows.prices < np.inf)).all(axis=0)).latest_versions()
     if not len(bars):
         return bars
     at_end = stamped_at == "end" and fine < DAY
@@ -52,7 +51,7 @@ def resample(rows: Bars, fine: int, coarse: int, stamped_at: str = "start") -> B
 def aggregate(bars: Bars, stamps: Integers) -> Bars:
     """One bar for each run of equal stamps."""
     firsts = np.flatnonzero(np.append(True, stamps[1:] != stamps[:-1]))
-    open_, high, low, close = bars.values[:4]
+    open_, high, low, close = bars.prices
     traded = np.where((bars.values[4:] > 0) & (bars.values[4:] < np.inf), bars.values[4:], 0)
     columns = [
         open_[firsts],

@@ -4,12 +4,11 @@ import json
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet
 
 from candlewick_data.bars import COLUMNS, Floats, Integers
@@ -66,9 +65,7 @@ class Shards:
         for name, file in manifest["files"].items():
             self._check_size(name, file["size"])
         self._check_hash(INDEX)
-        columns = list(Segments.__dataclass_fields__)
-        index = pyarrow.parquet.ParquetFile(self.folder / INDEX).read(columns, use_threads=False)
-        self.segments = Segments(*(_integers(index[name]) for name in columns))
+        self.segments = _read_index(self.folder / INDEX)
         self._files = _OpenFiles([f"{self.folder.resolve()}/{name}" for name in self.hashes if name != INDEX])
 
     def read(self, segment: int, start: int, stop: int) -> tuple[Integers, Floats]:
@@ -151,8 +148,15 @@ def format_manifest(content: dict[str, Any]) -> bytes:
     return json.dumps(content | {"hash": hash_of(content)}, indent=1).encode()
 
 
-def _integers(column: pa.ChunkedArray) -> Integers:
-    return np.from_dlpack(column.combine_chunks()).astype(np.int64)  # to_numpy would import pandas
+def _read_index(path: Path) -> Segments:
+    """A batch at a time, so that the index is in memory only once."""
+    names, file = [field.name for field in fields(Segments)], pyarrow.parquet.ParquetFile(path)
+    columns, start = np.empty((len(names), file.metadata.num_rows), np.int64), 0
+    for batch in file.iter_batches(columns=names, use_threads=False):
+        # to_numpy would import pandas.
+        columns[:, start : start + len(batch)] = [np.from_dlpack(batch[name]) for name in names]
+        start += len(batch)
+    return Segments(*columns)
 
 
 class _OpenFiles(dict[int, int]):

@@ -54,7 +54,8 @@ def quantiles(times: Integers, weights: Floats, shares: Floats) -> Integers:
     """The earliest times that have these shares of the weight before them."""
     order = np.argsort(times, kind="stable")
     before = np.cumsum(weights[order]) - weights[order]
-    return times[order][np.searchsorted(before, shares * weights.sum() * (1 - 1e-9)).clip(max=len(times) - 1)]
+    at = np.searchsorted(before, shares * weights.sum() * (1 - 1e-9))
+    return times[order].take(at, mode="clip")
 
 
 def iso(time: int) -> str:

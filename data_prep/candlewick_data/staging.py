@@ -11,7 +11,7 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
 from candlewick_data.read.files import file_system
 from candlewick_data.shards import MANIFEST, parse_manifest
-from candlewick_data.storage import DRAFT_SUFFIX, draft_in, hash_file, writing
+from candlewick_data.storage import DRAFTS, draft_in, hash_file, writing
 
 _COPIES_AT_ONCE = 8
 
@@ -40,7 +40,7 @@ def stage_shards(source: str | Path, local_dir: str | Path) -> Path:
         draft.replace(folder / name)
 
     with FileLock(folder / ".lock"):
-        for draft in folder.glob(f".*{DRAFT_SUFFIX}"):
+        for draft in folder.glob(DRAFTS):
             draft.unlink()
         missing = {name: file for name, file in manifest["files"].items() if not _has(folder / name, file)}
         needed, free = sum(file["size"] for file in missing.values()), shutil.disk_usage(folder).free

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import xxhash
 
-DRAFT_SUFFIX = ".draft"
+DRAFTS = f".{'[0-9a-f]' * 32}.draft"
 _BLOCK_BYTES = 1 << 20
 
 
@@ -28,7 +28,7 @@ def hash_file(path: Path) -> str:
 
 
 def draft_in(folder: Path) -> Path:
-    return folder / f".{uuid.uuid4().hex}{DRAFT_SUFFIX}"
+    return folder / f".{uuid.uuid4().hex}.draft"
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from candlewick_data.prepare.config import PrepareConfig
-from candlewick_data.prepare.job import Job, Share
+from candlewick_data.prepare.job import STAGES, Job
 from candlewick_data.prepare.summary import Summary
 from candlewick_data.prepare.workspace import Workspace
 from candlewick_data.read.files import find_files
@@ -24,8 +24,8 @@ def prepare(
     files, workspace = find_files(sources), Workspace(out)
     with FileLock(workspace.work / "lock"):  # a second caller waits, then finds the work done
         job = Job(files, workspace, config or PrepareConfig())
-        for stage in (job.read, job.reread, job.write):
-            stage(Share())
+        for stage in STAGES:
+            job.run(stage)
         summary = job.merge()
     for warning in summary.warnings():
         log.warning(warning)

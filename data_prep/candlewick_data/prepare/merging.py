@@ -15,9 +15,9 @@ import xxhash
 
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
-from candlewick_data.mixture import Group, group_shares
+from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
-from candlewick_data.prepare.summary import GroupSummary, Summary
+from candlewick_data.prepare.summary import Summary, summarise_groups
 from candlewick_data.prepare.writing import Outcome, Segment, Shard
 from candlewick_data.shards import INDEX, MANIFEST, format_manifest
 from candlewick_data.split import choose_dates, first_stamp, iso
@@ -43,11 +43,7 @@ def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: Prepar
             f"No bar is left for training before {iso(dates[0])}: the first is at {iso(int(times.min()))}. "
             "Set later dates in split.validation_from and split.test_from."
         )
-    ends = np.array([index[column] for column in ("validation_start", "test_start", "bars")])
-    training, validation, test = (
-        np.bincount(index["group"], bars).astype(int) for bars in np.diff(ends, axis=0, prepend=0)
-    )
-    shares = group_shares(groups, training, config.mixture)
+    sizes = summarise_groups(groups, index, config.mixture)
 
     files = {str(shard.name): {"size": shard.size, "hash": shard.hash} for shard in written}
     facts = {
@@ -58,23 +54,16 @@ def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: Prepar
         "groups": [asdict(group) for group in groups],
     }
     publish(out, index, files, facts)
-    sizes = zip(groups, training.tolist(), validation.tolist(), test.tolist(), shares.tolist(), strict=True)
-    return Summary(
-        out,
-        iso(dates[0]),
-        iso(dates[1]),
-        [GroupSummary(*row) for row in sizes],
-        outcomes,
-        skipped,
-        len(written),
-    )
+    return Summary(out, iso(dates[0]), iso(dates[1]), sizes, outcomes, skipped, len(written))
 
 
 def publish(out: Path, index: dict[str, Any], files: dict[str, Any], facts: dict[str, Any]) -> None:
     """The manifest comes last: without it, a folder is not a finished set."""
     columns = {name: pa.array(column) for name, column in index.items()}
     columns |= {name: columns[name].cast(pa.timestamp("ns")) for name in ("first", "last")}
-    pyarrow.parquet.write_table(pa.table(columns), buffer := pa.BufferOutputStream(), compression="zstd")
+    pyarrow.parquet.write_table(
+        pa.table(columns), buffer := pa.BufferOutputStream(), compression="zstd", row_group_size=1 << 16
+    )
     parquet = buffer.getvalue().to_pybytes()
     files = files | {INDEX: {"size": len(parquet), "hash": xxhash.xxh3_128_hexdigest(parquet)}}
     contents = {out / INDEX: parquet, out / MANIFEST: format_manifest(facts | {"files": files})}

@@ -38,6 +38,11 @@ class Part:
     coarser: Sequence[int] = ()  # steps to build from it
     number: int = 0  # of a synthetic series
 
+    @property
+    def groups(self) -> list[Group]:
+        """Its own, then those that are built from it."""
+        return [self.group, *(replace(self.group, frequency=name_of(step)) for step in self.coarser)]
+
     def load(self, config: PrepareConfig) -> Bars:
         if self.group.synthetic:
             return synthetic_market(config.synthetic.seed, self.number, step_of(self.group.frequency))
@@ -55,7 +60,9 @@ def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> 
     """
     shards: list[list[Part]] = [[]]
     filled = 0
-    for part in sorted(_parts(found, config), key=lambda p: (p.group, p.symbol, p.span or (), p.signature)):
+    for part in sorted(
+        _signed_parts(found, config), key=lambda p: (p.group, p.symbol, p.span or (), p.signature)
+    ):
         shards[-1].append(part)
         filled += (cost := part.rows + _SERIES_COST)
         draw = int(hash_of(vars(part.group), part.symbol)[:8], 16) / 16**8
@@ -65,7 +72,7 @@ def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> 
     return {hash_of([part.signature for part in parts]): parts for parts in shards if parts}
 
 
-def _parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> Iterator[Part]:
+def _signed_parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> Iterator[Part]:
     rules = hash_of(RECIPE, asdict(config.cleaning), config.resample.stamped_at)
     # A frequency is built from the finest series of a symbol that can give it, unless the symbol has it.
     steps: dict[tuple[str, str, str], set[int]] = defaultdict(set)
@@ -79,14 +86,13 @@ def _parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> Itera
             for step in sorted({*map(step_of, config.resample.to)} - present)
             if series.step == min((fine for fine in present if can_build(step, fine)), default=None)
         ]
-        group = Group(series.asset_class, series.exchange, series.frequency)
-        for part in _divide(Part("", group, series.symbol, series.rows, series.pieces, coarser=coarser)):
+        for part in parts_of(series):
             content = [piece.digest for piece in part.pieces]
-            signature = hash_of(rules, vars(group), part.symbol, content, part.span, coarser)
+            signature = hash_of(rules, vars(part.group), part.symbol, content, part.span, coarser)
             while signature in signatures:  # a copy of a series in another folder
                 signature = hash_of(signature)
             signatures.add(signature)
-            yield replace(part, signature=signature)
+            yield replace(part, signature=signature, coarser=coarser)
 
     synthetic = config.synthetic
     for number in range(math.ceil(synthetic.bars / BARS_PER_SERIES)):
@@ -96,7 +102,10 @@ def _parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> Itera
         yield Part(signature, group, f"synthetic-{number}", BARS_PER_SERIES, number=number)
 
 
-def _divide(whole: Part) -> Iterator[Part]:
+def parts_of(series: Series[ParkedPiece]) -> Iterator[Part]:
+    """Not yet signed. A long series is divided at midnights, into parts of about equal rows."""
+    group = Group(series.asset_class, series.exchange, series.frequency)
+    whole = Part("", group, series.symbol, series.rows, series.pieces)
     count = math.ceil(whole.rows / MAX_PART_ROWS)
     if count == 1:
         yield whole

@@ -1,12 +1,15 @@
 """What `prepare` kept and dropped, and how training will sample it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from candlewick_data.clean import Ledger
-from candlewick_data.mixture import Group
+from candlewick_data.mixture import Group, MixtureConfig, group_shares
 from candlewick_data.prepare.writing import Outcome
 
 
@@ -17,6 +20,15 @@ class GroupSummary:
     validation: int
     test: int
     share: float  # of training windows
+
+
+def summarise_groups(
+    groups: Sequence[Group], index: Mapping[str, Any], mixture: MixtureConfig
+) -> list[GroupSummary]:
+    ends = [np.bincount(index["group"], index[end]) for end in ("validation_start", "test_start", "bars")]
+    sizes = np.diff(ends, axis=0, prepend=0).astype(int)
+    shares = group_shares(groups, sizes[0], mixture)
+    return list(map(GroupSummary, groups, *sizes.tolist(), shares.tolist()))
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.files import WORK_FOLDER
 from candlewick_data.shards import MANIFEST, parse_manifest
-from candlewick_data.storage import DRAFT_SUFFIX, writing
+from candlewick_data.storage import DRAFTS, writing
 
 # Part of every signature. Raise it when reading or cleaning changes what they give.
 RECIPE = 1
@@ -37,9 +37,10 @@ class Workspace:
         for folder in (self.reads, self.rows, self.shards):
             folder.mkdir(parents=True, exist_ok=True)
 
-    def sweep(self, reads: Collection[str], shards: Collection[str]) -> None:
-        """Removes all working files but these records."""
-        stale = [*self.rows.iterdir(), *self.work.glob(f".*{DRAFT_SUFFIX}")]
+    def sweep(self, reads: Collection[str], shards: Collection[str], tars: Collection[str | None]) -> None:
+        """Removes what `prepare` wrote, but for these records and tars."""
+        stale = [*self.rows.iterdir(), *self.work.glob(DRAFTS), *self.out.glob(DRAFTS)]
+        stale += [path for path in self.out.glob(f"shard-{'[0-9a-f]' * 16}.tar") if path.name not in tars]
         stale += [path for path in self.reads.iterdir() if path.stem not in reads]
         stale += [path for path in self.shards.iterdir() if path.stem not in shards]
         for path in stale:
@@ -51,8 +52,8 @@ def save_record(folder: Path, name: str, record: Any) -> None:
         file.write(json.dumps(record).encode())
 
 
-def load_records(folder: Path, but: Collection[str] = ()) -> Iterator[tuple[str, Any]]:
-    for path in sorted(path for path in folder.glob("*.json") if path.stem not in but):
+def load_records(folder: Path) -> Iterator[tuple[str, Any]]:
+    for path in sorted(folder.glob("*.json")):
         try:
             yield path.stem, json.loads(path.read_bytes())
         except ValueError:

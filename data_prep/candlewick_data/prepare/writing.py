@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from candlewick_data.bars import COLUMNS, Bars, Floats, Integers
+from candlewick_data.bars import COLUMNS, Floats, Integers
 from candlewick_data.clean import Cleaned, Ledger, clean
-from candlewick_data.frequency import name_of, step_of
+from candlewick_data.frequency import step_of
 from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.planning import Part
@@ -31,6 +31,15 @@ class Segment(NamedTuple):
     bars_offset: int
 
 
+class Cut(TypedDict):
+    """The bars around a cut, for the report."""
+
+    time: int
+    at: int
+    prices: list[list[float]]
+    kept: list[bool]
+
+
 @dataclass
 class Outcome:
     """What became of one part at one frequency."""
@@ -43,7 +52,7 @@ class Outcome:
     longest: int
     years: dict[str, int]
     landmarks: list[int]  # evenly spread over its bars, to choose the split's dates from
-    cuts: dict[str, dict[str, Any]]  # the bars around a sample cut, by reason
+    cuts: dict[str, Cut]  # a sample, by reason
     segments: list[Segment] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
@@ -52,7 +61,11 @@ class Outcome:
     @classmethod
     def from_json(cls, facts: dict[str, Any]) -> Self:
         segments = [Segment(*segment) for segment in facts["segments"]]
-        typed = {"group": Group(**facts["group"]), "ledger": Ledger(**facts["ledger"]), "segments": segments}
+        typed: dict[str, Any] = {
+            "group": Group(**facts["group"]),
+            "ledger": Ledger(**facts["ledger"]),
+            "segments": segments,
+        }
         return cls(**facts | typed)
 
 
@@ -133,7 +146,8 @@ def _copy(folder: Path, name: str | None, outcomes: list[Outcome]) -> Results:
 
 def _clean(part: Part, config: PrepareConfig, pictured: set[str]) -> Results:
     rows, own_step = part.load(config), step_of(part.group.frequency)
-    for step in (own_step, *part.coarser):
+    for group in part.groups:
+        step = step_of(group.frequency)
         built = step != own_step
         cleaned = clean(
             resample(rows, own_step, step, config.resample.stamped_at) if built else rows,
@@ -147,7 +161,7 @@ def _clean(part: Part, config: PrepareConfig, pictured: set[str]) -> Results:
         pictured.update(reasons)
         outcome = Outcome(
             part.signature,
-            replace(part.group, frequency=name_of(step)),
+            group,
             part.symbol,
             built,
             cleaned.ledger,
@@ -159,15 +173,15 @@ def _clean(part: Part, config: PrepareConfig, pictured: set[str]) -> Results:
         yield outcome, ((segment.time, segment.values.T) for segment in segments)
 
 
-def _picture(cleaned: Cleaned, cut: int) -> dict[str, Any]:
+def _picture(cleaned: Cleaned, cut: int) -> Cut:
     start = max(cut - _BARS_AROUND_A_CUT, 0)
-    bars: Bars = cleaned.bars[start : cut + _BARS_AROUND_A_CUT]
+    bars = cleaned.bars[start : cut + _BARS_AROUND_A_CUT]
     kept = [
         any(first <= at < stop for first, stop in cleaned.spans) for at in range(start, start + len(bars))
     ]
     return {
         "time": int(cleaned.bars.time[cut]),
         "at": cut - start,
-        "prices": bars.values[:4].T.tolist(),
+        "prices": bars.prices.T.tolist(),
         "kept": kept,
     }

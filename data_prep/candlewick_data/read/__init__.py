@@ -1,7 +1,6 @@
 """Reads candles as vendors, libraries and spreadsheets write them."""
 
 import logging
-import os
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -46,7 +45,7 @@ def read_candles(source: Source, **options: Any) -> "pd.DataFrame":
     config = build_settings(ReadConfig, options) if options else ReadConfig()
     found = gather_series(_pieces(source, config), config)
     parts = [Bars.join([piece.bars for piece in series.pieces]) for series in found]
-    parts = [bars.without(~np.isfinite(bars.values[:4]).all(axis=0)).latest_versions() for bars in parts]
+    parts = [bars.where(np.isfinite(bars.prices).all(axis=0)).latest_versions() for bars in parts]
     if not any(map(len, parts)):
         raise CandlewickError(
             f"{'The DataFrame' if isinstance(source, pd.DataFrame) else source} holds no bars."

@@ -75,10 +75,10 @@ def _read_zip(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[tupl
             raise CandlewickError(f"it holds another archive, {member}. Unpack the outer one first.")
         with archive.open(member) as inner:
             if is_lean(path, member):
-                found = ((member, table) for table in read_lean(inner, path, member, config))
+                tables = read_lean(inner, path, member, config)
             else:
-                found = read_container(inner, member, config)
-            yield from ((f"{path}/{member}" if len(members) > 1 else path, table) for _, table in found)
+                tables = (table for _, table in read_container(inner, member, config))
+            yield from ((f"{path}/{member}" if len(members) > 1 else path, table) for table in tables)
 
 
 def _open_zip(stream: IO[bytes]) -> zipfile.ZipFile:

@@ -173,13 +173,13 @@ def _day(text: str, day_first: bool) -> int:
     if len(numbers) + len(named) != len(words) or len(named) > 1:
         return MISSING
     if len(words) == 2 and numbers and len(max(numbers, key=len)) == 4:  # a month
-        year, month, day = *sorted(numbers + named, key=len, reverse=True), "1"
+        (year, month), day = sorted(numbers + named, key=len, reverse=True), "1"
     elif len(words) != 3:
         return MISSING
     elif len(numbers[0]) == 4:
-        year, month, day = numbers[0], *named, *numbers[1:]
+        year, month, day = numbers[:1] + named + numbers[1:]
     elif named:
-        month, day, year = *named, *numbers
+        month, day, year = named + numbers
     else:
         day, month, year = numbers if day_first else (numbers[1], numbers[0], numbers[2])
     full_year = int(year) + (0 if len(year) != 2 else 2000 if int(year) < 50 else 1900)

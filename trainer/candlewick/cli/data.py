@@ -1,13 +1,19 @@
+import logging
 import re
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from candlewick.cli.options import ConfigFile
 from candlewick_data.errors import CandlewickError
 
+if TYPE_CHECKING:
+    from candlewick_data.prepare import PrepareConfig
+
 app = typer.Typer()
+log = logging.getLogger(__name__)
 
 SourcesAndOverrides = Annotated[
     list[str],
@@ -16,26 +22,74 @@ SourcesAndOverrides = Annotated[
         help="Files, folders or URLs of candles, then settings that override the config.",
     ),
 ]
+Out = Annotated[str, typer.Option(metavar="SHARDS", help="The folder to write.")]
+
+
+class Stage(StrEnum):
+    READ = "read"
+    REREAD = "reread"
+    WRITE = "write"
 
 
 @app.command()
-def prepare(
-    arguments: SourcesAndOverrides,
-    out: Annotated[str, typer.Option(metavar="SHARDS", help="The folder to write.")],
-    config: ConfigFile = None,
-) -> None:
+def inspect(arguments: SourcesAndOverrides, config: ConfigFile = None) -> None:
+    """Show how candles are read and what cleaning would drop, or check a folder of shards."""
+    from candlewick_data.prepare.inspection import inspect, inspect_shards, is_prepared
+
+    sources, settings = _parse(arguments, config)
+    if len(sources) == 1 and is_prepared(sources[0]):
+        typer.echo(inspect_shards(sources[0]))
+        return
+    inspection = inspect(sources, settings)
+    if inspection.series:
+        typer.echo(inspection)
+    if inspection.unreadable and not settings.read.skip_unreadable:
+        raise CandlewickError("\n".join(inspection.unreadable))
+    for reason in inspection.unreadable:
+        log.warning("Skipped. %s", reason)
+    if not inspection.series:
+        raise CandlewickError("The sources hold no bars.")
+
+
+@app.command()
+def prepare(arguments: SourcesAndOverrides, out: Out, config: ConfigFile = None) -> None:
     """Clean, split and shard candles for training."""
-    from candlewick_data.prepare import PrepareConfig, prepare
+    from candlewick.report.data import write_data_report
+    from candlewick_data.prepare import prepare
+
+    sources, settings = _parse(arguments, config)
+    summary = prepare(sources, out, settings)
+    typer.echo(f"{summary}\nReport: {write_data_report(summary)}")
+
+
+@app.command(hidden=True)
+def prepare_stage(
+    stage: Stage,
+    arguments: SourcesAndOverrides,
+    out: Out,
+    config: ConfigFile = None,
+    share: Annotated[tuple[int, int] | None, typer.Option(metavar="INDEX COUNT")] = None,
+) -> None:
+    """Run one job's share of a stage of `prepare`. Without --share, print how many tasks are left in it."""
+    from candlewick_data.prepare.job import Job, Share
+    from candlewick_data.prepare.workspace import Workspace
+    from candlewick_data.read.files import find_files
+
+    sources, settings = _parse(arguments, config)
+    job = Job(find_files(sources), Workspace(out), settings)
+    if share:
+        job.run(stage, Share(*share))
+    else:
+        typer.echo(len(job.tasks(stage)))
+
+
+def _parse(arguments: list[str], config: str | None) -> tuple[list[str], "PrepareConfig"]:
+    """Tickers such as GC=F put equals signs in paths, so whatever exists is a source."""
+    from candlewick_data.prepare import PrepareConfig
     from candlewick_data.settings import build_settings, read_settings
 
-    sources, overrides = _divide(arguments)
-    typer.echo(prepare(sources, out, build_settings(PrepareConfig, read_settings(config, overrides))))
-
-
-def _divide(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Tickers such as GC=F put equals signs in paths, so whatever exists is a source."""
     overrides = [text for text in arguments if re.match(r"[a-z_][\w.-]*=", text) and not Path(text).exists()]
     sources = [text for text in arguments if text not in overrides]
     if not sources:
         raise CandlewickError("Name a file or a folder of candles.")
-    return sources, overrides
+    return sources, build_settings(PrepareConfig, read_settings(config, overrides))

@@ -1,0 +1,116 @@
+"""Shows how sources are understood and what cleaning would drop, without writing shards."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from candlewick_data.clean import Ledger, clean
+from candlewick_data.prepare.config import PrepareConfig
+from candlewick_data.prepare.job import Job
+from candlewick_data.prepare.planning import parts_of
+from candlewick_data.prepare.reading import ParkedPiece
+from candlewick_data.prepare.summary import format_ledger, format_table, summarise_groups
+from candlewick_data.prepare.workspace import Workspace
+from candlewick_data.progress import Progress
+from candlewick_data.read.config import ROLES
+from candlewick_data.read.files import WORK_FOLDER, find_files
+from candlewick_data.read.series import Series
+from candlewick_data.shards import INDEX, MANIFEST, Shards
+from candlewick_data.split import iso
+
+_MOST_SHOWN = 20
+
+
+@dataclass
+class Inspection:
+    series: list[Series[ParkedPiece]]
+    ledgers: list[Ledger]  # one for each series
+    unreadable: list[str]
+
+    def __str__(self) -> str:
+        return "\n\n".join([*self._layouts(), self._series(), format_ledger(sum(self.ledgers, Ledger()))])
+
+    def _layouts(self) -> list[str]:
+        origins = {piece.origin.path: piece.origin for series in self.series for piece in series.pieces}
+        texts, examples = Counter[str](), dict[str, str]()
+        for path, origin in origins.items():
+            absent = {"volume": "none, so 0", "amount": "none, so volume × mean price"}
+            names = absent | {role: repr(name) for role, name in origin.columns.items()}
+            rows = [[f"  {role}", names[role]] for role in ROLES if role in names]
+            text = format_table([*rows, ["  time zone", origin.zone]], left=2)
+            texts[text] += 1
+            examples.setdefault(text, path)
+        return [
+            f"Columns of {examples[text]}{f' and {files - 1:,} more' if files > 1 else ''}\n{text}"
+            for text, files in texts.most_common(_MOST_SHOWN)
+        ]
+
+    def _series(self) -> str:
+        """Those that lose the most come first."""
+        pairs = sorted(
+            zip(self.series, self.ledgers, strict=True), key=lambda pair: pair[1].kept - pair[1].rows
+        )
+        rows = [
+            [
+                series.symbol if series.symbol.isprintable() else repr(series.symbol),
+                series.asset_class,
+                series.exchange,
+                series.frequency,
+                iso(min(piece.first for piece in series.pieces)),
+                iso(max(piece.last for piece in series.pieces)),
+                f"{ledger.rows:,}",
+                f"{ledger.kept:,}",
+            ]
+            for series, ledger in pairs[:_MOST_SHOWN]
+        ]
+        header = ["Symbol", "Class", "Exchange", "Frequency", "First", "Last", "Rows", "Kept"]
+        more = f"\nand {len(pairs) - len(rows):,} more series, which lose no more rows" * (
+            len(pairs) > len(rows)
+        )
+        return format_table([header, *rows], left=6) + more
+
+
+def inspect(sources: str | Path | Sequence[str | Path], config: PrepareConfig | None = None) -> Inspection:
+    """Goes on past unreadable files, and lists them all."""
+    config = config or PrepareConfig()
+    config = replace(config, read=replace(config.read, skip_unreadable=True))
+    files = find_files(sources)
+    with TemporaryDirectory() as scratch:
+        job = Job(files, Workspace(scratch), config)
+        job.run("read")
+        found, ledgers = job.series(), []
+        with Progress("Cleaning", len(found)) as progress:
+            for series in found:
+                parts = (clean(part.load(config), series.step, config.cleaning) for part in parts_of(series))
+                ledgers.append(sum((part.ledger for part in parts), Ledger()))
+                progress.advance()
+        return Inspection(found, ledgers, job.skipped())
+
+
+def is_prepared(source: str) -> bool:
+    return Path(source, WORK_FOLDER).is_dir() or all(
+        Path(source, name).is_file() for name in (MANIFEST, INDEX)
+    )
+
+
+def inspect_shards(folder: str | Path) -> str:
+    """Verifies shards, and lists their groups."""
+    shards = Shards(folder)
+    shards.verify()
+    rows = [
+        [
+            *astuple(row.group)[:3],
+            f"{row.training:,}",
+            f"{row.validation:,}",
+            f"{row.test:,}",
+            f"{row.share:.1%}",
+        ]
+        for row in summarise_groups(shards.groups, vars(shards.segments), shards.mixture)
+    ]
+    table = format_table(
+        [["Class", "Exchange", "Frequency", "Training", "Validation", "Test", "Weighted"], *rows], left=3
+    )
+    dates = f"Validation from {shards.validation_from}, test from {shards.test_from}."
+    return f"{table}\n\n{dates} Every file is intact."
