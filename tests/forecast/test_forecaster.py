@@ -145,6 +145,14 @@ def test_empty_rows_and_bad_volume_do_no_harm(forecaster):
     assert_same(*(forecaster.forecast(each, 3, 4, 0).paths for each in (dirty, clean.drop([10, 11]))))
 
 
+def test_a_split_is_adjusted_for(forecaster, caplog):
+    adjusted = random_walk(50)
+    unadjusted = adjusted.copy()
+    unadjusted.loc[:46, list(COLUMNS[:4])] *= 4
+    assert_same(*(forecaster.forecast(each, 3, 4, 0).paths for each in (unadjusted, adjusted)))
+    assert caplog.text.count("jumps by -75% at 2020-01-02 23:00") == 1
+
+
 def test_given_timestamps_are_used(forecaster):
     candles, later = random_walk(30), pd.date_range("2021-03-05 07:00", periods=6, freq="1D", tz="Asia/Tokyo")
     forecast = forecaster.forecast(candles, 5, 4, 0, timestamps=later)

@@ -1,6 +1,9 @@
 """Commands that use a trained model: forecast, generate and calibrate."""
 
+import gc
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,15 +56,14 @@ def forecast(
     memory_gb: Memory = None,
 ) -> None:
     """Sample future paths, and write their quantiles and a fan chart."""
-    from candlewick.forecast.files import CHARTS, TABLES, check_outputs
+    with _quick_imports():
+        from candlewick.forecast.files import CHARTS, TABLES, check_outputs
+        from candlewick.forecast.forecaster import Forecaster
+        from candlewick.forecast.future import read_timestamps
+        from candlewick.forecast.result import check_chartable
 
     check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], sources)
     candles = _read(sources, symbols)
-
-    from candlewick.forecast.forecaster import Forecaster
-    from candlewick.forecast.future import read_timestamps
-    from candlewick.forecast.result import check_chartable
-
     if plot and "symbol" in candles:
         check_chartable(candles["symbol"].nunique())
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
@@ -103,18 +105,65 @@ def generate(
     memory_gb: Memory = None,
 ) -> None:
     """Write synthetic candles that continue real ones."""
-    from candlewick.forecast.files import TABLES, check_outputs, save_table
+    with _quick_imports():
+        from candlewick.forecast.files import TABLES, check_outputs, save_table
+        from candlewick.forecast.forecaster import Forecaster
 
     check_outputs([(out, TABLES)], sources)
     candles = _read(sources, symbols)
-
-    from candlewick.forecast.forecaster import Forecaster
-
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
     table = forecaster.generate(
         candles, bars, count, seed, exchange=exchange, temperature=temperature, top_k=top_k, top_p=top_p
     )
     log.info("Wrote %s series of %s bars to %s", len(table) // bars, bars, save_table(table, out))
+
+
+@app.command()
+def calibrate(
+    sources: Annotated[list[str], Argument(metavar="SOURCE...|SHARDS", help="Candles, or prepared shards.")],
+    model: Model,
+    out: Annotated[Path, Option(help="Write the calibrated bundle to this folder.")],
+    since: Annotated[str | None, Option(help="Score bars from this date, not from training's end.")] = None,
+    horizon: Annotated[int, Option(min=1, help="Bars to fit. Later ones take the last correction.")] = 24,
+    effort: Annotated[float, Option(help="Scales the number of windows, and so the time.")] = 1.0,
+    tokenizer: Tokenizer = None,
+    device: Device = None,
+) -> None:
+    """Fit the centre and width of a model's forecasts to your own history."""
+    from candlewick.forecast import calibration
+    from candlewick.forecast.files import check_writable
+    from candlewick.model.bundle import Bundle, check_destination
+    from candlewick_data.shards import MANIFEST, Shards
+
+    check_writable(out)
+    check_destination(out)
+    bundle = Bundle.load(model, tokenizer)
+    if len(sources) > 1 or not Path(sources[0], MANIFEST).is_file():
+        fitted = calibration.calibrate_on_history(
+            bundle, sources, effort, since=since, horizon=horizon, device=device
+        )
+    elif since:
+        raise CandlewickError("Shards are calibrated on their validation split. Leave out --since.")
+    else:
+        fitted = (
+            calibration.calibrate(bundle, Shards(sources[0]), effort, horizon=horizon, device=device) or {}
+        )
+    if not fitted:
+        raise CandlewickError("Nothing was written. Prepare the shards with a longer validation split.")
+    bundle.calibration = fitted
+    print(calibration.describe(fitted))
+    log.info("Wrote %s", bundle.save(out))
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Hides what torch and pandas create from the garbage collector, which would spend most of a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _read(sources: list[str], symbols: list[str] | None) -> "pd.DataFrame":

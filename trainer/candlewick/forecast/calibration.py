@@ -1,31 +1,138 @@
-"""Fits a correction of centre and width for each bar of the horizon, on validation data only."""
+"""Fits a correction of centre and width for each bar of the horizon, on bars the model never trained on."""
 
 import logging
+import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from candlewick.forecast.forecaster import Forecaster
+from candlewick.forecast.correction import Correction
+from candlewick.forecast.forecaster import Candles, Forecaster, read_histories
 from candlewick.forecast.result import BANDS, band
-from candlewick.forecast.windows import HORIZON, Windows
+from candlewick.forecast.windows import HORIZON, Holdout, Windows
 from candlewick.model.bundle import Bundle
+from candlewick_data.bars import Floats
+from candlewick_data.errors import CandlewickError
 from candlewick_data.shards import Shards
 
 log = logging.getLogger(__name__)
 
+# With 19 paths, the edges of the 50%, 80% and 90% bands each fall exactly on a path.
+PATHS = 19
+MOST_WINDOWS, FEWEST_WINDOWS = 2000, 200
+CPU_PARAMETER_WINDOWS = 15e9  # a larger model gets fewer windows on a CPU
+# With this many independent windows, the fit counts as much as the belief that no correction is needed.
+PRIOR_WINDOWS = 10
+WIDEST = 8.0
 
-def calibrate(bundle: Bundle, shards: Shards, effort: float = 1.0) -> dict[str, Any] | None:
-    windows = Windows.of_validation(shards, bundle.context, max(round(1000 * effort), 1), HORIZON)
-    if windows is None:
+
+def calibrate(
+    bundle: Bundle, shards: Shards, effort: float = 1.0, *, horizon: int = HORIZON, device: str | None = None
+) -> dict[str, Any] | None:
+    """A calibration from the validation split, for `Bundle.calibration`. `effort` scales the work."""
+    calibration = _calibrate(bundle, Holdout.of_shards(shards), effort, horizon, device)
+    if calibration is None:
         log.warning("The validation split is too short to calibrate on, so the model stays uncalibrated.")
+    return calibration
+
+
+def calibrate_on_history(
+    bundle: Bundle,
+    candles: Candles,
+    effort: float = 1.0,
+    *,
+    since: str | None = None,
+    horizon: int = HORIZON,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """A calibration from the bars since a date: by default, those after the model's last training day."""
+    start = _start(since, bundle.last_training_date)
+    holdout = Holdout.of_histories(read_histories(candles)[0], start)
+    calibration = _calibrate(bundle, holdout, effort, horizon, device)
+    if calibration is None:
+        period = "" if start is None else f" from {pd.Timestamp(start):%Y-%m-%d} on"
+        raise CandlewickError(
+            f"There are too few clean bars{period} to calibrate on. Give a longer or later history. "
+            "If the model never trained on these series, --since may reach further back."
+        )
+    return calibration
+
+
+def describe(calibration: dict[str, Any]) -> str:
+    lines = ["Fitted on {windows:,} windows, with bars from {first_bar} to {last_bar}.".format(**calibration)]
+    for bar in sorted({1, len(calibration["width"])}):
+        centre, width = calibration["centre"][bar - 1], calibration["width"][bar - 1]
+        lines.append(
+            f"Bar {bar}: keeps {centre:.0%} of the forecast move, and scales the width by {width:.2f}."
+        )
+    return "\n".join(lines)
+
+
+def fit(sampled: Floats, windows: Windows) -> Correction:
+    """From uncalibrated moves [windows, paths, horizon]."""
+    mean = sampled.mean(axis=1)
+    independent = windows.independent_counts()
+    trust = independent / (independent + PRIOR_WINDOWS)
+    centre = 1 + trust * (_smooth(_best_centre(mean, windows)) - 1)
+    width = _covering_width(sampled - mean[:, None], windows.moves - centre * mean, windows.weights)
+    return Correction(centre, np.exp(trust * _smooth(np.log(width))))
+
+
+def _calibrate(
+    bundle: Bundle, holdout: Holdout, effort: float, horizon: int, device: str | None
+) -> dict[str, Any] | None:
+    if not 0 < effort < math.inf or horizon < 1:
+        raise CandlewickError(f"The effort and the horizon must be above 0, not {effort} and {horizon}.")
+    forecaster, count = Forecaster(bundle, device), MOST_WINDOWS
+    if forecaster.device.type == "cpu":
+        parameters = sum(weight.numel() for weight in bundle.predictor.parameters())
+        count = int(np.clip(CPU_PARAMETER_WINDOWS / parameters, FEWEST_WINDOWS, MOST_WINDOWS))
+    windows = holdout.draw(math.ceil(count * effort), bundle.context, horizon)
+    if windows is None:
         return None
-    sampled = windows.sample(Forecaster(bundle), 19)
-    spread = sampled - sampled.mean(axis=1, keepdims=True)
-    widths = []
+    correction = fit(windows.sample(forecaster, PATHS), windows)
+    return {
+        "centre": correction.centre.round(4).tolist(),
+        "width": correction.width.round(4).tolist(),
+        "windows": len(windows.contexts),
+        "first_bar": str(pd.Timestamp(windows.futures.min())),
+        "last_bar": str(pd.Timestamp(windows.futures.max())),
+    }
+
+
+def _best_centre(mean: Floats, windows: Windows) -> Floats:
+    """The share of the forecast move, from none to all of it, that has the least absolute error."""
+    shares = np.linspace(1, 0, 41)
+    errors = np.abs(windows.moves - shares[:, None, None] * mean) / windows.typical_moves
+    return np.asarray(shares[(windows.weights @ errors).argmin(axis=0)])
+
+
+def _covering_width(spread: Floats, errors: Floats, weights: Floats) -> Floats:
+    """The factor that brings the coverage of the bands closest to their levels."""
+    widths = np.geomspace(1 / WIDEST, WIDEST, 201)
+    misses = np.zeros((len(widths), errors.shape[1]))
     for level in BANDS:
         low, high = band(spread, level, axis=1)
-        needed = np.abs(windows.moves) / np.maximum(np.where(windows.moves > 0, high, -low), 1e-300)
-        widths.append(np.quantile(needed, level, axis=0, weights=windows.weights, method="inverted_cdf"))
-    trust = len(sampled) / (len(sampled) + 20)
-    width = np.mean(widths, axis=0).clip(0.2, 5) ** trust
-    return {"centre": [1 - trust] * len(width), "width": width.tolist()}
+        for index, width in enumerate(widths):
+            misses[index] += (weights @ ((width * low <= errors) & (errors <= width * high)) - level) ** 2
+    return np.asarray(widths[misses.argmin(axis=0)])
+
+
+def _smooth(values: Floats) -> Floats:
+    """A parabola in the logarithm of the horizon. Jagged factors would add jumps to the paths."""
+    logs = np.log(np.arange(1, len(values) + 1))
+    curve = np.polyval(np.polyfit(logs, values, min(2, len(values) - 1), w=np.exp(-logs / 2)), logs)
+    return np.asarray(curve.clip(values.min(), values.max()))
+
+
+def _start(since: str | None, last_training_date: str | None) -> np.datetime64 | None:
+    try:
+        if since:
+            return pd.Timestamp(since).tz_localize(None).to_datetime64()
+    except ValueError as error:
+        raise CandlewickError(f"Cannot read the date '{since}'. Write it like 2024-07-01.") from error
+    if last_training_date:
+        return (pd.Timestamp(last_training_date).normalize() + pd.Timedelta(days=1)).to_datetime64()
+    log.warning("The model's last training date is unknown. If it trained on these bars, give --since.")
+    return None

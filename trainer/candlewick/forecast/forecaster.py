@@ -16,7 +16,7 @@ from candlewick.forecast.correction import FEWEST_PATHS, Correction
 from candlewick.forecast.engine import Engine
 from candlewick.forecast.future import future_of
 from candlewick.forecast.hardware import choose_device, choose_precision, snapshot
-from candlewick.forecast.history import Batch, History, checked, split_series
+from candlewick.forecast.history import Batch, History, checked, split_series, without_jumps
 from candlewick.forecast.result import Forecast
 from candlewick.forecast.sampler import Sampler, context_length
 from candlewick.forecast.sampling import Sampling
@@ -89,13 +89,14 @@ class Forecaster:
 
         `candles` is what `read_candles` takes, or a mapping from symbols to that. Future timestamps follow
         the history's own pattern and the `exchange`'s calendar, unless given as `timestamps`: one sequence,
-        or a mapping from symbols to them. `raw` skips anchoring, calibration and candle repair.
+        or a mapping from symbols to them. `raw` skips adjusting, anchoring, calibration and repair.
         """
         sampling = Sampling(temperature, top_k, top_p)
-        histories, several = _read(candles)
+        histories, several = read_histories(candles)
         seed = secrets.randbits(63) if seed is None else seed
         _check_counts(len(histories), horizon, paths, seed)
         contexts = [checked(history, context_length(self.context, horizon)) for history in histories]
+        contexts = contexts if raw else without_jumps(contexts)
         futures = future_of(histories, horizon, timestamps, exchange)
 
         # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
@@ -123,8 +124,8 @@ class Forecaster:
 
     def embed(self, candles: Candles) -> NDArray[np.float32]:
         """The predictor's hidden state after the last bar: [d_model], or [series, d_model] for several."""
-        histories, several = _read(candles)
-        contexts = [checked(history, self.context) for history in histories]
+        histories, several = read_histories(candles)
+        contexts = without_jumps([checked(history, self.context) for history in histories])
         engine = self._engines[self.dtype]
         states = np.empty((len(contexts), engine.predictor.config.d_model), np.float32)
         for members in self.sampler(Sampling()).batches(contexts, paths=0, horizon=0):
@@ -133,7 +134,7 @@ class Forecaster:
 
     def encode(self, candles: Source) -> Tokens:
         """The tokens of one series' latest bars, as many as the model's context holds."""
-        histories, _ = _read(candles)
+        histories, _ = read_histories(candles)
         if len(histories) > 1:
             raise CandlewickError(f"encode takes one series, not {len(histories)}. Pass them one by one.")
         context = checked(histories[0], self.context)
@@ -164,7 +165,7 @@ class Forecaster:
         return self.correction
 
 
-def _read(candles: Candles) -> tuple[Sequence[History], bool]:
+def read_histories(candles: Candles) -> tuple[Sequence[History], bool]:
     """The series, and whether results need a series axis. A mapping always gives one."""
     if isinstance(candles, Mapping):
         histories = [_only_series(str(symbol), source) for symbol, source in candles.items()]

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.result import band
-from candlewick.forecast.windows import Windows
+from candlewick.forecast.windows import Holdout
 from candlewick.model.bundle import Bundle
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
@@ -20,7 +20,7 @@ def score(bundle: Bundle, shards: Shards, effort: float = 1.0) -> dict[str, floa
 
     CRPS is in units of the context's typical move, in which a Gaussian random walk's best score is 0.71.
     """
-    windows = Windows.of_validation(shards, bundle.context, max(round(WINDOWS * effort), 1))
+    windows = Holdout.of_shards(shards).draw(max(round(WINDOWS * effort), 1), bundle.context)
     if windows is None:
         raise CandlewickError("The validation split has no bars to score. Prepare a longer one.")
     sampled = windows.sample(Forecaster(bundle), PATHS)

@@ -1,7 +1,7 @@
-"""Fixed windows of the validation split, with equal weight on each asset class and frequency."""
+"""Fixed windows with known outcomes, with equal weight on each asset class and frequency."""
 
 import math
-from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +12,9 @@ from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.history import CLOSE, FEWEST_BARS, History
 from candlewick.forecast.sampler import context_length
 from candlewick.forecast.sampling import Sampling
-from candlewick_data.bars import Floats
+from candlewick_data.bars import Bars, Floats, Integers
+from candlewick_data.clean import CleaningConfig, clean
+from candlewick_data.frequency import DAY, infer_step, name_of
 from candlewick_data.shards import Shards
 
 HORIZON = 24
@@ -26,50 +28,6 @@ class Windows:
     moves: Floats  # [windows, horizon]: the true closes less the last known one
     groups: NDArray[np.str_]  # [windows]
 
-    @classmethod
-    def draw(
-        cls,
-        shards: Shards,
-        first: NDArray[np.int64],
-        stop: NDArray[np.int64],
-        count: int,
-        horizon: int,
-        lengths: range,
-    ) -> Self | None:
-        """Up to `count` windows whose scored bars lie in [first, stop) of their segment, if any fits."""
-        random = np.random.default_rng(0)
-        origins = np.maximum(stop - horizon - first + 1, 0)
-        groups = _segments_by_group(shards, origins > 0)
-        contexts, futures, moves, names = [], [], [], []
-        for name, segments in groups.items():
-            ends = origins[segments].cumsum()
-            wanted = min(math.ceil(count / len(groups)), ends[-1])
-            for pick in np.sort(random.choice(ends[-1], wanted, replace=False)):
-                index = np.searchsorted(ends, pick, side="right")
-                segment = int(segments[index])
-                origin = int(first[segment] + ends[index] - 1 - pick)
-                start = max(origin - int(random.choice(lengths)), 0)
-                nanoseconds, bars = shards.read(segment, start, origin + horizon)
-                timestamps, closes = nanoseconds.view("datetime64[ns]"), bars[:, CLOSE]
-                if np.ptp(closes[:-horizon]) > 0:  # a flat context gives no scale to measure errors in
-                    contexts.append(History(timestamps[:-horizon], bars[:-horizon]))
-                    futures.append(timestamps[-horizon:])
-                    moves.append(closes[-horizon:] - closes[-horizon - 1])
-                    names.append(name)
-        return cls(contexts, np.array(futures), np.array(moves), np.array(names)) if contexts else None
-
-    @classmethod
-    def of_validation(cls, shards: Shards, window: int, count: int, horizon: int = HORIZON) -> Self | None:
-        """With contexts of mixed lengths, and a shorter horizon if the model or the data needs one."""
-        first = np.maximum(shards.segments.validation_start, FEWEST_BARS)
-        stop = np.asarray(shards.segments.test_start)
-        horizon = min(horizon, int((stop - first).max()))
-        if horizon < 1:
-            return None
-        longest = context_length(window, horizon)
-        lengths = range(min(SHORTEST_DRAWN_CONTEXT, longest), longest + 1)
-        return cls.draw(shards, first, stop, count, horizon, lengths)
-
     @property
     def weights(self) -> Floats:
         """[windows], summing to 1, and to the same for each group."""
@@ -82,6 +40,22 @@ class Windows:
         steps = np.array([np.abs(np.diff(context.bars[:, CLOSE])).mean() for context in self.contexts])
         return np.outer(steps, np.sqrt(np.arange(1, self.moves.shape[1] + 1)))
 
+    def independent_counts(self) -> Floats:
+        """[horizon]: how many unrelated outcomes the windows are worth, given the equal weight of groups.
+
+        Assets move together, so windows of a group whose horizons overlap in time count once.
+        """
+        counts = []
+        for name in np.unique(self.groups):
+            futures = self.futures[self.groups == name]
+            futures = futures[futures[:, 0].argsort()]
+            count, reached = np.ones(futures.shape[1]), futures[0]
+            for future in futures[1:]:
+                apart = future[0] > reached
+                count, reached = count + apart, np.where(apart, future, reached)
+            counts.append(count)
+        return np.asarray(len(counts) ** 2 / np.reciprocal(counts).sum(axis=0))
+
     def sample(self, forecaster: Forecaster, paths: int) -> Floats:
         """Uncalibrated moves of the close [windows, paths, horizon]."""
         sampled = forecaster.sampler(Sampling()).sample(self.contexts, self.futures, paths, seed=0)
@@ -89,12 +63,79 @@ class Windows:
         return np.asarray(sampled[..., CLOSE] - last_closes[:, None, None])
 
 
-def _segments_by_group(shards: Shards, usable: NDArray[np.bool_]) -> dict[str, NDArray[np.int64]]:
-    """Synthetic markets count only where there is nothing else."""
-    synthetic = np.array([group.synthetic for group in shards.groups], bool)[shards.segments.group]
-    real = usable & ~synthetic
-    segments = defaultdict(list)
-    for segment in np.flatnonzero(real if real.any() else usable):
-        group = shards.groups[shards.segments.group[segment]]
-        segments[f"{group.asset_class} {group.frequency}"].append(segment)
-    return {name: np.array(members) for name, members in sorted(segments.items())}
+@dataclass(frozen=True)
+class Holdout:
+    """Segments, in each of which the bars from `first` up to `stop` may be scored."""
+
+    groups: NDArray[np.str_]
+    first: Integers
+    stop: Integers
+    read: Callable[[int, int, int], tuple[Integers, Floats]]  # as `Shards.read`
+
+    @classmethod
+    def of_shards(cls, shards: Shards) -> Self:
+        """The validation split. Synthetic markets count only where there is nothing else."""
+        segments = shards.segments
+        names = np.array([f"{group.asset_class} {group.frequency}" for group in shards.groups])
+        synthetic = np.array([group.synthetic for group in shards.groups], bool)[segments.group]
+        has_real = (segments.test_start > segments.validation_start)[~synthetic].any()
+        stop = np.where(synthetic & has_real, 0, segments.test_start)
+        return cls(names[segments.group], segments.validation_start, stop, shards.read)
+
+    @classmethod
+    def of_histories(cls, histories: Sequence[History], since: np.datetime64 | None) -> Self:
+        """The bars from `since` on, cleaned as for training, except that short segments stay."""
+        cleaning = CleaningConfig()
+        segments, names = list[Bars](), []
+        for history in histories:
+            bars = Bars(history.timestamps.view(np.int64), history.bars.T)
+            step = infer_step(bars.time) or DAY
+            rules = cleaning.frequencies[cleaning.nearest(step)]
+            rules.min_bars = min(rules.min_bars, 2 * SHORTEST_DRAWN_CONTEXT)
+            kept = clean(bars, step, cleaning).segments
+            segments += kept
+            names += [name_of(step)] * len(kept)
+
+        def read(segment: int, start: int, stop: int) -> tuple[Integers, Floats]:
+            return segments[segment].time[start:stop], segments[segment].values.T[start:stop]
+
+        first = [0 if since is None else (each.time.view("M8[ns]") < since).sum() for each in segments]
+        return cls(np.array(names), np.array(first, int), np.array(list(map(len, segments)), int), read)
+
+    def draw(self, count: int, window: int, horizon: int = HORIZON, mixed: bool = True) -> Windows | None:
+        """Up to about `count` windows for a model, if any fits. The horizon shrinks to what the data holds.
+
+        Contexts are as long as the model and the segment allow, or `mixed` from short ones up to that.
+        """
+        first = np.maximum(self.first, FEWEST_BARS)
+        horizon = min(horizon, int((self.stop - first).max(initial=0)))
+        if horizon < 1:
+            return None
+        origins = np.maximum(self.stop - horizon - first + 1, 0)
+        longest = context_length(window, horizon)
+        shortest = min(SHORTEST_DRAWN_CONTEXT, longest) if mixed else longest
+
+        random = np.random.default_rng(0)
+        contexts, futures, moves, groups = [], [], [], []
+        for segment, offset in self._pick(origins, count, random):
+            origin = int(first[segment] + offset)
+            start = max(origin - int(random.integers(shortest, longest + 1)), 0)
+            nanoseconds, bars = self.read(segment, start, origin + horizon)
+            timestamps, closes = nanoseconds.view("datetime64[ns]"), bars[:, CLOSE]
+            if np.ptp(closes[:-horizon]) > 0:  # a flat context gives no scale to measure errors in
+                contexts.append(History(timestamps[:-horizon], bars[:-horizon]))
+                futures.append(timestamps[-horizon:])
+                moves.append(closes[-horizon:] - closes[-horizon - 1])
+                groups.append(self.groups[segment])
+        return Windows(contexts, np.array(futures), np.array(moves), np.array(groups)) if contexts else None
+
+    def _pick(self, origins: Integers, count: int, random: np.random.Generator) -> list[tuple[int, int]]:
+        """Distinct (segment, offset) pairs, equally many from each group that has enough."""
+        names = np.unique(self.groups[origins > 0])
+        picked: list[tuple[int, int]] = []
+        for name in names:
+            ends = np.where(self.groups == name, origins, 0).cumsum()
+            picks = random.choice(ends[-1], min(math.ceil(count / len(names)), ends[-1]), replace=False)
+            segments = np.searchsorted(ends, picks, side="right")
+            picked += zip(segments.tolist(), (ends[segments] - 1 - picks).tolist(), strict=True)
+        return picked

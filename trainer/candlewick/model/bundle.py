@@ -124,6 +124,8 @@ class Bundle:
 
 
 def check_destination(folder: Path) -> None:
+    if folder.is_file():
+        raise CandlewickError(f"{folder} is a file, and a bundle is a folder. Choose a new folder.")
     present = {path.name for path in folder.iterdir()} if folder.exists() else set()
     foreign = present - {MANIFEST, "README.md", "tokenizer", "predictor"} if MANIFEST in present else present
     if foreign:

@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from candlewick import CandlewickError, Forecaster, read_candles
+from candlewick.cli import app
+from tests.forecast.support import assert_valid, long_table
+from tests.support import candlewick, random_bundle, random_walk
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    replace(random_bundle(), context=64).save("model")
+    long_table(A=random_walk(150, 1), B=random_walk(90, 2)).to_csv("candles.csv", index=False)
+    (tmp_path / "future.txt").write_text("timestamp\n2021-01-04 09:30\n2021-01-05 09:30\n")
+    (tmp_path / "empty").mkdir()
+    return tmp_path
+
+
+def run(command):
+    return CliRunner().invoke(app, command.split(), catch_exceptions=False)
+
+
+def test_forecast_writes_what_python_gives(folder):
+    options = "--horizon 5 --paths 9 --seed 1 --out q.csv --paths-out paths.parquet --plot fan.png"
+    printed = candlewick("forecast", "candles.csv", "--model", "model", *options.split())
+    expected = Forecaster.load("model").forecast("candles.csv", 5, 9, seed=1)
+    np.testing.assert_allclose(pd.read_csv("q.csv")["q0.9"], expected.quantiles()[0.9], rtol=1e-5)
+    np.testing.assert_allclose(pd.read_parquet("paths.parquet").close, expected.to_frame().close, rtol=1e-5)
+    assert (folder / "fan.png").read_bytes().startswith(b"\x89PNG")
+    assert "2 series, 9 paths of 5 bars" in printed.stdout
+    assert printed.stderr.count("no calibration") == 1
+
+
+def test_forecast_takes_a_symbol_and_timestamps():
+    run("forecast candles.csv --model model --horizon 2 --symbol B --timestamps future.txt --out q.csv")
+    table = pd.read_csv("q.csv")
+    assert table.timestamp.tolist() == ["2021-01-04 09:30:00", "2021-01-05 09:30:00"]
+
+
+def test_generate_writes_candles():
+    run("generate candles.csv --model model --bars 70 --count 2 --out synthetic.csv")
+    candles = read_candles("synthetic.csv")
+    assert candles.groupby("symbol").size().tolist() == [70] * 4
+    assert_valid(candles.iloc[:, 2:].to_numpy())
+
+
+def test_calibrate_writes_a_calibrated_bundle():
+    assert (
+        "Bar 4: keeps" in run("calibrate candles.csv --model model --out new --horizon 4 --effort .02").stdout
+    )
+    assert Forecaster.load("new").forecast("candles.csv", 6, 2).calibrated
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("forecast candles.csv --model empty --horizon 2", "config.json is missing"),
+        ("forecast candles.csv --model empty --horizon 2 --out q.txt", ".csv or .parquet"),
+        ("forecast candles.csv --model empty --horizon 2 --out candles.csv", "also a source"),
+        ("forecast candles.csv --model empty --horizon 2 --plot candles.csv/fan.png", "not a writable"),
+        ("forecast candles.csv --model empty --horizon 2 --symbol C", "no series 'C'. It has: A, B"),
+        ("forecast candles.csv --model model --horizon 5 --timestamps future.txt", "3 missing"),
+        ("calibrate candles.csv --model model --out .", "holds other files"),
+        ("calibrate candles.csv --model model --out future.txt", "is a file"),
+        ("calibrate candles.csv --model model --out new --since never", "Cannot read the date"),
+        ("calibrate candles.csv --model model --out new --effort 0", "must be above 0"),
+    ],
+)
+def test_mistakes_are_refused_before_the_work(command, message):
+    with pytest.raises(CandlewickError, match=message):
+        run(command)
+
+
+def test_every_vendor_file_forecasts(real_candles):
+    forecaster = Forecaster.load("model")
+    for name, facts in pd.read_json(real_candles / "formats" / "expected.json").items():
+        if facts["bars"] >= 16:
+            for forecast in forecaster.forecast(real_candles / "formats" / name, 3, 2):
+                assert_valid(forecast.paths)
+                assert forecast.timestamps[0] > forecast.contexts[0].timestamps[-1]
