@@ -3,7 +3,7 @@
 import difflib
 import logging
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -129,7 +129,6 @@ class _Exchange:
     def __init__(self, name: str) -> None:
         import exchange_calendars  # slow to import
 
-        self._library = exchange_calendars
         names = {known.upper(): known for known in exchange_calendars.get_calendar_names()} | ALIASES
         if name.upper() not in names:
             nearest = difflib.get_close_matches(name.upper(), names, n=1, cutoff=0)[0]
@@ -152,26 +151,27 @@ class _Exchange:
             log.warning(f"The {self.name} calendar lacks some future dates, which may include holidays.")
         if uncovered.all():
             return uncovered
-        calendar = self._library.get_calendar(self.name, start=start, end=end)
-        sessions = calendar.sessions.as_unit("ns").asi8 // DAY
+        sessions, edges = _schedule(self.name, start, end)
         on_session = np.isin(future // DAY, sessions)
         if step == DAY:
             return np.asarray(uncovered | on_session)
 
         # Vendors stamp a bar at its start or at its end: take the reading that explains more bars.
-        edges = _opening_edges(calendar)
         lag = max((0, step), key=lambda lag: _overlaps(edges, known - lag, step).sum())
         after_hours = known[~_overlaps(edges, known - lag, step)]
         extended = on_session & np.isin(future % DAY, after_hours % DAY)
         return np.asarray(uncovered | extended | _overlaps(edges, future - lag, step))
 
 
-def _opening_edges(calendar: Any) -> Integers:
-    """The wall times at which trading starts and stops, in turn."""
+@lru_cache(maxsize=64)
+def _schedule(name: str, start: pd.Timestamp, end: pd.Timestamp) -> tuple[Integers, Integers]:
+    """The days of the sessions, and the wall times at which trading starts and stops, in turn."""
+    import exchange_calendars
+
+    calendar = exchange_calendars.get_calendar(name, start=start, end=end)
     moments = calendar.schedule[["open", "break_start", "break_end", "close"]].stack().dropna()
-    return np.asarray(moments.dt.tz_convert(calendar.tz).dt.tz_localize(None), "datetime64[ns]").view(
-        np.int64
-    )
+    edges = moments.dt.tz_convert(calendar.tz).dt.tz_localize(None).to_numpy("datetime64[ns]")
+    return calendar.sessions.to_numpy("datetime64[D]").view(np.int64), edges.view(np.int64)
 
 
 def _overlaps(edges: Integers, starts: Integers, step: int) -> Flags:

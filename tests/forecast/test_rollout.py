@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from candlewick.forecast import cache, hardware
@@ -56,6 +58,15 @@ def from_scratch(bundle, context, calendar, uniforms):
         fine = torch.cat([fine, drawn[:, None]], 1)
     bars = bundle.tokenizer.decode(coarse, fine)
     return bars[0, -horizon - 1], bars[:, -horizon:]
+
+
+@given(rows=st.integers(1, 700), inputs=st.integers(1, 600), outputs=st.integers(1, 600))
+def test_packed_weights_serve_any_number_of_rows(rows, inputs, outputs):
+    torch.manual_seed(rows)
+    linear, x = torch.nn.Linear(inputs, outputs).requires_grad_(False), torch.randn(rows, 1, inputs)
+    fast = hardware.FastLinear(linear, torch.float32)
+    for some in (x, x[:1], x[::3]):
+        torch.testing.assert_close(fast(some), linear(some))
 
 
 class Replayer:

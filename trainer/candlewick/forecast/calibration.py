@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 # With 19 paths, the edges of the 50%, 80% and 90% bands each fall exactly on a path.
 PATHS = 19
-MOST_WINDOWS, FEWEST_WINDOWS = 2000, 200
+MOST_WINDOWS, FEWEST_WINDOWS = 1200, 200
 CPU_PARAMETER_WINDOWS = 15e9  # a larger model gets fewer windows on a CPU
 # With this many independent windows, the fit counts as much as the belief that no correction is needed.
 PRIOR_WINDOWS = 10

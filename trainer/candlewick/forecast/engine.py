@@ -25,7 +25,7 @@ class Engine:
     def __init__(self, tokenizer: Tokenizer, predictor: Predictor, dtype: torch.dtype) -> None:
         """Takes snapshots. Encoding stays in float32, so that precision never changes a context's tokens."""
         self.dtype, self.device = dtype, predictor.norm.weight.device
-        self.encoder = tokenizer
+        self.encoder = with_fast_products(tokenizer, torch.float32)
         self.decoder = with_fast_products(tokenizer, dtype)
         self.predictor = with_fast_products(predictor, dtype)
         self.graphs = GraphRunner(self.device) if self.device.type == "cuda" else None
@@ -93,6 +93,10 @@ class Engine:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        # A caller's autocast, such as a training loop's, must not change the precision.
-        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+        with (
+            # A graph captured in inference mode leaves CUDA's generator unusable for a training graph.
+            torch.inference_mode(self.graphs is None),
+            torch.no_grad(),
+            torch.autocast(self.device.type, enabled=False),  # a caller's must not change the precision
+        ):
             yield

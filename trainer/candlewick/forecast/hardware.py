@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -17,6 +18,8 @@ Module = TypeVar("Module", bound=nn.Module)
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 # Hidden values that a CPU takes through the layers at once. Many more fall out of its caches.
 PIECE = 400_000
+# The number of rows that packed weights are tuned for. They serve any number, as a test checks.
+PACKED_FOR_ROWS = 320
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -75,25 +78,25 @@ def with_fast_products(module: Module, dtype: torch.dtype) -> Module:
 
 
 class FastLinear(nn.Module):
-    """A frozen linear layer. MKL rearranges the weights in every product, which takes longer than a step's
-    few rows do, so for steps they are rearranged once."""
+    """A frozen linear layer."""
 
     def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
         super().__init__()
         self.weight = linear.weight.detach().to(dtype)
         self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
-        self.packable = self.weight.is_cpu and dtype == torch.float32 and torch.backends.mkl.is_available()
-        self.packed = (0, self.weight)  # holds for one number of rows only
+        self.uses_mkl = self.weight.is_cpu and dtype == torch.float32 and torch.backends.mkl.is_available()
+
+    @cached_property
+    def packed(self) -> Tensor:
+        """MKL otherwise rearranges the weights in every product, which takes longer than a few rows do."""
+        packed: Tensor = torch.ops.mkl._mkl_reorder_linear_weight(self.weight, PACKED_FOR_ROWS)
+        return packed
 
     def forward(self, x: Tensor) -> Tensor:
-        rows, bars, _ = x.shape
-        if not (self.packable and bars == 1 and rows > 1):
+        if not self.uses_mkl:
             return F.linear(x.to(self.weight.dtype), self.weight, self.bias)
-        packed_rows, packed = self.packed
-        if rows != packed_rows:
-            packed = torch.ops.mkl._mkl_reorder_linear_weight(self.weight, rows)
-            self.packed = rows, packed
-        product: Tensor = torch.ops.mkl._mkl_linear.default(x, packed, self.weight, self.bias, rows)
+        rows = x.numel() // x.size(-1)
+        product: Tensor = torch.ops.mkl._mkl_linear.default(x, self.packed, self.weight, self.bias, rows)
         return product
 
 
