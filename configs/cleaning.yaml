@@ -1,7 +1,7 @@
 # Change any value with a setting, such as cleaning.frequencies.1h.min_bars=128.
 
 # A gap in time cuts a series if it is longer than both of these.
-halt_days: 14
+halt_days: 14.0
 halt_bars: 3
 # A bar whose high is more than this many times its low is a data error.
 max_range: 5.0

@@ -44,7 +44,11 @@ layouts:
   8: [timestamp, open, high, low, close, _, volume, _]  # Kraken's API; the sixth is the mean price
 
 # Cells that hold no value.
-blanks: ["", "-", "--", "—", "–", ".", "null", "none", "nan", "nat", "n/a", "na", "#n/a", "n.a.", "<na>", '\n']
+blanks: ["", "-", "--", "—", "–", ".", "null", "none", "nan", "nat", "n/a", "na", "#n/a", "n.a.", "<na>", '\n',
+  "#div/0!", "#value!", "#ref!", "#num!", "#null!"]
+
+# Words in the time column that mark a row as a summary of the others.
+summaries: [total, totals, grand total, sum, average, mean, highest, lowest, 合计, 合計]
 
 # Folder names that say the asset class.
 asset_classes:

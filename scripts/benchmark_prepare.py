@@ -105,7 +105,7 @@ def run_case(name, scratch, options):
         peer = [Path(__file__).with_name("pandas_prepare.py"), source, out]
         peer_seconds, peer_memory, peer_printed = measure(peer, out, options.repeats)
         line += (
-            f" | pandas {peer_seconds:6.2f} s {peer_memory:5.0f} MB, {peer_seconds / seconds:.1f} times as long,"
+            f" | pandas {peer_seconds:6.2f} s {peer_memory:5.0f} MB, {peer_seconds / seconds:.1f}× as long,"
             f" keeps {count('Kept', peer_printed) - count('Kept', printed):+,} bars"
         )
     print(line, flush=True)

@@ -44,7 +44,7 @@ class Bars:
 
     def oldest_first(self) -> Self:
         """Bars of equal time keep their order, which is read backwards if the bars come newest first."""
-        if (self.time[1:] >= self.time[:-1]).all():
+        if len(self) < 2 or (self.time[1:] >= self.time[:-1]).all():
             return self
         if (self.time[1:] <= self.time[:-1]).all():
             return self[::-1]

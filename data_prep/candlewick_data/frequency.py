@@ -53,6 +53,8 @@ def name_of(step: int) -> str:
 
 def infer_step(time: Integers) -> int | None:
     """The spacing of sorted timestamps: the smallest that is common, as nights and weekends are larger."""
+    if len(time) < 2:
+        return None
     stride = max(len(time) // _STEPS_SAMPLED, 1)
     starts = np.arange(0, len(time) - 1, stride)
     if stride > 1:  # a fixed stride could land on every night

@@ -1,5 +1,6 @@
 """The first pass: reads each file once, notes its pieces, and parks their rows on disk."""
 
+import os
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -25,12 +26,16 @@ class ParkedPiece(Piece):
     rows_file: str
 
     def load(self) -> Bars:
-        words = np.fromfile(self.rows_file, np.int64, (1 + len(COLUMNS)) * self.rows, offset=self.offset)
-        bars = Bars(words[: self.rows], words[self.rows :].view(np.float64).reshape(len(COLUMNS), -1))
+        words = np.empty((1 + len(COLUMNS), self.rows), np.int64)
+        descriptor = os.open(self.rows_file, os.O_RDONLY)
+        try:
+            os.preadv(descriptor, (words.data,), self.offset)
+        finally:
+            os.close(descriptor)
         if xxhash.xxh3_64_hexdigest(words.data) != self.digest:
             Path(self.rows_file).unlink(missing_ok=True)
             raise CandlewickError(f"The working file {self.rows_file} was damaged. Run the command again.")
-        return bars
+        return Bars(words[0], words[1:].view(np.float64))
 
 
 @dataclass
@@ -47,7 +52,7 @@ def read_batch(files: Sequence[SourceFile], workspace: Workspace, config: ReadCo
     name, signatures = uuid.uuid4().hex, file_signatures(files, config)
     record: dict[str, Any] = {}
     try:
-        with (workspace.rows / name).open("wb") as parking:
+        with (workspace.rows / name).open("wb", buffering=1 << 20) as parking:
             for file, signature in zip(files, signatures, strict=True):
                 try:
                     record[signature] = _park(file, parking, config)
@@ -95,9 +100,10 @@ def _park(file: SourceFile, parking: IO[bytes], config: ReadConfig) -> dict[str,
         if (origin := (piece.origin.path, piece.origin.columns, piece.origin.zone)) not in origins[-1:]:
             origins.append(origin)
         digest, offset = xxhash.xxh3_64(), parking.tell()
-        for column in map(np.ascontiguousarray, (bars.time, *bars.values)):
-            digest.update(column.data)
-            parking.write(column.data)
+        # Copying a long piece costs more than writing it by columns, and a short one less.
+        for array in (bars.time, *(bars.values if len(bars) > 4096 else [bars.values])):
+            digest.update(data := np.ascontiguousarray(array).data)
+            parking.write(data)
         pieces.append((len(origins) - 1, *piece.fields()[1:], digest.hexdigest(), offset))
     return {"error": None, "origins": origins, "pieces": pieces}
 

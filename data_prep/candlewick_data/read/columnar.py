@@ -18,13 +18,17 @@ _TWO_LEVELS = re.compile(r"\('(.*)', '(.*)'\)")  # as pandas spells a column of 
 
 
 def read_parquet(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
-    file = pyarrow.parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
-    names = file.schema_arrow.names
-    used = sorted({at for roles in _roles(names, config).values() for at in roles.values()})
-    threads = file.metadata.num_rows > 100_000
-    return _tables(
-        file.iter_batches(CHUNK_ROWS, columns=[names[at] for at in used], use_threads=threads), config
+    metadata = pyarrow.parquet.read_metadata(stream)
+    names = metadata.schema.to_arrow_schema().names
+    found = _roles(names, config).values()
+    symbols = [names[roles["symbol"]] for roles in found if "symbol" in roles]
+    file = pyarrow.parquet.ParquetFile(
+        stream, metadata=metadata, read_dictionary=symbols, pre_buffer=False, buffer_size=1 << 20
     )
+    batches = file.iter_batches(
+        CHUNK_ROWS, columns=_used(names, found), use_threads=metadata.num_rows > 100_000
+    )
+    return _tables(batches, config)
 
 
 def read_feather(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
@@ -40,9 +44,8 @@ def read_frame(frame: "pd.DataFrame", config: ReadConfig) -> Iterator[RawTable]:
             unnamed = "symbol" if level < frame.index.nlevels - 1 and index.dtype.kind != "M" else ""
             columns.setdefault(unnamed if name is None else str(name), index.array)
     names = list(columns)
-    used = sorted({at for roles in _roles(names, config).values() for at in roles.values()})
     arrays = {}
-    for name in (names[at] for at in used):
+    for name in _used(names, _roles(names, config).values()):
         column = columns[name]
         if hasattr(column, "to_timestamp"):
             column = column.to_timestamp()
@@ -50,6 +53,10 @@ def read_frame(frame: "pd.DataFrame", config: ReadConfig) -> Iterator[RawTable]:
             column.astype("str") if column.dtype.kind == "O" else column, from_pandas=True
         )
     return _tables([pa.table(arrays)], config)
+
+
+def _used(names: Sequence[str], found: Iterable[Roles]) -> list[str]:
+    return [names[at] for at in sorted({at for roles in found for at in roles.values()})]
 
 
 def _tables(batches: Iterable[pa.RecordBatch | pa.Table], config: ReadConfig) -> Iterator[RawTable]:

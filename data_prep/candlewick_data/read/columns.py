@@ -89,7 +89,7 @@ def _encloses(rows: Sequence[Row], roles: Roles) -> bool:
 def _named_roles(header: tuple[str, ...]) -> Roles:
     names = [_plain(name) for name in header]
     roles: Roles = {}
-    for role in (*PRICES, "timestamp", "time", "symbol", "volume", "amount"):
+    for role in (*PRICES, "timestamp", "time", "symbol", "amount", "volume"):
         free = [at for at in range(len(names)) if at not in roles.values()]
         found = (at for alias in _aliases()[role] for at in free if fnmatchcase(names[at], alias))
         if (at := next(found, None)) is not None:

@@ -1,6 +1,8 @@
 """Delimited text: finds the separator and the header, then parses block by block."""
 
+import codecs
 import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,13 +22,14 @@ from candlewick_data.read.columns import Roles, Row, find_roles, guess_roles, is
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import RawTable
 
-BLOCK_BYTES = 32 << 20
+BLOCK_BYTES = 16 << 20
 MAX_LINE_BYTES = 1 << 20
 _HEAD_BYTES = 2048
 _LINES_SEARCHED = 100
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp932", "cp1252"]
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _SEPARATORS = "\t;|, "
-_NUMBER = re.compile(r"\W{0,3}\d[\d\s.,:/'’+eE-]*\W{0,2}")
+_NUMBER = re.compile(r"\W{0,3}\d[\d\s.,:/'’+eE-]*[KMB]?\W{0,2}")
 
 
 @dataclass
@@ -43,8 +46,9 @@ def read_delimited(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     layout, line = None, 1
     for block in _blocks(_as_utf8(stream, config)):
         if layout is None:
-            lines = block[: MAX_LINE_BYTES // 4].splitlines(keepends=True)[:_LINES_SEARCHED]
-            layout = _find_layout([text.decode("utf-8-sig", "replace") for text in lines], config)
+            block = block.removeprefix(codecs.BOM_UTF8)
+            lines = [match[0] for match in islice(_LINE.finditer(block, 0, MAX_LINE_BYTES), _LINES_SEARCHED)]
+            layout = _find_layout([text.decode(errors="ignore") for text in lines], config)
             block = block[sum(map(len, lines[: layout.lines_before_data])) :]
             line += layout.lines_before_data
         if block and not block.isspace():
@@ -63,20 +67,17 @@ def _as_utf8(stream: IO[bytes], config: ReadConfig) -> IO[bytes]:
         raise CandlewickError("this is not text in a known encoding. Name it with read.encoding=NAME.")
     if match.encoding in ("ascii", "utf_8"):
         return stream
-    utf8: IO[bytes] = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), match.encoding, "utf-8")
-    return utf8
+    return io.BufferedReader(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), match.encoding, "utf-8"))
 
 
 def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
     """Whole lines, a block at a time."""
-    block = stream.read(BLOCK_BYTES)
-    while following := stream.read(BLOCK_BYTES):
-        end = max(block.rfind(b"\n", -MAX_LINE_BYTES), 0) or block.rfind(b"\r", -MAX_LINE_BYTES)
-        if end <= 0:
+    while block := stream.read(BLOCK_BYTES):
+        rest = stream.readline(MAX_LINE_BYTES)
+        if len(rest) == MAX_LINE_BYTES:
             raise CandlewickError(f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB.")
-        yield block[: end + 1]
-        block = block[end + 1 :] + following
-    yield block
+        block += rest
+        yield block if block.isascii() else block.decode(errors="backslashreplace").encode()
 
 
 def _find_layout(lines: Sequence[str], config: ReadConfig) -> _Layout:
@@ -95,12 +96,11 @@ def _find_layout(lines: Sequence[str], config: ReadConfig) -> _Layout:
         rows = [row for line in lines[start : start + 30] if _is_data(row := _cells(line, separator))]
         names = [f"column {at + 1}" for at in range(len(first))]
         return _Layout(separator, start, len(first), names, {None: guess_roles(rows, config)})
-    at = headers[-1]
+    at = headers[-1 if first else 0]
     header = above[at]
     # pandas writes the symbols of a wide table on the row beside the names.
-    beside = [row for row in above[max(at - 1, 0) : at + 2] if row is not header and len(row) == len(header)]
-    symbols = next((row for row in beside if row[0].lower() in ("", "ticker", "symbol", "symbols")), None)
-    if symbols and all(symbols[1:]) and len(set(symbols[1:])) < len(symbols) - 2:
+    beside = [row for row in above[max(at - 1, 0) : at + 2] if len(row) == len(header)]
+    if symbols := next(filter(_is_symbols, beside), None):
         roles = roles_by_symbol(["", *header[1:]], symbols, config)
         at = max(at, above.index(symbols))
     else:
@@ -114,8 +114,17 @@ def _cells(line: str, separator: str) -> list[str]:
 
 
 def _is_data(row: Row) -> bool:
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
-    return numbers >= 4 and len(row) >= 5 and list(row[-3:]) != [str(len(row) - n) for n in (3, 2, 1)]
+    return len(row) >= 5 and sum(bool(_NUMBER.fullmatch(cell)) for cell in row) >= 4 and not _is_symbols(row)
+
+
+def _is_symbols(row: Row) -> bool:
+    """Each symbol stands over four prices or more."""
+    label, *symbols = row
+    return (
+        label.lower() in ("", "ticker", "symbol", "symbols")
+        and all(symbols)
+        and 4 * len(set(symbols)) <= len(symbols)
+    )
 
 
 def _parse(block: bytes, layout: _Layout, first_line: int, config: ReadConfig) -> Iterator[RawTable]:

@@ -10,9 +10,7 @@ import pyarrow.compute as pc
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.raw import BadCellError, is_text, trimmed
 
-_DECORATION = (
-    r"[\p{Sc}\s\x{a0}\x{202f}'’_]|^(?:[A-Z]{1,2}\$|Rs\.?|USD|EUR|GBP|CHF)|(?:USD|EUR|GBP|CHF|元|円)$"
-)
+_DECORATION = r"[\p{Sc}\s'’_]|^(?:[A-Z]{1,2}\$|Rs\.?|USD|EUR|GBP|CHF)|(?:USD|EUR|GBP|CHF|元|円)$"
 _MAGNITUDES = {"[kK]": "e3", "万": "e4", "[mM]": "e6", "亿": "e8", "[bB]": "e9", "T": "e12"}
 _MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}  # the decimal mark, and the one between groups
 

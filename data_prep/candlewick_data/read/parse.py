@@ -1,28 +1,37 @@
 """Turns a file into pieces: runs of one symbol's rows."""
 
 import csv
+import io
 import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import groupby, islice
+from typing import TypeVar
 from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from candlewick_data.bars import COLUMNS, Bars, Integers
+from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import infer_step
+from candlewick_data.read.cells import parse_cells
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.containers import read_container
+from candlewick_data.read.delimited import BLOCK_BYTES
 from candlewick_data.read.files import SourceFile, file_system
 from candlewick_data.read.numbers import NumberParser
 from candlewick_data.read.platforms import QLIB_CLOSE, read_qlib
-from candlewick_data.read.raw import BadCellError, RawTable, is_text
-from candlewick_data.read.timestamps import MISSING, TimestampParser
+from candlewick_data.read.raw import RawTable
+from candlewick_data.read.timestamps import TimestampParser
 
+T = TypeVar("T")
+
+_SHORT_PIECE = 2_000
+_CHUNKS_POOLED = 8
 _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, RecursionError, NotImplementedError),
     *(csv.Error, pa.ArrowException, ParseError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
@@ -52,111 +61,106 @@ class Piece:
         return self.origin, self.symbol, self.rows, self.first, self.last, self.step
 
 
+@dataclass(frozen=True)
+class _Chunk:
+    origin: Origin
+    bars: Bars
+    symbols: pa.DictionaryArray  # of each row, or None
+    symbol: str | None  # of rows that have none
+
+
 def read_file(file: SourceFile, config: ReadConfig) -> Iterator[tuple[Piece, Bars]]:
     """All rows that have a time, oldest first within each piece. A missing price is NaN."""
 
     def tables() -> Iterator[tuple[str, RawTable]]:
         system, path = file_system(file.url)
         if QLIB_CLOSE.fullmatch(path):
-            yield from ((file.url, table) for table in read_qlib(system, path))
+            yield from ((file.url, raw) for raw in read_qlib(system, path))
             return
-        with system.open(path, "rb") if "://" in file.url else open(path, "rb") as stream:  # noqa: PTH123
+        with io.BufferedReader(system.open(path) if "://" in file.url else io.FileIO(path)) as stream:
             yield from read_container(stream, file.url, config)
 
-    return parse_tables(tables(), file.url, file.root, config)
+    return parse_tables(
+        _ahead(tables()) if file.size > BLOCK_BYTES else tables(), file.url, file.root, config
+    )
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Decodes the next chunk of a large file while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item
 
 
 def parse_tables(
     tables: Iterator[tuple[str, RawTable]], name: str, root: str, config: ReadConfig
 ) -> Iterator[tuple[Piece, Bars]]:
-    parsers: dict[str, tuple[TimestampParser, NumberParser]] = {}
-    try:
-        for name, table in tables:
+    def chunks() -> Iterator[_Chunk]:
+        nonlocal name  # so that an error names the member of an archive
+        parsers: dict[str, tuple[TimestampParser, NumberParser]] = {}
+        for name, raw in tables:
             times, numbers = parsers.setdefault(name, (TimestampParser(config), NumberParser(config.decimal)))
-            bars, symbols = _parse(table, times, numbers)
-            origin = Origin(name, root, table.names, times.zone)
-            for symbol, rows in _by_symbol(bars, symbols):
-                rows = rows.oldest_first()
-                _refuse_mixed_series(rows)
-                first, last = map(int, rows.time[[0, -1]])
+            bars, symbols = parse_cells(raw, times, numbers)
+            if len(bars):
+                encoded = None if symbols is None else symbols.combine_chunks().dictionary_encode()
+                yield _Chunk(Origin(name, root, raw.names, times.zone), bars, encoded, raw.symbol)
+
+    try:
+        for chunk in _pooled(chunks()):
+            for symbol, bars in _by_symbol(chunk):
+                bars = bars.oldest_first()
+                _refuse_mixed_series(bars)
+                first, last = bars.time.item(0), bars.time.item(-1)
                 yield (
-                    Piece(origin, symbol or table.symbol, len(rows), first, last, infer_step(rows.time)),
-                    rows,
+                    Piece(
+                        chunk.origin, symbol or chunk.symbol, len(bars), first, last, infer_step(bars.time)
+                    ),
+                    bars,
                 )
     except (CandlewickError, *_DAMAGE) as error:
         raise CandlewickError(f"Cannot read {name}: {error}") from error
 
 
-def _parse(
-    table: RawTable, times: TimestampParser, numbers: NumberParser
-) -> tuple[Bars, pa.ChunkedArray | None]:
-    cells, rows = table.cells, np.arange(0)
-    try:
-        try:
-            return _parse_cells(cells, times, numbers)
-        except BadCellError:
-            rows = _data_rows(cells)
-            return _parse_cells({role: column.take(rows) for role, column in cells.items()}, times, numbers)
-    except BadCellError as error:
-        raise CandlewickError(f"{table.locate(int(rows[error.row]))}: {error}.") from error
+def _pooled(chunks: Iterator[_Chunk]) -> Iterator[_Chunk]:
+    """A file in order of time has every symbol in every chunk. Joining those keeps its pieces long."""
+
+    def kind(chunk: _Chunk) -> tuple[Origin, pa.DataType] | None:
+        crowded = chunk.symbols is not None and len(chunk.bars) < _SHORT_PIECE * len(chunk.symbols.dictionary)
+        return (chunk.origin, chunk.symbols.type) if crowded else None
+
+    for crowded, run in groupby(chunks, kind):
+        if not crowded:
+            yield from run
+        while pool := list(islice(run, _CHUNKS_POOLED)):
+            symbols = pa.concat_arrays([chunk.symbols for chunk in pool])
+            pool = [replace(pool[0], bars=Bars.join([chunk.bars for chunk in pool]), symbols=symbols)]
+            yield pool.pop()
 
 
-def _data_rows(cells: dict[str, pa.ChunkedArray]) -> Integers:
-    """Leaves out notes and repeated headers: rows in which neither the time nor a price is a number."""
-    is_data = pc.match_substring_regex(cells["timestamp"].cast(pa.string()), r"^\s*\d").fill_null(False)
-    for price in COLUMNS[:4]:
-        has_digit = pc.match_substring_regex(cells[price].cast(pa.string()), r"^\W*\d[^a-z]*$")
-        is_data = pc.or_(is_data, has_digit.fill_null(False))
-    return np.flatnonzero(is_data.to_numpy())
-
-
-def _parse_cells(
-    cells: dict[str, pa.ChunkedArray], times: TimestampParser, numbers: NumberParser
-) -> tuple[Bars, pa.ChunkedArray | None]:
-    time = times(cells["timestamp"], cells.get("time"))
-    columns = numbers({role: cells[role] for role in COLUMNS if role in cells})
-    values = np.empty((len(COLUMNS), len(time)))
-    for row, role in zip(values, COLUMNS, strict=True):
-        if role in columns and len(time):
-            np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in columns[role].chunks], out=row)
-        else:
-            row[:] = np.nan
-    volume, amount = values[4:]
-    volume[np.isnan(volume)] = 0
-    if (unknown := np.isnan(amount)).any():
-        with np.errstate(invalid="ignore", over="ignore"):
-            np.copyto(amount, volume * values[:4].mean(axis=0), where=unknown)
-    bars, symbols = Bars(time, values), cells.get("symbol")
-    if (timeless := time == MISSING).any():
-        if (priced := timeless & ~np.isnan(values[:4]).all(axis=0)).any():
-            raise BadCellError(int(priced.argmax()), "there are prices but no time")
-        bars, symbols = bars[~timeless], None if symbols is None else symbols.filter(~timeless)
-    return bars, symbols
-
-
-def _by_symbol(bars: Bars, symbols: pa.ChunkedArray | None) -> Iterator[tuple[str | None, Bars]]:
-    if not len(bars):
-        return
+def _by_symbol(chunk: _Chunk) -> Iterator[tuple[str | None, Bars]]:
+    bars, symbols = chunk.bars, chunk.symbols
     if symbols is None:
         yield None, bars
         return
-    text = symbols if is_text(symbols) else symbols.cast(pa.string())
-    encoded = text.combine_chunks().dictionary_encode(null_encoding="encode")
-    spellings = [(name or "").strip() for name in encoded.dictionary.to_pylist()]
+    spellings = [*((name or "").strip() for name in symbols.dictionary.cast(pa.string()).to_pylist()), ""]
+    indices = symbols.indices.cast(pa.int32())
+    indices = indices.fill_null(len(spellings) - 1) if indices.null_count else indices
     numbers = {name: number for number, name in enumerate(dict.fromkeys(spellings))}
     # NumPy sorts 16-bit keys in linear time.
     kind = np.uint16 if len(numbers) < 1 << 16 else np.uint32
-    codes = np.array([numbers[name] for name in spellings], kind)[encoded.indices.to_numpy()]
+    codes = np.array([numbers[name] for name in spellings], kind)[indices.to_numpy()]
     if (codes[1:] < codes[:-1]).any():
         bars = bars[np.argsort(codes, kind="stable")]
     ends = np.cumsum(np.bincount(codes)).tolist()
     for name, start, end in zip(numbers, [0, *ends], ends, strict=False):
-        yield name or None, bars[start:end]
+        if end > start:
+            yield name or None, bars[start:end]
 
 
 def _refuse_mixed_series(bars: Bars) -> None:
-    repeats = bars.time[1:] == bars.time[:-1]
-    if np.count_nonzero(repeats) > max(len(bars) / 3, 4):
+    if len(bars) > 5 and np.count_nonzero(repeats := bars.time[1:] == bars.time[:-1]) > max(len(bars) / 3, 4):
         differing = repeats & (np.abs(np.diff(bars.values[3])) > 0)
         if np.count_nonzero(differing) > len(bars) / 3:
             raise CandlewickError(

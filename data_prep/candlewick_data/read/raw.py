@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from candlewick_data.tables import table
 
-CHUNK_ROWS = 1 << 20
+CHUNK_ROWS = 1 << 19
 
 
 @dataclass
@@ -37,5 +37,8 @@ def is_text(cells: pa.ChunkedArray) -> bool:
 
 def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text without padding, and null where it stands for no value."""
-    text = pc.utf8_trim(cells.cast(pa.string()), " \t\r\u00a0\u202f\ufeff\"'=")
+    text = cells.cast(pa.string())
+    if pc.all(pc.string_is_ascii(text)).as_py() is False:
+        text = pc.utf8_normalize(text, "NFKC")  # wide digits and unbreakable spaces
+    text = pc.utf8_trim(text, " \t\r\ufeff\"'=")
     return pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(table("vendors")["blanks"])), None, text)

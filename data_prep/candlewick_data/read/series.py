@@ -90,7 +90,8 @@ def _undated(path: str, first: int, last: int) -> str:
         is_ticker = re.match(r"\.[A-Za-z]", match.string[match.end() :])
         return "" if within_a_year and first_year <= year <= last_year and not is_ticker else match[0]
 
-    return re.sub(r"(?<!:)/+", "/", _COPY.sub("", _DATE.sub(drop, _ENDINGS.sub("", path))))
+    undated = _COPY.sub("", _DATE.sub(drop, _ENDINGS.sub("", path)))
+    return re.sub(r"(?<!:)/+", "/", re.sub(r"[-_ .]+(?=/|$)", "", undated))
 
 
 def _symbol(undated: str) -> str:

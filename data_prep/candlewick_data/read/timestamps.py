@@ -41,6 +41,8 @@ class TimestampParser:
         time = self._parse(cells)
         if clocks is None or (time[time != MISSING] % DAY).any():
             return time
+        if len(clocks) and re.match(r"\d{9}|\d{4}-\d\d-\d\d", str(clocks[0])):  # it has the date too
+            return self._parse(clocks)
         if pa.types.is_integer(clocks.type):
             clocks = pc.utf8_lpad(clocks.cast(pa.string()), 6 if pc.max(clocks).as_py() > 2400 else 4, "0")
         return self._at_clocks(time, trimmed(clocks))
@@ -73,7 +75,7 @@ class TimestampParser:
             return np.full(len(cells), MISSING)
         numbers = pc.if_else(missing, pc.max(cells), cells).to_numpy()
         low, high = numbers.min(), numbers.max()
-        if any(1800 * 10**digits <= low and high < 2100 * 10**digits for digits in (4, 8, 10)):
+        if any(1800 * 10**digits <= low and high < 2100 * 10**digits for digits in (4, 8, 10, 13)):
             return self._from_text(pc.if_else(missing, None, cells).cast(pa.int64()).cast(pa.string()))
         if low >= 10_000 and high < 80_000:  # a spreadsheet counts days
             time = np.round((numbers - _SPREADSHEET_UNIX_DAY) * 86_400.0).astype(np.int64) * SECOND
@@ -87,7 +89,7 @@ class TimestampParser:
         return np.where(missing.to_numpy(), MISSING, time)
 
     def _from_text(self, text: pa.ChunkedArray) -> Integers:
-        text = pc.replace_substring_regex(text, r"^(\d{8})(\d\d)(\d\d)(\d\d)?$", r"\1 \2:\3\4")
+        text = pc.replace_substring_regex(text, r"^(\d{8})(\d\d)(\d\d)(\d\d)?(?:000)?$", r"\1 \2:\3\4")
         parts = pc.extract_regex(text, _DAY_AND_CLOCK)
         days, rows = _distinct(pc.struct_field(parts, "day"))
         clocks = pc.struct_field(parts, "clock")
