@@ -14,7 +14,13 @@ from candlewick_data.settings import read_settings
 from tests.support import PARITY, random_walk
 from tests.train.support import QUICK, metrics, settings, train
 
-TUNING = [*QUICK, "predictor.steps=20", "validation.every_steps=5", "predictor.lr=1e-3"]
+TUNING = [
+    *QUICK,
+    "predictor.steps=20",
+    "validation.every_steps=5",
+    "predictor.lr=1e-3",
+    "calibration.effort=0.03",
+]
 
 
 @pytest.fixture

@@ -13,7 +13,16 @@ from candlewick.train.validation import validate
 from candlewick.train.windows import Windows
 from candlewick_data.shards import Shards
 from tests.support import candlewick, random_walk
-from tests.train.support import ONE_CPU, SMALL, checkpoints, make_shards, metrics, planned, train
+from tests.train.support import (
+    ONE_CPU,
+    SMALL,
+    assert_identical,
+    checkpoints,
+    make_shards,
+    metrics,
+    planned,
+    train,
+)
 
 
 def test_both_validation_losses_fall(finished_run):
@@ -136,3 +145,16 @@ def test_the_gpu_path_tracks_float32_on_the_cpu(shards, tmp_path, strategy):
         metrics(tmp_path / name, "tokenizer", "validation")[-1]["mse_full"] for name in ("cpu", "gpu")
     )
     assert gpu == pytest.approx(cpu, rel=0.25)
+
+
+def test_training_copies_its_shards_from_a_url_to_a_local_disk(shards, tmp_path):
+    for name, data in (("direct", shards), ("copied", f"file://{shards}")):
+        train(
+            data,
+            tmp_path / name,
+            [*SMALL, f"loader.local_copy={tmp_path / 'disk'}"] if name == "copied" else SMALL,
+        )
+    assert {tar.name for tar in (tmp_path / "disk").rglob("*.tar")} == {
+        tar.name for tar in shards.glob("*.tar")
+    }
+    assert_identical(tmp_path / "copied", tmp_path / "direct")

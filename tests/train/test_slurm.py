@@ -1,6 +1,7 @@
 """slurm/pretrain.sh on a real cluster of two nodes."""
 
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -35,10 +36,15 @@ class Job:
         def reached():
             if self.field("State") == "PENDING":
                 # A requeued job would otherwise be held back for a while.
-                subprocess.run(["scontrol", "update", f"JobId={self.id}", "StartTime=now"], env=self.env)
+                update = ["scontrol", "update", f"JobId={self.id}", "StartTime=now", "TimeLimit=60"]
+                subprocess.run(update, env=self.env)
             return condition() or self.field("State") in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
 
         wait_for(reached, seconds=400, every=0.3)
+
+    def is_training(self, attempt):
+        attempts = self.log.read_text().split("Global batch")[1:] if self.log.exists() else []
+        return len(attempts) > attempt and "validation mse_full" in attempts[attempt]
 
     def outcome(self):
         self.wait_until(lambda: False)
@@ -72,19 +78,9 @@ def test_the_time_limit_and_a_forced_requeue_each_save_and_resume_but_a_cancel_i
 ):
     run = tmp_path / "run"
     job = Job(slurm, shards, run, "tokenizer.steps=1000000", options=["--time=60"])
-    for restarts, command in enumerate(
-        [
-            ["scontrol", "update", f"JobId={job.id}", "TimeLimit=5"],
-            ["scontrol", "requeue", job.id],
-            ["scancel", job.id],
-        ]
-    ):
-        job.wait_until(lambda restarts=restarts: job.field("RestartCnt") == str(restarts))
-        before = checkpoints(run, "tokenizer")
-        job.wait_until(
-            lambda before=before: checkpoints(run, "tokenizer") != before and job.field("State") == "RUNNING"
-        )
-        job.ask("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
+    near_the_limit = ["scontrol", "update", f"JobId={job.id}", "TimeLimit=5"]
+    for attempt, command in enumerate([near_the_limit, ["scontrol", "requeue", job.id], ["scancel", job.id]]):
+        job.wait_until(partial(job.is_training, attempt))
         job.ask(*command)
     assert job.outcome() == ("CANCELLED", 2), job.log.read_text()
     assert job.log.read_text().count("Stopped and saved") == 3

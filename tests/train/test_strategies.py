@@ -46,7 +46,7 @@ def test_the_predictor_loss_does_not_depend_on_how_a_batch_is_divided(shards, fi
         "batch_size=8",
         "predictor.steps=2",
         "predictor.sampled_coarse=0",
-        "calibration.effort=0",
+        "calibration.effort=0.03",
     ]
     norms = []
     for size in (8, 1):

@@ -1,21 +1,27 @@
 import json
 import signal
+import struct
 from unittest import mock
 
 import pytest
 import wandb
+from wandb.proto.wandb_internal_pb2 import Record
 
 from candlewick_data.errors import Interrupted
 from tests.train.support import SMALL, metrics, train
 
 
 def records(folder):
-    from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
-
-    store = DataStore()
-    store.open_for_scan(str(next(folder.glob("*.wandb"))))
-    return [Record.FromString(data) for data in iter(store.scan_data, None)]
+    """An offline run is a LevelDB log: after a 7-byte header, pieces of records in blocks of 32 KiB."""
+    content, at, pieces = next(folder.glob("*.wandb")).read_bytes(), 7, b""
+    while at < len(content):
+        if -at % 32768 < 7:
+            at += -at % 32768
+        _, size, kind = struct.unpack_from("<IHB", content, at)
+        pieces, at = pieces + content[at + 7 : at + 7 + size], at + 7 + size
+        if kind in (1, 4):  # whole, or last
+            yield Record.FromString(pieces)
+            pieces = b""
 
 
 def test_rank_zero_logs_one_run_across_a_restart(two_ranks, shards, tmp_path):

@@ -109,3 +109,24 @@ def test_few_scored_closes_are_clipped_even_in_a_trend(tmp_path, window):
     folder = make_shards(tmp_path, {"stock/us/1h/A": candles})
     batch = windows_of(folder, "batch_size=256", f"window={window}").batch(0, 0, 256)
     assert 0 < (batch.bars[..., CLOSE][batch.scored].abs() >= CLIP).float().mean() < 0.05
+
+
+def test_sampled_shares_follow_weights_given_at_training_time(tmp_path):
+    series = {
+        "stock/us/1h/A": random_walk(6000),
+        "stock/lse/1h/B": random_walk(6000, 1),
+        "crypto/binance/30min/C": random_walk(12000, 2, frequency="30min"),
+    }
+    folder = make_shards(tmp_path, series, "split.validation_from=2020-07-01", "split.test_from=2020-08-01")
+    for overrides, expected in [
+        ([], {"us": 1, "lse": 1, "binance": 4}),
+        (["mixture.classes.crypto=1", "mixture.exchanges.lse=3"], {"us": 1, "lse": 3, "binance": 2}),
+        (["mixture.frequencies.30min=0"], {"us": 1, "lse": 1, "binance": 0}),
+        (["mixture.classes.crypto=1", "mixture.temperature=2"], {"us": 1, "lse": 1, "binance": 2**0.5}),
+    ]:
+        windows = windows_of(folder, "batch_size=64", *overrides)
+        segments = np.concatenate([windows.cuts(step).segment for step in range(100)])
+        drawn = np.bincount(windows.shards.segments.group[segments], minlength=3) / len(segments)
+        shares = {group.exchange: share for group, share in zip(windows.shards.groups, drawn, strict=True)}
+        total = sum(expected.values())
+        assert shares == pytest.approx({name: weight / total for name, weight in expected.items()}, abs=0.002)

@@ -1,5 +1,6 @@
 """What the models read: z-scored bars and calendar fields. Training and forecasting share this."""
 
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -21,14 +22,15 @@ class Scale(NamedTuple):
     def of(cls, bars: NDArray[np.float64], context: ArrayLike) -> Self:
         """From the first `context` [...] of finite bars [..., bars, 6]. Any later bar would leak."""
         count = np.asarray(context)[..., None, None]
-        weights = (np.arange(bars.shape[-2]) < count) / count
+        weights = (np.arange(bars.shape[-2]) < count) * (1 / count)
         mean = weights @ bars
-        deviation = np.sqrt(weights @ np.square(bars - mean))
+        centred = bars - mean
+        deviation = np.sqrt(weights @ np.square(centred, out=centred))
         return cls(mean, np.where(deviation > FLAT * np.abs(mean), deviation, 0.0))
 
     def normalise(self, bars: NDArray[np.float64]) -> NDArray[np.float32]:
         scores = bars - self.mean
-        scores /= np.where(self.deviation > 0, self.deviation, np.inf)
+        scores *= 1 / np.where(self.deviation > 0, self.deviation, np.inf)
         return np.clip(scores, -CLIP, CLIP, out=scores).astype(np.float32)
 
     def restore(self, scores: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -37,18 +39,23 @@ class Scale(NamedTuple):
 
 def calendar_fields(timestamps: NDArray[np.datetime64]) -> NDArray[np.int32]:
     """Naive timestamps [...] to [..., 5]: minute, hour, weekday from Monday, day and month."""
-    minutes = timestamps.astype("datetime64[m]").view(np.int64)
-    days = minutes // 1440
-    # Date arithmetic is slow, so it is done once for each day in the range.
-    first = days.min()
-    every_day = np.arange(first, days.max() + 1)
-    months = every_day.view("datetime64[D]").astype("datetime64[M]")
-    dates = np.zeros((len(every_day), 5), np.int32)
-    dates[:, 2] = (every_day + 3) % 7
-    dates[:, 3] = every_day - months.astype("datetime64[D]").view(np.int64) + 1
-    dates[:, 4] = months.view(np.int64) % 12 + 1
-    fields: NDArray[np.int32] = dates.take(days - first, axis=0)
+    minutes = timestamps.astype("datetime64[ns]", copy=False).view(np.int64) // 60_000_000_000
     hours = minutes // 60
-    fields[..., 0] = minutes - hours * 60
-    fields[..., 1] = hours - days * 24
-    return fields
+    days = hours // 24
+    fields = np.empty((len(CALENDAR_ROWS), *timestamps.shape), np.int32)
+    fields[0], fields[1] = minutes - 60 * hours, hours - 24 * days
+    _date_fields().take(days, axis=1, mode="wrap", out=fields[2:])
+    return np.moveaxis(fields, 0, -1)
+
+
+@cache
+def _date_fields() -> NDArray[np.int32]:
+    """Weekday, day and month for the 400 years from 1970, after which the calendar repeats."""
+    days = np.arange("1970", "2370", dtype="datetime64[D]")
+    months = days.astype("datetime64[M]")
+    columns = (
+        (days.view(np.int64) + 3) % 7,
+        (days - months).view(np.int64) + 1,
+        months.view(np.int64) % 12 + 1,
+    )
+    return np.array(columns, np.int32)

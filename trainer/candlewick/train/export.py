@@ -91,6 +91,11 @@ def _judge(start: Bundle, tuned: Bundle, shards: Shards, config: TrainConfig, ke
     tuned.last_training_date = max(start.last_training_date or "", tuned.last_training_date or "")
     comparison = Comparison.of(start, tuned, shards, config)
     log.info("%s", comparison)
+    if (start.last_training_date or "") >= shards.validation_from:
+        log.warning(
+            "The starting model trained on dates up to %s, so it may have seen the validation bars.",
+            start.last_training_date,
+        )
     facts = {
         str(name): f"{row.before:.4f} before tuning, {row.after:.4f} after"
         for name, row in comparison.table.iterrows()

@@ -56,6 +56,9 @@ class Fitter:
         with Progress(name, steps.stop, steps.start) as progress, warnings.catch_warnings():
             # Lightning's advice on loaders and launchers does not apply: those choices are made here.
             warnings.filterwarnings("ignore", module="lightning")
+            warnings.filterwarnings(
+                "ignore", "`torch.distributed", FutureWarning
+            )  # DeepSpeed's, at every step
             tuning = self.start is not None
             supervisor = Supervisor(stage, self.world, held_out, self.journal, progress, self.stop, tuning)
             self._trainer(stage, supervisor).fit(stage, loader)

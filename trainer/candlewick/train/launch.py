@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
+from threading import Event
 
 import torch
 import torch.distributed as dist
@@ -19,7 +20,7 @@ from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 from candlewick.train.config import MachineConfig
 from candlewick.train.signals import on_stop_signal
 from candlewick.train.world import World
-from candlewick_data.errors import CandlewickError
+from candlewick_data.errors import CandlewickError, Interrupted
 from candlewick_data.progress import show_messages
 
 log = logging.getLogger(__name__)
@@ -96,19 +97,27 @@ def _spawn(work: Callable[[World], None], machine: MachineConfig, size: int) -> 
     arguments = (work, machine, size, port, errors, log.isEnabledFor(logging.INFO))
     ranks = start_processes(_spawned_rank, arguments, size, join=False)
 
+    signalled = Event()
+
     def pass_on() -> None:
+        signalled.set()
         for pid in ranks.pids():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
+    failure = None
     try:
         with on_stop_signal(pass_on):
             while not ranks.join():
                 pass
-    except ProcessExitedException as exit:
-        if errors.empty():
-            raise CandlewickError(f"Training stopped: {exit}. Run the same command to resume.") from exit
-        raise errors.get() from None
+    except ProcessExitedException as exited:
+        failure = CandlewickError(f"Training stopped: {exited}. Run the same command to resume.")
+    if not errors.empty():
+        raise errors.get()
+    if signalled.is_set():
+        raise Interrupted("Stopped. Run the same command to resume.")
+    if failure:
+        raise failure
 
 
 def _spawned_rank(

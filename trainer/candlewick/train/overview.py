@@ -30,7 +30,7 @@ def overview(plan: Plan, shards: Shards, world: World, with_config: bool) -> str
     lines += [
         f"Global batch: {config.batch_size} windows of {config.window} bars = {world.size} "
         f"{config.accelerator} ranks x {turns} micro-batches x {micro} ({strategy}, {config.precision})",
-        f"Estimated memory for each rank: {memory / 1e9:.2f} GB",
+        f"Estimated memory for each rank: {memory / 1e6:,.0f} MB",
     ]
     if config.accelerator == "cuda" and memory > memory_budget(world):
         lines.append("That may not fit. Try micro_batch_size, activation_checkpointing=true or offload=true.")

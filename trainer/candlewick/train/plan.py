@@ -8,9 +8,9 @@ from candlewick.model.bundle import Bundle
 from candlewick.train import picks
 from candlewick.train.config import SIZES, STAGES, MachineConfig, TrainConfig
 from candlewick.train.cost import parameter_count
-from candlewick.train.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
+from candlewick_data.mixture import MixtureConfig, check_names
 from candlewick_data.settings import CONFIGS, build_settings, flatten, read_settings
 from candlewick_data.shards import Shards
 
@@ -60,7 +60,9 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     _check(config, world, start)
     picks.settle_machine(config, world)
     config.micro_batch_size = config.micro_batch_size or picks.pick_micro_batch_size(config, world)
-    Windows(shards, config, "predictor", "train")  # refuses bad mixture weights
+    mixture = build_settings(MixtureConfig, asdict(shards.mixture), config.mixture)
+    check_names(shards.groups, mixture)
+    config.mixture = asdict(mixture)
     values = dict(flatten(asdict(config)))
     keys = ["window", "batch_size", "predictor.steps"] + ([] if start else ["tokenizer.steps", "model"])
     return Plan(config, {key: values[key] for key in sorted(keys) if key not in chosen})

@@ -18,7 +18,7 @@ from candlewick.train.checkpoints import Checkpoints
 from candlewick.train.config import STAGES, StageName, TrainConfig
 from candlewick.train.plan import MACHINE_KEYS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.settings import flatten
+from candlewick_data.settings import build_settings, flatten
 from candlewick_data.shards import Shards
 from candlewick_data.storage import writing
 
@@ -114,7 +114,10 @@ class Run:
         for stage in STAGES[STAGES.index(current) :]:
             if config.stage(stage).steps >= max(self.checkpoints(stage).steps(), default=0):
                 adjustable.append(f"{stage}.steps")
-        old, new = dict(flatten(earlier.config)), dict(flatten(asdict(config)))
+        # Rebuilt, so that a setting newer than the run takes its default.
+        old, new = (
+            dict(flatten(asdict(each))) for each in (build_settings(TrainConfig, earlier.config), config)
+        )
         changes = [
             f"{key}={old.get(key)}, not {new.get(key)}"
             for key in old | new

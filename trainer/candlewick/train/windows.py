@@ -1,6 +1,6 @@
 """Windows cut from shards. Window g of a run depends on the seed and g, and on nothing else."""
 
-from dataclasses import asdict
+import math
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from candlewick.model.inputs import CLIP, Scale, calendar_fields
 from candlewick.train.config import STAGES, StageName, TrainConfig
 from candlewick_data.bars import COLUMNS
 from candlewick_data.mixture import MixtureConfig, group_shares
-from candlewick_data.settings import build_settings
 from candlewick_data.shards import Shards
 
 Split = Literal["train", "validation"]
@@ -23,6 +22,8 @@ CLOSE, VOLUME = COLUMNS.index("close"), COLUMNS.index("volume")
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A class and frequency counts fully in validation once it has this many bars there.
 FULL_VALIDATION_BARS = 2000
+# Normalising is twice as fast on pieces that stay in a core's cache.
+BARS_IN_CACHE = 8192
 
 
 class Cuts(NamedTuple):
@@ -34,6 +35,9 @@ class Cuts(NamedTuple):
     length: Integers
     first_scored: Integers
     without_volume: NDArray[np.bool_]
+
+    def part(self, number: int, size: int) -> "Cuts":
+        return Cuts._make(column[number * size : (number + 1) * size] for column in self)
 
 
 class Batch(NamedTuple):
@@ -58,7 +62,10 @@ class Windows:
         origins = np.maximum(self._end - self._first_origin(slice(None)), 0)
         groups = len(shards.groups)
         self.group_bars = np.bincount(segments.group, (self._end - self._begin) * (origins > 0), groups)
-        self.shares = self._training_shares() if split == "train" else self._validation_shares()
+        if split == "train":
+            self.shares = group_shares(shards.groups, self.group_bars, MixtureConfig(**config.mixture))
+        else:
+            self.shares = self._validation_shares()
         per_origin = self.shares / np.maximum(np.bincount(segments.group, origins, groups), 1)
         self._edges = np.concatenate([[0], np.cumsum(origins * per_origin[segments.group])])
         # Validation windows are the same whatever the seed, so that runs can be compared.
@@ -89,9 +96,8 @@ class Windows:
     def batch(self, step: int, part: int, size: int) -> Batch:
         """Micro-batch number `part` of a step, when each holds `size` windows."""
         whole = self.cuts(step)
-        cuts = Cuts._make(column[part * size : (part + 1) * size] for column in whole)
-        timestamps, raw = self.read(cuts)
-        bars = Scale.of(raw, cuts.context).normalise(raw)
+        cuts = whole.part(part, size)
+        bars, calendar = self._inputs(cuts)
 
         position = np.arange(self.config.window)
         scored = (position >= cuts.first_scored[:, None]) & (position < cuts.length[:, None])
@@ -99,11 +105,11 @@ class Windows:
             # Past a clipped close, targets are flat and would teach that prices freeze. The clipped bar
             # itself is scored: whether a bar counts may depend on earlier bars only.
             clipped = scored & (np.abs(bars[..., CLOSE]) >= CLIP)
-            scored[:, 1:] &= ~np.logical_or.accumulate(clipped, axis=1)[:, :-1]
+            scored &= position <= np.where(clipped.any(1), clipped.argmax(1), len(position))[:, None]
         # Counted before any clipping, so that every rank knows the step's total without reading it.
         weight = self.config.batch_size / size / (whole.length - whole.first_scored).sum()
         group = self.shards.segments.group[cuts.segment].astype(np.int64)
-        arrays = bars, calendar_fields(timestamps), scored, cuts.length, group, np.array(weight, np.float32)
+        arrays = bars, calendar, scored, cuts.length, group, np.array(weight, np.float32)
         return Batch._make(map(torch.from_numpy, arrays))
 
     def read(self, cuts: Cuts) -> tuple[NDArray[np.datetime64], NDArray[np.float64]]:
@@ -123,14 +129,20 @@ class Windows:
         bars[cuts.without_volume, :, VOLUME:] = 0
         return timestamps.view("datetime64[ns]"), bars
 
+    def _inputs(self, cuts: Cuts) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+        size = max(BARS_IN_CACHE // self.config.window, 1)
+        bars, calendars = [], []
+        for number in range(math.ceil(len(cuts.segment) / size)):
+            part = cuts.part(number, size)
+            timestamps, raw = self.read(part)
+            bars.append(Scale.of(raw, part.context).normalise(raw))
+            calendars.append(calendar_fields(timestamps))
+        return np.concatenate(bars), np.concatenate(calendars)
+
     def _first_origin(self, segment: Integers | slice) -> Integers:
         """A short segment settles for a shorter context, rather than being dropped."""
         shortest_context = np.clip(self._end[segment] // 2, 2, self._min_context)
         return np.maximum(self._begin[segment], shortest_context, dtype=np.int64)
-
-    def _training_shares(self) -> NDArray[np.float64]:
-        mixture = build_settings(MixtureConfig, asdict(self.shards.mixture), self.config.mixture)
-        return group_shares(self.shards.groups, self.group_bars, mixture)
 
     def _validation_shares(self) -> NDArray[np.float64]:
         _, kind = np.unique(
