@@ -1,7 +1,7 @@
 # What vendors call things. Names are compared without case, accents, spaces, punctuation or a unit in
 # brackets. Where a file has several names of one row, the earliest wins. `*` stands for any letters.
 columns:
-  timestamp: [timestamp, timestamps, datetime, open time, ts event, window start, time period start,
+  timestamp: [open time, time open, timestamp, timestamps, datetime, ts event, window start, time period start,
     start time, gmt time, local time, date, trade date, trading date, trade time, date and time, bob, eob,
     日期, 交易日期, 交易时间, 日付, 日時, 날짜, 일자, datum, fecha, data, tarih, дата, dtyyyymmdd, trad dt,
     time, 时间, 時間, t, ts, unix, unix timestamp, unix time, epoch, start, begin, period, day, dt,

@@ -22,6 +22,7 @@ CASES = {
     "small-csv": ("csv", 3000, 1, 2500),
     "small-parquet": ("parquet", 3000, 1, 2500),
     "one-csv": ("csv", 1, 1, 2500),
+    "huge-csv": ("csv", 1, 250, 200_000),
     "huge-parquet": ("parquet", 1, 250, 200_000),
     "huge-series": ("parquet", 1, 1, 50_000_000),
 }

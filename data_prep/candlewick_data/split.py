@@ -55,7 +55,7 @@ def quantiles(times: Integers, weights: Floats, shares: Floats) -> Integers:
     order = np.argsort(times, kind="stable")
     before = np.cumsum(weights[order]) - weights[order]
     at = np.searchsorted(before, shares * weights.sum() * (1 - 1e-9))
-    return times[order].take(at, mode="clip")
+    return np.asarray(times[order].take(at, mode="clip"))
 
 
 def iso(time: int) -> str:

@@ -2,6 +2,7 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from filelock import FileLock
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
 from candlewick_data.read.files import file_system
-from candlewick_data.shards import MANIFEST, parse_manifest
+from candlewick_data.shards import MANIFEST, Shards, parse_manifest
 from candlewick_data.storage import DRAFTS, draft_in, hash_file, writing
 
 _COPIES_AT_ONCE = 8
@@ -40,6 +41,9 @@ def stage_shards(source: str | Path, local_dir: str | Path) -> Path:
         draft.replace(folder / name)
 
     with FileLock(folder / ".lock"):
+        with suppress(CandlewickError):  # an unfinished or damaged copy is mended below
+            Shards(folder).verify()
+            return folder
         for draft in folder.glob(DRAFTS):
             draft.unlink()
         missing = {name: file for name, file in manifest["files"].items() if not _has(folder / name, file)}
@@ -55,11 +59,10 @@ def stage_shards(source: str | Path, local_dir: str | Path) -> Path:
         ):
             for _ in pool.map(copy, missing):
                 progress.advance()
-        if not (folder / MANIFEST).exists():
-            with writing(folder / MANIFEST) as file:
-                file.write(text)
+        with writing(folder / MANIFEST) as file:
+            file.write(text)
     return folder
 
 
 def _has(path: Path, file: dict[str, Any]) -> bool:
-    return path.exists() and bool(path.stat().st_size == file["size"])
+    return path.exists() and bool(hash_file(path) == file["hash"])

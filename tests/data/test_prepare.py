@@ -250,7 +250,12 @@ def test_one_file_a_day_for_all_symbols(tmp_path, out):
     market = pd.concat(random_walk(20, seed, frequency="D").assign(symbol=f"S{seed}") for seed in range(3))
     for day, rows in market.groupby("timestamp"):
         save(rows, tmp_path / "days" / f"market_{day:%Y%m%d}.csv")
-    prepare(tmp_path / "days", out, settings("cleaning.frequencies.1d.min_bars=20"))
+    (tmp_path / "days" / "market_20200110.zip").write_text("cut short")
+    (tmp_path / "days" / "market_20200121.csv").write_text("cut short")
+    save(rows.assign(volume=7.0), tmp_path / "days" / "market_20200122.csv")
+    overrides = settings("cleaning.frequencies.1d.min_bars=20", "read.skip_unreadable=true")
+    assert len(prepare(tmp_path / "days", out, overrides).skipped) == 2
+    assert [segments_of(Shards(out), "S1")[0].volume[19]] == [7]
     shards = Shards(out)
     assert (shards.symbols(), list(shards.segments.bars)) == (["S0", "S1", "S2"], [20] * 3)
 

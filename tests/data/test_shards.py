@@ -97,8 +97,9 @@ def test_ranks_share_one_local_copy(folder, tmp_path):
     with ThreadPoolExecutor(4) as ranks:
         (local,) = set(ranks.map(stage_shards, [folder] * 4, [tmp_path / "node"] * 4))
     assert contents(local) == contents(folder)
-    for tar in folder.glob("*.tar"):
-        tar.unlink()
+    flip_a_bit(damaged := max(local.glob("*.tar")))
+    for tar in set(folder.glob("*.tar")) - {folder / damaged.name}:
+        tar.unlink()  # only the damaged one may be copied again
     Shards(stage_shards(folder, tmp_path / "node")).verify()
 
 

@@ -10,7 +10,7 @@ from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.job import STAGES, Job
 from candlewick_data.prepare.summary import Summary
 from candlewick_data.prepare.workspace import Workspace
-from candlewick_data.read.files import find_files
+from candlewick_data.read.files import find_sources
 
 __all__ = ["PrepareConfig", "Summary", "prepare"]
 
@@ -21,9 +21,9 @@ def prepare(
     sources: str | Path | Sequence[str | Path], out: str | Path, config: PrepareConfig | None = None
 ) -> Summary:
     """Reads, cleans, splits and shards candles. Run again, it does only new or unfinished work."""
-    files, workspace = find_files(sources), Workspace(out)
+    found, workspace = find_sources(sources), Workspace(out)
     with FileLock(workspace.work / "lock"):  # a second caller waits, then finds the work done
-        job = Job(files, workspace, config or PrepareConfig())
+        job = Job(found, workspace, config or PrepareConfig())
         for stage in STAGES:
             job.run(stage)
         summary = job.merge()

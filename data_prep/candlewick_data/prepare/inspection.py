@@ -15,7 +15,7 @@ from candlewick_data.prepare.summary import format_ledger, format_table, summari
 from candlewick_data.prepare.workspace import Workspace
 from candlewick_data.progress import Progress
 from candlewick_data.read.config import ROLES
-from candlewick_data.read.files import WORK_FOLDER, find_files
+from candlewick_data.read.files import WORK_FOLDER, find_sources
 from candlewick_data.read.series import Series
 from candlewick_data.shards import INDEX, MANIFEST, Shards
 from candlewick_data.split import iso
@@ -76,9 +76,9 @@ def inspect(sources: str | Path | Sequence[str | Path], config: PrepareConfig | 
     """Goes on past unreadable files, and lists them all."""
     config = config or PrepareConfig()
     config = replace(config, read=replace(config.read, skip_unreadable=True))
-    files = find_files(sources)
+    listed = find_sources(sources)
     with TemporaryDirectory() as scratch:
-        job = Job(files, Workspace(scratch), config)
+        job = Job(listed, Workspace(scratch), config)
         job.run("read")
         found, ledgers = job.series(), []
         with Progress("Cleaning", len(found)) as progress:

@@ -1,6 +1,7 @@
 """The stages of preparation. Each is a list of independent tasks, less those that are already done."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
@@ -17,7 +18,7 @@ from candlewick_data.prepare.summary import Summary
 from candlewick_data.prepare.workspace import Workspace
 from candlewick_data.prepare.writing import Earlier, load_shards, write_shard
 from candlewick_data.progress import Progress
-from candlewick_data.read.files import SourceFile
+from candlewick_data.read.files import Source
 from candlewick_data.read.series import Series, gather_series
 
 T = TypeVar("T")
@@ -50,9 +51,9 @@ class Task:
 
 
 class Job:
-    def __init__(self, files: Sequence[SourceFile], workspace: Workspace, config: PrepareConfig) -> None:
-        self.files, self.workspace, self.config = files, workspace, config
-        self.readings = load_readings(files, workspace, config.read)
+    def __init__(self, sources: Sequence[Source], workspace: Workspace, config: PrepareConfig) -> None:
+        self.sources, self.workspace, self.config = sources, workspace, config
+        self.readings = load_readings(sources, workspace, config.read)
         self._shards = load_shards(workspace)
         self._done = dict.fromkeys(STAGES, 0)
 
@@ -61,8 +62,9 @@ class Job:
         if stage == "write":
             return self._writes(share)
         wanted = self._unread() if stage == "read" else self._to_read_again()
-        batches = _batches([file for file in share.of(self.files) if file.url in wanted])
-        return [Task(partial(read_batch, b, self.workspace, self.config.read), len(b)) for b in batches]
+        batches = _batches([source for source in share.of(self.sources) if source.url in wanted])
+        read = partial(read_batch, workspace=self.workspace, config=self.config.read)
+        return [Task(partial(read, batch), sum(len(source.urls) for source in batch)) for batch in batches]
 
     def run(self, stage: str, share: Share = WHOLE) -> None:
         if not (tasks := self.tasks(stage, share)):
@@ -72,7 +74,7 @@ class Job:
         if stage == "write":
             self._shards = load_shards(self.workspace)
         else:
-            self.readings = load_readings(self.files, self.workspace, self.config.read)
+            self.readings = load_readings(self.sources, self.workspace, self.config.read)
             vars(self).pop("plan", None)
 
     def merge(self) -> Summary:
@@ -85,12 +87,12 @@ class Job:
         return summary
 
     def skipped(self) -> list[str]:
-        return sorted(reading.error for reading in self.readings.values() if reading.error)
+        return sorted(reason for reading in self.readings.values() for reason in reading.skipped)
 
     def series(self) -> list[Series[ParkedPiece]]:
         if unread := self._unread():
             raise CandlewickError(f"{min(unread)} came or changed while the job ran. Run the command again.")
-        pieces = (piece for file in self.files for piece in self.readings[file.url].pieces)
+        pieces = (piece for source in self.sources for piece in self.readings[source.url].pieces)
         return gather_series(pieces, self.config.read)
 
     @cached_property
@@ -101,7 +103,7 @@ class Job:
         return plan
 
     def _unread(self) -> set[str]:
-        return {file.url for file in self.files} - self.readings.keys()
+        return {source.url for source in self.sources} - self.readings.keys()
 
     def _to_read_again(self) -> set[str]:
         earlier = self._earlier()
@@ -145,16 +147,22 @@ def _run_in_parallel(label: str, tasks: Sequence[Task], workers: int) -> None:
         batch_size=1,
     )
     with Progress(label, len(tasks)) as progress:
-        for _ in parallel(joblib.delayed(task.run)() for task in tasks):
-            progress.advance()
+        try:
+            for _ in parallel(joblib.delayed(task.run)() for task in tasks):
+                progress.advance()
+        except BrokenExecutor as error:
+            raise CandlewickError(
+                "A worker was killed, perhaps for lack of memory. "
+                "Run the command again with fewer workers, such as workers=2, and it will resume."
+            ) from error
 
 
-def _batches(files: Sequence[SourceFile]) -> Iterator[list[SourceFile]]:
-    batch: list[SourceFile] = []
+def _batches(sources: Sequence[Source]) -> Iterator[list[Source]]:
+    batch: list[Source] = []
     size = 0
-    for file in files:
-        batch.append(file)
-        size += file.size + _FILE_COST
-        if size >= _BATCH_BYTES or file is files[-1]:
+    for source in sources:
+        batch.append(source)
+        size += source.size + _FILE_COST * len(source.urls)
+        if size >= _BATCH_BYTES or source is sources[-1]:
             yield batch
             batch, size = [], 0

@@ -4,6 +4,7 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,9 +14,10 @@ import xxhash
 from candlewick_data.bars import COLUMNS, Bars
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare.workspace import RECIPE, Workspace, load_records, save_record
+from candlewick_data.read.chunks import Origin, UnreadableError
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.files import SourceFile
-from candlewick_data.read.parse import Origin, Piece, read_file
+from candlewick_data.read.files import Source
+from candlewick_data.read.pieces import Piece, Pieces, read_source
 from candlewick_data.storage import hash_of
 
 
@@ -40,73 +42,66 @@ class ParkedPiece(Piece):
 
 @dataclass
 class Reading:
-    """What one file held, or why it was skipped."""
+    """What one source held."""
 
     record: str
     pieces: list[ParkedPiece]
-    error: str | None
+    skipped: list[str]
     parked: bool  # rows are deleted once they are in shards
 
 
-def read_batch(files: Sequence[SourceFile], workspace: Workspace, config: ReadConfig) -> None:
-    name, signatures = uuid.uuid4().hex, file_signatures(files, config)
-    record: dict[str, Any] = {}
-    try:
-        with (workspace.rows / name).open("wb", buffering=1 << 20) as parking:
-            for file, signature in zip(files, signatures, strict=True):
-                try:
-                    record[signature] = _park(file, parking, config)
-                except CandlewickError as error:
-                    if not config.skip_unreadable:
-                        raise CandlewickError(
-                            f"{error}\nTo skip such files, set read.skip_unreadable=true."
-                        ) from error
-                    record[signature] = {"error": str(error), "origins": [], "pieces": []}
-    except CandlewickError:
-        _save(workspace, name, record)  # the files before the bad one need not be read again
-        raise
-    _save(workspace, name, record)
+def read_batch(sources: Sequence[Source], workspace: Workspace, config: ReadConfig) -> None:
+    name, entries, failure = uuid.uuid4().hex, {}, None
+    with (workspace.rows / name).open("wb", buffering=1 << 20) as parking:
+        try:
+            for source, signature in zip(sources, _signatures(sources, config), strict=True):
+                entry, skipped = read_source(source, config, partial(_park, parking))
+                entries[signature] = entry | {"skipped": skipped}
+        except UnreadableError as error:
+            failure = error  # the sources before it need not be read again
+    save_record(workspace.reads, name, {"size": (workspace.rows / name).stat().st_size, "sources": entries})
+    if failure:
+        raise CandlewickError(f"{failure}\nTo skip such files, set read.skip_unreadable=true.") from failure
 
 
-def load_readings(
-    files: Sequence[SourceFile], workspace: Workspace, config: ReadConfig
-) -> dict[str, Reading]:
-    """By URL, for those of the files that were read as they now are."""
-    urls = dict(zip(file_signatures(files, config), files, strict=True))
+def load_readings(sources: Sequence[Source], workspace: Workspace, config: ReadConfig) -> dict[str, Reading]:
+    """By URL, for the sources that were read as they now are."""
+    current = dict(zip(_signatures(sources, config), sources, strict=True))
     readings: dict[str, Reading] = {}
     for name, record in load_records(workspace.reads):
         rows_file = workspace.rows / name
         parked = rows_file.exists() and rows_file.stat().st_size == record["size"]
-        for signature, entry in record["files"].items():
-            file = urls.get(signature)
-            # An error may have been the network's, so it holds only until the job that met it is done.
-            if file and (parked or (file.url not in readings and not entry["error"])):
-                origins = [Origin(path, file.root, columns, zone) for path, columns, zone in entry["origins"]]
-                pieces = [ParkedPiece(origins[at], *facts, str(rows_file)) for at, *facts in entry["pieces"]]  # type: ignore[call-arg]
-                if config.skip_unreadable or not entry["error"]:
-                    readings[file.url] = Reading(name, pieces, entry["error"], parked)
+        for signature, entry in record["sources"].items():
+            # A skip holds only for the job that met it, as the fault may have been the network's.
+            holds = not entry["skipped"] or (parked and config.skip_unreadable)
+            if holds and (source := current.get(signature)) and (parked or source.url not in readings):
+                pieces = _parked_pieces(entry, source.root, str(rows_file))
+                readings[source.url] = Reading(name, pieces, entry["skipped"], parked)
     return readings
 
 
-def file_signatures(files: Sequence[SourceFile], config: ReadConfig) -> Iterator[str]:
+def _signatures(sources: Sequence[Source], config: ReadConfig) -> Iterator[str]:
     settings = hash_of(RECIPE, asdict(config) | {"skip_unreadable": None})
-    return (hash_of(settings, file.url, file.version) for file in files)
+    return (hash_of(settings, source.urls, source.version) for source in sources)
 
 
-def _park(file: SourceFile, parking: IO[bytes], config: ReadConfig) -> dict[str, Any]:
+def _park(parking: IO[bytes], pieces: Pieces) -> dict[str, Any]:
     origins: list[tuple[str, dict[str, str], str]] = []
-    pieces = []
-    for piece, bars in read_file(file, config):
+    notes = []
+    for piece, bars in pieces:
         if (origin := (piece.origin.path, piece.origin.columns, piece.origin.zone)) not in origins[-1:]:
             origins.append(origin)
         digest, offset = xxhash.xxh3_64(), parking.tell()
-        # Copying a long piece costs more than writing it by columns, and a short one less.
-        for array in (bars.time, *(bars.values if len(bars) > 4096 else [bars.values])):
-            digest.update(data := np.ascontiguousarray(array).data)
+        for column in (bars.time, *bars.values):
+            digest.update(data := np.ascontiguousarray(column).data)
             parking.write(data)
-        pieces.append((len(origins) - 1, *piece.fields()[1:], digest.hexdigest(), offset))
-    return {"error": None, "origins": origins, "pieces": pieces}
+        notes.append((len(origins) - 1, *piece.fields()[1:], digest.hexdigest(), offset))
+    return {"origins": origins, "pieces": notes}
 
 
-def _save(workspace: Workspace, name: str, files: dict[str, Any]) -> None:
-    save_record(workspace.reads, name, {"size": (workspace.rows / name).stat().st_size, "files": files})
+def _parked_pieces(entry: dict[str, Any], root: str, rows_file: str) -> list[ParkedPiece]:
+    origins = [Origin(path, root, columns, zone) for path, columns, zone in entry["origins"]]
+    return [
+        ParkedPiece(origins[at], symbol, rows, first, last, step, digest, offset, rows_file)
+        for at, symbol, rows, first, last, step, digest, offset in entry["pieces"]
+    ]

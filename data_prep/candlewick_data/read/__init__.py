@@ -12,10 +12,11 @@ import numpy as np
 
 from candlewick_data.bars import COLUMNS, Bars
 from candlewick_data.errors import CandlewickError
+from candlewick_data.read.chunks import parse_tables
 from candlewick_data.read.columnar import read_frame
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.files import find_files
-from candlewick_data.read.parse import Piece, parse_tables, read_file
+from candlewick_data.read.files import find_sources
+from candlewick_data.read.pieces import Piece, Pieces, pieces_of, read_source
 from candlewick_data.read.series import Series, gather_series
 from candlewick_data.settings import build_settings
 
@@ -26,7 +27,7 @@ __all__ = ["ReadConfig", "read_candles"]
 
 log = logging.getLogger(__name__)
 
-Source: TypeAlias = "str | Path | Sequence[str | Path] | pd.DataFrame"
+Candles: TypeAlias = "str | Path | Sequence[str | Path] | pd.DataFrame"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class HeldPiece(Piece):
     bars: Bars
 
 
-def read_candles(source: Source, **options: Any) -> "pd.DataFrame":
+def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
     """Candles from a file, folder, URL or DataFrame, oldest first. The options are those of `ReadConfig`.
 
     The columns are timestamp, open, high, low, close, volume and amount, after `symbol` if there are
@@ -58,21 +59,21 @@ def read_candles(source: Source, **options: Any) -> "pd.DataFrame":
     return candles
 
 
-def _pieces(source: Source, config: ReadConfig) -> Iterator[HeldPiece]:
+def _pieces(source: Candles, config: ReadConfig) -> Iterator[HeldPiece]:
     import pandas as pd
 
+    def hold(pieces: Pieces) -> list[HeldPiece]:
+        return [HeldPiece(*piece.fields(), bars) for piece, bars in pieces]
+
     if isinstance(source, pd.DataFrame):
-        tables = (("DataFrame", table) for frame in [source] for table in read_frame(frame, config))
-        readings = [parse_tables(tables, "DataFrame", "", config)]
-    else:
-        readings = [read_file(file, config) for file in find_files(source)]
-    for reading in readings:
-        try:
-            yield from [HeldPiece(*piece.fields(), bars) for piece, bars in reading]
-        except CandlewickError as error:
-            if not config.skip_unreadable:
-                raise
-            log.warning("Skipped. %s", error)
+        tables = (("the DataFrame", table) for table in read_frame(source, config))
+        yield from hold(pieces_of(parse_tables(tables, "the DataFrame", "", config)))
+        return
+    for found in find_sources(source):
+        pieces, skipped = read_source(found, config, hold)
+        yield from pieces
+        for reason in skipped:
+            log.warning("Skipped. %s", reason)
 
 
 def _distinct_names(found: Sequence[Series[HeldPiece]]) -> list[str]:

@@ -52,7 +52,7 @@ def read_frame(frame: "pd.DataFrame", config: ReadConfig) -> Iterator[RawTable]:
         arrays[name] = pa.array(
             column.astype("str") if column.dtype.kind == "O" else column, from_pandas=True
         )
-    return _tables([pa.table(arrays)], config)
+    yield from _tables([pa.table(arrays)], config)
 
 
 def _used(names: Sequence[str], found: Iterable[Roles]) -> list[str]:

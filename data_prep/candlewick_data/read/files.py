@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +17,30 @@ from candlewick_data.read.containers import ENDINGS, holds_candles
 from candlewick_data.read.platforms import QLIB_CLOSE, qlib_files
 
 WORK_FOLDER = ".prepare"  # marks a folder of shards, which is no source
+_DAY = re.compile(
+    r"(?<!\d)(?:(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]\d[-.]?[0-3]\d[-.]?(?:19|20)\d\d)(?!\d)"
+)
+_VERSION_KEYS = ("size", "mtime", "created", "ETag", "etag", "LastModified", "updated")
+_JOINED_BYTES = 64 << 20
+_JOINED_FILES = 250
 
 
 @dataclass(frozen=True, slots=True)
-class SourceFile:
-    url: str
-    root: str  # the source that it was found in
+class Source:
+    """What is read in one go: a file, or a run of small files whose names differ only in a day."""
+
+    urls: list[str]
+    root: str  # the folder or file that the user named
     size: int
-    version: str  # changes when the file does
+    version: list[str]  # changes when a file does
+
+    @property
+    def url(self) -> str:
+        return self.urls[0]
+
+
+def without_day(path: str) -> str:
+    return _DAY.sub("", path)
 
 
 def file_system(url: str) -> tuple[AbstractFileSystem, str]:
@@ -36,9 +53,9 @@ def file_system(url: str) -> tuple[AbstractFileSystem, str]:
     return system, path
 
 
-def find_files(sources: str | Path | Sequence[str | Path]) -> list[SourceFile]:
+def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
     """The files of candles among files, folders and patterns, in order of name."""
-    found: dict[str, SourceFile] = {}
+    found: dict[str, Source] = {}
     for source in map(str, [sources] if isinstance(sources, str | Path) else sources):
         try:
             files = list(_files_of(source))
@@ -48,11 +65,29 @@ def find_files(sources: str | Path | Sequence[str | Path]) -> list[SourceFile]:
             raise CandlewickError(f"Cannot list {source}: {error}") from error
         if not files:
             raise CandlewickError(f"{source} holds no candles. Files must end in {', '.join(ENDINGS)}.")
-        found = {file.url: file for file in files} | found
-    return [found[url] for url in sorted(found)]
+        found |= {file.url: file for file in files}
+    return list(_join_days(sorted(found.values(), key=lambda file: (without_day(file.url), file.url))))
 
 
-def _files_of(source: str) -> Iterator[SourceFile]:
+def _join_days(files: list[Source]) -> Iterator[Source]:
+    """A file a day may hold one bar of each symbol, which is too little to keep track of on its own."""
+    if not files:
+        raise CandlewickError("Name a file or a folder of candles.")
+    run = files[0]
+    for file in files[1:]:
+        if (
+            without_day(file.url) == without_day(run.url)
+            and run.size + file.size <= _JOINED_BYTES
+            and len(run.urls) < _JOINED_FILES
+        ):
+            run = Source(run.urls + file.urls, run.root, run.size + file.size, run.version + file.version)
+        else:
+            yield run
+            run = file
+    yield run
+
+
+def _files_of(source: str) -> Iterator[Source]:
     system, path = file_system(source)
     path = path.rstrip("/")
     local = isinstance(system, LocalFileSystem)
@@ -68,9 +103,8 @@ def _files_of(source: str) -> Iterator[SourceFile]:
         for name in chosen:
             parts = [listing[part] for part in (name, *qlib_files(name)) if part in listing]
             url, root = (name, start) if local else map(system.unstrip_protocol, (name, start))
-            yield SourceFile(
-                url, root, sum(part["size"] or 0 for part in parts), repr(list(map(_version, parts)))
-            )
+            version = [str(part[key]) for part in parts for key in _VERSION_KEYS if key in part]
+            yield Source([url], root, sum(part["size"] or 0 for part in parts), version)
 
 
 def _walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -85,7 +119,10 @@ def _walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
         for name in names:
             if holds_candles(name) or name.endswith(".bin"):
                 status = Path(parent, name).stat()
-                yield f"{parent}/{name}", {"size": status.st_size, "mtime": status.st_mtime}
+                yield (
+                    f"{parent}/{name}",
+                    {"size": status.st_size, "mtime": status.st_mtime, "created": status.st_ctime},
+                )
 
 
 def _raise(error: OSError) -> None:
@@ -98,10 +135,4 @@ def _candle_files(folder: str, paths: list[str]) -> list[str]:
     return [
         *qlib,
         *(path for path in paths if holds_candles(path[len(folder) :]) and not path.startswith(roots)),
-    ]
-
-
-def _version(info: dict[str, Any]) -> list[str]:
-    return [
-        str(info[key]) for key in ("size", "mtime", "ETag", "etag", "LastModified", "updated") if key in info
     ]

@@ -14,7 +14,7 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, infer_step, name_of, parse_step, step_of
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.containers import ENDINGS
-from candlewick_data.read.parse import Piece
+from candlewick_data.read.pieces import Piece
 from candlewick_data.tables import table
 
 UNKNOWN = "unknown"

@@ -73,10 +73,10 @@ def prepare_stage(
     """Run one job's share of a stage of `prepare`. Without --share, print how many tasks are left in it."""
     from candlewick_data.prepare.job import Job, Share
     from candlewick_data.prepare.workspace import Workspace
-    from candlewick_data.read.files import find_files
+    from candlewick_data.read.files import find_sources
 
     sources, settings = _parse(arguments, config)
-    job = Job(find_files(sources), Workspace(out), settings)
+    job = Job(find_sources(sources), Workspace(out), settings)
     if share:
         job.run(stage, Share(*share))
     else:
@@ -90,6 +90,4 @@ def _parse(arguments: list[str], config: str | None) -> tuple[list[str], "Prepar
 
     overrides = [text for text in arguments if re.match(r"[a-z_][\w.-]*=", text) and not Path(text).exists()]
     sources = [text for text in arguments if text not in overrides]
-    if not sources:
-        raise CandlewickError("Name a file or a folder of candles.")
     return sources, build_settings(PrepareConfig, read_settings(config, overrides))

@@ -1,0 +1,139 @@
+"""Reads a source a chunk at a time, so that its size does not matter."""
+
+import csv
+import io
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TypeVar
+from xml.etree.ElementTree import ParseError
+
+import pyarrow as pa
+
+from candlewick_data.bars import Bars
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read.cells import parse_cells
+from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.containers import read_container
+from candlewick_data.read.delimited import BLOCK_BYTES
+from candlewick_data.read.files import Source, file_system, without_day
+from candlewick_data.read.numbers import NumberParser
+from candlewick_data.read.platforms import QLIB_CLOSE, read_qlib
+from candlewick_data.read.raw import RawTable
+from candlewick_data.read.timestamps import TimestampParser
+
+T = TypeVar("T")
+
+_FEW_ROWS_A_SYMBOL = 2_000
+_POOL_ROWS = 3_000_000
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, KeyError, RecursionError, NotImplementedError),
+    *(csv.Error, pa.ArrowException, ParseError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
+
+
+class UnreadableError(CandlewickError):
+    def __init__(self, path: str, problem: str) -> None:
+        super().__init__(path, problem)
+        self.path, self.problem = path, problem
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.path}: {self.problem}"
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where rows came from, and how they were understood."""
+
+    path: str
+    root: str
+    columns: dict[str, str]
+    zone: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    origin: Origin
+    bars: Bars
+    symbols: pa.DictionaryArray  # of each row, or None
+    symbol: str | None  # of rows that have none
+
+
+def read_chunks(source: Source, config: ReadConfig) -> Iterator[Chunk]:
+    for url in source.urls:
+        tables = _tables(url, config)
+        large = source.size > BLOCK_BYTES * len(source.urls)
+        yield from parse_tables(_ahead(tables) if large else tables, url, source.root, config)
+
+
+def parse_tables(
+    tables: Iterable[tuple[str, RawTable]], path: str, root: str, config: ReadConfig
+) -> Iterator[Chunk]:
+    parsers: dict[str, tuple[TimestampParser, NumberParser]] = {}
+    try:
+        for member, raw in tables:
+            times, numbers = parsers.setdefault(
+                member, (TimestampParser(config), NumberParser(config.decimal))
+            )
+            try:
+                bars, symbols = parse_cells(raw, times, numbers)
+            except CandlewickError:
+                path = member
+                raise
+            if len(bars):
+                encoded = None if symbols is None else symbols.combine_chunks().dictionary_encode()
+                yield Chunk(Origin(member, root, raw.names, times.zone), bars, encoded, raw.symbol)
+    except (CandlewickError, *_DAMAGE) as error:
+        raise UnreadableError(path, str(error)) from error
+
+
+def pooled(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Joins chunks that have a few rows of each symbol, as in a file sorted by time or in a file a day."""
+    pool: list[Chunk] = []
+    rows = 0
+    for chunk in chunks:
+        crowded = chunk.symbols is not None and len(chunk.bars) < _FEW_ROWS_A_SYMBOL * len(
+            chunk.symbols.dictionary
+        )
+        if pool and not (crowded and rows < _POOL_ROWS and _continues(pool[-1], chunk)):
+            yield _drain(pool)
+        rows = len(chunk.bars) + (rows if pool else 0)
+        pool.append(chunk)
+        if not crowded:
+            yield pool.pop()
+    if pool:
+        yield _drain(pool)
+
+
+def _continues(before: Chunk, chunk: Chunk) -> bool:
+    first, second = (replace(c.origin, path=without_day(c.origin.path)) for c in (before, chunk))
+    alike = first == second and before.symbols.type == chunk.symbols.type
+    return alike and (before.origin == chunk.origin or before.bars.time.max() < chunk.bars.time.min())
+
+
+def _drain(pool: list[Chunk]) -> Chunk:
+    symbols = pa.concat_arrays([chunk.symbols for chunk in pool])
+    joined = replace(pool[0], bars=Bars.join([chunk.bars for chunk in pool]), symbols=symbols)
+    pool.clear()
+    return joined
+
+
+def _tables(url: str, config: ReadConfig) -> Iterator[tuple[str, RawTable]]:
+    system, path = file_system(url)
+    if QLIB_CLOSE.fullmatch(path):
+        yield from ((url, raw) for raw in read_qlib(system, path))
+        return
+    with io.BufferedReader(system.open(path) if "://" in url else io.FileIO(path)) as stream:
+        yield from read_container(stream, url, config)
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Decodes the next chunk of a large file while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item

@@ -1,0 +1,91 @@
+"""Divides what is read into pieces: runs of one symbol's rows."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from candlewick_data.bars import Bars
+from candlewick_data.frequency import infer_step
+from candlewick_data.read.chunks import Chunk, Origin, UnreadableError, pooled, read_chunks
+from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.files import Source
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    origin: Origin
+    symbol: str | None  # None if only the path can tell
+    rows: int
+    first: int
+    last: int
+    step: int | None
+
+    def fields(self) -> tuple[Origin, str | None, int, int, int, int | None]:
+        return self.origin, self.symbol, self.rows, self.first, self.last, self.step
+
+
+Pieces = Iterator[tuple[Piece, Bars]]
+
+
+def read_source(source: Source, config: ReadConfig, collect: Callable[[Pieces], T]) -> tuple[T, list[str]]:
+    """What `collect` makes of the pieces, and why any file was skipped. No row of such a file is in it."""
+    skipped: list[str] = []
+    while True:
+        try:
+            return collect(pieces_of(read_chunks(source, config))), skipped
+        except UnreadableError as error:
+            if not config.skip_unreadable:
+                raise
+            skipped.append(str(error))
+            source = replace(
+                source, urls=[url for url in source.urls if not f"{error.path}/".startswith(f"{url}/")]
+            )
+
+
+def pieces_of(chunks: Iterable[Chunk]) -> Pieces:
+    """All rows that have a time, oldest first within each piece. A missing price is NaN."""
+    for chunk in pooled(chunks):
+        for symbol, rows in _by_symbol(chunk):
+            bars = rows.oldest_first()
+            if _mixes_series(bars):
+                raise UnreadableError(
+                    chunk.origin.path,
+                    "many rows share a time but not a price. If it holds several series, name the column "
+                    "that tells them apart with read.columns.symbol=NAME. If the time of day has a column "
+                    "of its own, name it with read.columns.time=NAME.",
+                )
+            span = bars.time.item(0), bars.time.item(-1)
+            yield Piece(chunk.origin, symbol or chunk.symbol, len(bars), *span, infer_step(bars.time)), bars
+
+
+def _by_symbol(chunk: Chunk) -> Iterator[tuple[str | None, Bars]]:
+    bars, symbols = chunk.bars, chunk.symbols
+    if symbols is None:
+        yield None, bars
+        return
+    spellings = [*((name or "").strip() for name in symbols.dictionary.cast(pa.string()).to_pylist()), ""]
+    indices = symbols.indices.cast(pa.int32())
+    indices = indices.fill_null(len(spellings) - 1) if indices.null_count else indices
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(spellings))}
+    # NumPy sorts 16-bit keys in linear time.
+    kind = np.uint16 if len(numbers) < 1 << 16 else np.uint32
+    codes = np.array([numbers[name] for name in spellings], kind)[indices.to_numpy()]
+    if (codes[1:] < codes[:-1]).any():
+        bars = bars[np.argsort(codes, kind="stable")]
+    ends = np.cumsum(np.bincount(codes)).tolist()
+    for name, start, end in zip(numbers, [0, *ends], ends, strict=False):
+        if end > start:
+            yield name or None, bars[start:end]
+
+
+def _mixes_series(bars: Bars) -> bool:
+    repeats, too_many = bars.time[1:] == bars.time[:-1], max(len(bars) / 3, 4)
+    if np.count_nonzero(repeats) <= too_many:
+        return False
+    close = bars.values[3]
+    return bool(np.count_nonzero(repeats & ((close[1:] < close[:-1]) | (close[1:] > close[:-1]))) > too_many)
