@@ -66,10 +66,10 @@ def corrected(correction, sampled, windows):
 def test_a_known_fault_is_undone(skill, narrow):
     correction = fit(*simulated(2000, 19, 0, skill=skill, narrow=narrow))
     np.testing.assert_allclose(correction.centre[2:], skill, atol=0.2)
-    np.testing.assert_allclose(correction.width, narrow, rtol=0.1)
     for paths in (19, 60):
         sampled, windows = simulated(1500, paths, 1, skill=skill, narrow=narrow)
         sampled = corrected(correction, sampled, windows)
+        np.testing.assert_allclose(sampled.std(axis=1, ddof=1).mean(axis=0), np.arange(1, 9) ** 0.5, rtol=0.1)
         for level in (0.5, 0.8, 0.9):
             np.testing.assert_allclose(covered(sampled, windows.moves, level).mean(axis=0), level, atol=0.04)
 
@@ -92,11 +92,37 @@ def test_correction_keeps_bars_whole_and_holds_past_its_horizon():
     last = context.bars[-1, 3]
     before = np.stack([split_series(random_walk(9, seed, price=last))[0].bars for seed in range(20)])
     after = before.copy()
-    Correction(np.array([1.0, 0.3]), np.array([1.0, 2.0])).apply(after, context, seed=0)
+    Correction(np.array([1.0, 2.0]), np.array([1.0, 2.0])).apply(after, context, seed=0)
     assert_valid(after)
     np.testing.assert_allclose(after[..., 3].std(axis=0) / before[..., 3].std(axis=0), [1] + [2] * 8)
     np.testing.assert_allclose(after[:, 1:, 0], after[:, :-1, 3])
     np.testing.assert_array_equal(after[..., 4:], before[..., 4:])
+
+
+def test_mirroring_removes_skew_with_the_mean_and_turns_bars_over():
+    context = split_series(random_walk(30))[0]
+    last = context.bars[-1, 3]
+    closes = last + np.random.default_rng(0).exponential(size=(4000, 1, 1))
+    paths = closes + np.array([0, 0.5, -0.1, 0, 0, 0])
+    paths[..., 0] = last
+    paths[..., 2] = last - 0.1
+    Correction(np.zeros(1), np.ones(1)).apply(paths, context, seed=0)
+    assert (paths[..., 3] > last).mean() == pytest.approx(0.5, abs=0.025)
+    upper_wicks = paths[..., 1] - paths[..., [0, 3]].max(axis=-1)
+    assert np.isclose(upper_wicks, 0.1).mean() == pytest.approx(0.5, abs=0.025)
+
+
+def test_recent_volatility_is_used_when_the_model_misjudges_it():
+    sampled, windows = simulated(1000, 19, 0, skill=0, narrow=1)
+    misjudged = sampled * np.random.default_rng(1).lognormal(0, 0.8, (1000, 1, 1))
+    assert fit(misjudged, windows).blend > 0.4
+
+
+def test_one_wild_episode_does_not_speak_for_its_group():
+    sampled, windows = simulated(2000, 19, 0, skill=1, narrow=1)
+    windows.groups[:1000], windows.futures[:1000] = "wild", windows.futures[0]
+    windows.moves[:1000] *= 5
+    assert fit(sampled, windows).width.max() < 1.3
 
 
 def test_windows_score_only_validation_bars_with_equal_weight(shards):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from candlewick.forecast.correction import Correction
 from candlewick.forecast.forecaster import Candles, Forecaster, read_histories
+from candlewick.forecast.holdout import fair_crps
 from candlewick.forecast.result import BANDS, band
 from candlewick.forecast.windows import HORIZON, Holdout, Windows
 from candlewick.model.bundle import Bundle
@@ -22,8 +24,9 @@ log = logging.getLogger(__name__)
 PATHS = 19
 MOST_WINDOWS, FEWEST_WINDOWS = 1200, 200
 CPU_PARAMETER_WINDOWS = 15e9  # a larger model gets fewer windows on a CPU
-# With this many independent windows, the fit counts as much as the belief that no correction is needed.
-PRIOR_WINDOWS = 10
+# With this many unrelated outcomes, a fit counts as much as the belief that no correction is needed.
+PRIOR_OUTCOMES = 10
+BLENDS = (0.0, 0.25, 0.5)  # at least half of the width stays the model's
 WIDEST = 8.0
 
 
@@ -66,17 +69,26 @@ def describe(calibration: dict[str, Any]) -> str:
         lines.append(
             f"Bar {bar}: keeps {centre:.0%} of the forecast move, and scales the width by {width:.2f}."
         )
+    lines.append(f"Recent volatility sets {calibration['blend']:.0%} of the width.")
     return "\n".join(lines)
 
 
 def fit(sampled: Floats, windows: Windows) -> Correction:
     """From uncalibrated moves [windows, paths, horizon]."""
+    weights, trust = _evidence(windows)
     mean = sampled.mean(axis=1)
-    independent = windows.independent_counts()
-    trust = independent / (independent + PRIOR_WINDOWS)
-    centre = 1 + trust * (_smooth(_best_centre(mean, windows)) - 1)
-    width = _covering_width(sampled - mean[:, None], windows.moves - centre * mean, windows.weights)
-    return Correction(centre, np.exp(trust * _smooth(np.log(width))))
+    centre = 1 + trust * (_smooth(_best_centre(mean, windows, weights)) - 1)
+    expected = centre * mean
+    candidates = []
+    for blend in BLENDS:
+        unscaled = Correction(centre, np.ones_like(centre), blend * float(trust.min()))
+        pairs = zip(sampled, windows.contexts, strict=True)
+        spread = np.stack([unscaled.correct(*pair, seed=0)[0] for pair in pairs]) - expected[:, None]
+        errors = windows.moves - expected
+        width = np.exp(trust * _smooth(np.log(_covering_width(spread, errors, weights))))
+        crps = (weights * fair_crps(width * spread, errors) / windows.typical_moves).sum()
+        candidates.append((crps, replace(unscaled, width=width)))
+    return min(candidates, key=lambda candidate: candidate[0])[1]
 
 
 def _calibrate(
@@ -95,17 +107,31 @@ def _calibrate(
     return {
         "centre": correction.centre.round(4).tolist(),
         "width": correction.width.round(4).tolist(),
+        "blend": round(correction.blend, 4),
         "windows": len(windows.contexts),
         "first_bar": str(pd.Timestamp(windows.futures.min())),
         "last_bar": str(pd.Timestamp(windows.futures.max())),
     }
 
 
-def _best_centre(mean: Floats, windows: Windows) -> Floats:
+def _evidence(windows: Windows) -> tuple[Floats, Floats]:
+    """Weights [windows, horizon], and how far to trust a fit with them [horizon], from 0 to 1.
+
+    Groups weigh the same, except that one with only a few unrelated outcomes cannot speak for its market.
+    """
+    outcomes = windows.independent_outcomes()
+    group_weights = outcomes / (outcomes + PRIOR_OUTCOMES)
+    weights = windows.weights[:, None] * group_weights
+    total = weights.sum(axis=0)
+    worth = len(set(windows.groups)) * total**2 / (weights * group_weights / outcomes).sum(axis=0)
+    return weights / total, worth / (worth + PRIOR_OUTCOMES)
+
+
+def _best_centre(mean: Floats, windows: Windows, weights: Floats) -> Floats:
     """The share of the forecast move, from none to all of it, that has the least absolute error."""
     shares = np.linspace(1, 0, 41)
     errors = np.abs(windows.moves - shares[:, None, None] * mean) / windows.typical_moves
-    return np.asarray(shares[(windows.weights @ errors).argmin(axis=0)])
+    return np.asarray(shares[(weights * errors).sum(axis=1).argmin(axis=0)])
 
 
 def _covering_width(spread: Floats, errors: Floats, weights: Floats) -> Floats:
@@ -115,7 +141,8 @@ def _covering_width(spread: Floats, errors: Floats, weights: Floats) -> Floats:
     for level in BANDS:
         low, high = band(spread, level, axis=1)
         for index, width in enumerate(widths):
-            misses[index] += (weights @ ((width * low <= errors) & (errors <= width * high)) - level) ** 2
+            inside = (width * low <= errors) & (errors <= width * high)
+            misses[index] += ((weights * inside).sum(axis=0) - level) ** 2
     return np.asarray(widths[misses.argmin(axis=0)])
 
 

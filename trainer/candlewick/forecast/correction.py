@@ -8,11 +8,13 @@ import numpy as np
 
 from candlewick.forecast.history import CLOSE, HIGH, LOW, OPEN, History
 from candlewick.forecast.repair import repair
-from candlewick_data.bars import Floats
+from candlewick_data.bars import Flags, Floats
 from candlewick_data.errors import CandlewickError
 
-# The centre is measured on the paths, so at least this many are sampled, however few are returned.
+# The centre and the width are measured on the paths, so at least this many are sampled.
 FEWEST_PATHS = 8
+HALF_LIFE = 24  # bars, of recent volatility
+LARGEST_RATIO = 10.0  # between a random walk's width and the model's
 
 
 @dataclass(frozen=True)
@@ -21,41 +23,60 @@ class Correction:
 
     centre: Floats  # of the mean move from the last close
     width: Floats  # of each path's distance from that mean
+    blend: float = 0.0  # how far the width first goes towards a random walk's, from 0 to 1
 
     @classmethod
     def read(cls, calibration: Mapping[str, Any]) -> Self:
         try:
             centre, width = np.array([calibration["centre"], calibration["width"]], np.float64)
-            usable = len(width) > 0 and np.isfinite([centre, width]).all() and (width > 0).all()
+            blend = float(calibration.get("blend", 0))
+            usable = np.isfinite([centre, width]).all() and min(width) > 0 and 0 <= blend <= 1
         except (KeyError, TypeError, ValueError):
             usable = False
         if not usable:
             raise CandlewickError("The model's calibration is damaged. Fit it again: `candlewick calibrate`.")
-        return cls(centre, width)
+        return cls(centre, width, blend)
 
     def apply(self, paths: Floats, context: History, seed: int) -> None:
         """Corrects valid paths [paths, horizon, 6] in place. They stay valid."""
-        moves = paths[..., CLOSE] - context.bars[-1, CLOSE]
-        shift = self._corrected(moves, context.random(seed, stream=1)) - moves
-        top, bottom = _body(paths)
-        upper_wick, lower_wick = paths[..., HIGH] - top, bottom - paths[..., LOW]
-        paths[..., CLOSE] += shift
-        paths[:, 1:, OPEN] += shift[:, :-1]  # an open keeps its gap to the close before it
-        top, bottom = _body(paths)
-        paths[..., HIGH], paths[..., LOW] = top + upper_wick, bottom - lower_wick
+        last = context.bars[-1, CLOSE]
+        opens, highs, lows, closes = (paths[..., column] for column in (OPEN, HIGH, LOW, CLOSE))
+        gaps = opens - _previous(closes, last)
+        wicks = np.stack([highs - np.maximum(opens, closes), np.minimum(opens, closes) - lows])
+
+        moves, mirrored = self.correct(closes - last, context, seed)
+        upper_wicks, lower_wicks = np.where(mirrored, wicks[::-1], wicks)
+        closes[:] = last + moves
+        opens[:] = _previous(closes, last) + np.where(mirrored, -gaps, gaps)
+        highs[:] = np.maximum(opens, closes) + upper_wicks
+        lows[:] = np.minimum(opens, closes) - lower_wicks
         repair(paths, context.bars)
 
-    def _corrected(self, moves: Floats, random: np.random.Generator) -> Floats:
+    def correct(self, moves: Floats, context: History, seed: int) -> tuple[Floats, Flags]:
+        """Corrected moves of the close [paths, horizon], and which paths were mirrored [paths, 1]."""
         count, horizon = moves.shape
         centre, width = np.array([self.centre, self.width]).take(np.arange(horizon), axis=1, mode="clip")
         mean = moves.mean(axis=0)
         spread = moves - mean
-        # Shrinking the mean also shrinks its sampling error. That is put back, or the paths would be too
-        # evenly placed for independent draws, and scores that correct for their number would flatter them.
-        error = random.choice([-1.0, 1.0], count) @ spread / np.sqrt(count * (count - 1))
-        lost = np.sqrt(np.maximum(width**2 - centre**2, 0))
-        return np.asarray(centre * mean + width * spread + lost * error)
+        spread *= _random_walk_ratio(spread, context) ** self.blend
+
+        # Skew is a view on direction too, so some paths are mirrored until it shrinks as the mean does.
+        # That also puts back the mean's sampling error. Without it, paths would be too evenly placed for
+        # independent draws, and scores that correct for their number would flatter them.
+        direction = np.clip(self.centre / self.width, 0, 1).mean()
+        mirrored = context.random(seed, stream=1).random((count, 1)) < (1 - direction) / 2
+        spread *= np.where(mirrored, -1, 1) * np.sqrt(1 + (1 - direction**2) / (count - 1))
+        return centre * mean + width * spread, mirrored
 
 
-def _body(paths: Floats) -> tuple[Floats, Floats]:
-    return np.maximum(paths[..., OPEN], paths[..., CLOSE]), np.minimum(paths[..., OPEN], paths[..., CLOSE])
+def _random_walk_ratio(spread: Floats, context: History) -> Floats:
+    """[horizon]: the width of a random walk with the context's recent volatility, over that of the paths."""
+    steps = np.abs(np.diff(context.bars[:, CLOSE]))[::-1]
+    recent = np.average(steps, weights=0.5 ** (np.arange(len(steps)) / HALF_LIFE))
+    own = np.abs(spread).mean(axis=0) * np.sqrt(len(spread) / (len(spread) - 1))
+    ratio = recent * np.sqrt(np.arange(1, len(own) + 1)) / np.where(own > 0, own, np.inf)
+    return np.asarray(ratio.clip(1 / LARGEST_RATIO, LARGEST_RATIO))
+
+
+def _previous(closes: Floats, last: float) -> Floats:
+    return np.insert(closes[:, :-1], 0, last, axis=1)

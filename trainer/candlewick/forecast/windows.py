@@ -40,12 +40,12 @@ class Windows:
         steps = np.array([np.abs(np.diff(context.bars[:, CLOSE])).mean() for context in self.contexts])
         return np.outer(steps, np.sqrt(np.arange(1, self.moves.shape[1] + 1)))
 
-    def independent_counts(self) -> Floats:
-        """[horizon]: how many unrelated outcomes the windows are worth, given the equal weight of groups.
+    def independent_outcomes(self) -> Floats:
+        """[windows, horizon]: the number of unrelated outcomes in each window's group.
 
         Assets move together, so windows of a group whose horizons overlap in time count once.
         """
-        counts = []
+        counts = np.ones(self.futures.shape)
         for name in np.unique(self.groups):
             futures = self.futures[self.groups == name]
             futures = futures[futures[:, 0].argsort()]
@@ -53,8 +53,8 @@ class Windows:
             for future in futures[1:]:
                 apart = future[0] > reached
                 count, reached = count + apart, np.where(apart, future, reached)
-            counts.append(count)
-        return np.asarray(len(counts) ** 2 / np.reciprocal(counts).sum(axis=0))
+            counts[self.groups == name] = count
+        return counts
 
     def sample(self, forecaster: Forecaster, paths: int) -> Floats:
         """Uncalibrated moves of the close [windows, paths, horizon]."""
@@ -105,7 +105,7 @@ class Holdout:
     def draw(self, count: int, window: int, horizon: int = HORIZON, mixed: bool = True) -> Windows | None:
         """Up to about `count` windows for a model, if any fits. The horizon shrinks to what the data holds.
 
-        Contexts are as long as the model and the segment allow, or `mixed` from short ones up to that.
+        Contexts are as long as the model and the segment allow. If `mixed`, half are cut at random.
         """
         first = np.maximum(self.first, FEWEST_BARS)
         horizon = min(horizon, int((self.stop - first).max(initial=0)))
@@ -119,7 +119,8 @@ class Holdout:
         contexts, futures, moves, groups = [], [], [], []
         for segment, offset in self._pick(origins, count, random):
             origin = int(first[segment] + offset)
-            start = max(origin - int(random.integers(shortest, longest + 1)), 0)
+            length = random.choice([longest, random.integers(shortest, longest + 1)])
+            start = max(origin - int(length), 0)
             nanoseconds, bars = self.read(segment, start, origin + horizon)
             timestamps, closes = nanoseconds.view("datetime64[ns]"), bars[:, CLOSE]
             if np.ptp(closes[:-horizon]) > 0:  # a flat context gives no scale to measure errors in
