@@ -222,6 +222,13 @@ def test_regular_spacing_settles_day_or_month_first(read, spelling):
     assert_same(read(hours.to_csv(index=False, date_format=f"{spelling} %H:%M")), hours)
 
 
+@pytest.mark.parametrize("spelling", ["%y/%m/%d", "%d/%m/%y", "%m/%d/%y"])
+@pytest.mark.parametrize("halted", [False, True])
+def test_a_short_year_is_told_from_the_day(read, spelling, halted):
+    candles = DAILY.drop(range(20, 35)) if halted else DAILY
+    assert_same(read(candles.to_csv(index=False, date_format=spelling)), candles)
+
+
 def test_dates_that_are_regular_either_way_need_a_setting(read):
     week = DAILY[:5]
     with pytest.raises(CandlewickError, match=r"04/01/2021.*read\.day_first"):
@@ -242,6 +249,10 @@ def test_an_unknown_column_needs_a_setting(read):
         read(text)
     assert_same(read(text, columns={"close": "Finish"}))
     assert_same(read(text, columns={"close": 5}))
+    frame = CLEAN.rename(columns={"close": "finish"})
+    frame.insert(0, "note", "")
+    assert_same(read_candles(frame, columns={"close": 6}))
+    assert_same(read(saved(frame.to_parquet), "a.parquet", columns={"close": 6}))
     with pytest.raises(CandlewickError, match="Did you mean 'day_first'"):
         read(text, dayfirst=True)
 
@@ -299,6 +310,13 @@ def test_monthly_dumps_are_one_series_and_the_newer_file_wins(tmp_path):
     )
     CLEAN[30:].to_parquet(tmp_path / "BTC-7h-2020-02.parquet")
     assert_same(read_candles(tmp_path))
+
+
+def test_a_partitioned_dataset_is_a_series_for_each_symbol(tmp_path):
+    TWO.assign(day=TWO.timestamp.dt.day).to_parquet(
+        tmp_path, partition_cols=["symbol", "day"], basename_template="part-{i}-a1b2.parquet"
+    )
+    assert_same(read_candles(tmp_path), TWO)
 
 
 def test_only_files_of_one_series_are_merged(tmp_path):
@@ -371,7 +389,15 @@ def test_a_pickle_is_never_loaded(read, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", ["", "\n\n", HEADER, "<html>Too many requests</html>", "date,close\n2020-01-01,1"]
+    "content",
+    [
+        "",
+        "\n\n",
+        HEADER,
+        f"{HEADER}\nDate,,,,,,",
+        "<html>Too many requests</html>",
+        "date,close\n2020-01-01,1",
+    ],
 )
 def test_a_file_without_bars_is_refused(read, content):
     with pytest.raises(CandlewickError, match=r"candles\.csv"):

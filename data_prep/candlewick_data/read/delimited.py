@@ -64,7 +64,8 @@ def _as_utf8(stream: IO[bytes], config: ReadConfig) -> IO[bytes]:
     encodings = [config.encoding] if config.encoding else _ENCODINGS
     match = charset_normalizer.from_bytes(head, cp_isolation=encodings, threshold=1.0).best()
     if match is None:
-        raise CandlewickError("this is not text in a known encoding. Name it with read.encoding=NAME.")
+        tried = config.encoding or "a known encoding"
+        raise CandlewickError(f"this is not text in {tried}. Name its encoding with read.encoding=NAME.")
     if match.encoding in ("ascii", "utf_8"):
         return stream
     return io.BufferedReader(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), match.encoding, "utf-8"))

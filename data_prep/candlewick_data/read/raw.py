@@ -8,8 +8,6 @@ import pyarrow.compute as pc
 
 from candlewick_data.tables import table
 
-CHUNK_ROWS = 1 << 19
-
 
 @dataclass
 class RawTable:

@@ -26,7 +26,8 @@ _DATE = re.compile(
     r"|(?P<year>(?:19|20)\d\d)(?P<month>[-_./]?(?:0[1-9]|1[0-2])(?:[-_./]?[0-3]\d(?:\d{4})?)?|[-_]?[Qq][1-4])?)(?!\d)"
 )
 _COPY = re.compile(
-    r" ?\(\d+\)|(?<![a-z])(part|chunk)[-_ ]?\d+|(?<=/)(year|month|day|date)=\d*(?=/)", re.IGNORECASE
+    r" ?\(\d+\)|(?<=/)part-\d+[^/]*$|(?<![a-z])(part|chunk)[-_ ]?\d+|(?<=/)(year|month|day|date)=\d*(?=/)",
+    re.IGNORECASE,
 )
 _PARTITION = re.compile(r"/(?:symbol|ticker)=([^/]+)/", re.IGNORECASE)
 
@@ -102,7 +103,7 @@ def _symbol(undated: str) -> str:
             "-_ ,."
         )
         if name and name.lower() not in table("vendors")["plain_names"]:
-            return name
+            return name.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
     return UNKNOWN
 
 

@@ -34,8 +34,8 @@ class TimestampParser:
     """Parses the timestamps of one file into naive nanoseconds, with MISSING where there is none."""
 
     def __init__(self, config: ReadConfig) -> None:
-        self.day_first, self.timezone = config.day_first, config.timezone
-        self.zone = "as written"
+        self.timezone, self.zone = config.timezone, "as written"
+        self._orders = {True: ["dmy"], False: ["mdy"], None: ["dmy", "mdy", "ymd"]}[config.day_first]
 
     def __call__(self, cells: pa.ChunkedArray, clocks: pa.ChunkedArray | None = None) -> Integers:
         time = self._parse(cells)
@@ -93,21 +93,19 @@ class TimestampParser:
         parts = pc.extract_regex(text, _DAY_AND_CLOCK)
         days, rows = _distinct(pc.struct_field(parts, "day"))
         clocks = pc.struct_field(parts, "clock")
-        orders = (True, False) if self.day_first is None else (self.day_first,)
-        readings = {order: np.array([_day(day, order) for day in days], np.int64) for order in orders}
-        written = np.array([bool(day) for day in days])
-        # The reading that fails least is the one to complain about.
-        failures = {order: int((written & (reading == MISSING)).sum()) for order, reading in readings.items()}
-        order = min(failures, key=failures.__getitem__)
-        if failures[order]:
-            row = int(np.argmax((written & (readings[order] == MISSING))[rows]))
+        written = np.array([bool(day) for day in days], bool)
+        readings = {order: np.array([_day(day, order) for day in days], np.int64) for order in self._orders}
+        failures = {order: written & (reading == MISSING) for order, reading in readings.items()}
+        order = min(failures, key=lambda order: failures[order].sum())
+        if failures[order].any():
+            row = int(np.argmax(failures[order][rows]))
             raise BadCellError(row, f"'{text[row]}' is not a date")
-        if len(orders) == 2 and (readings[True] != readings[False]).any():
-            if not any(failures.values()):
-                intraday = len(_distinct(clocks)[0]) > 3
-                example = days[int(np.argmax(readings[True] != readings[False]))]
-                order = _regular_order({o: r[written] for o, r in readings.items()}, intraday, example)
-            self.day_first = order
+        if (unclear := np.any([reading != readings[order] for reading in readings.values()], axis=0)).any():
+            possible = {order: readings[order][written] for order in readings if not failures[order].any()}
+            order = _regular_order(
+                possible, intraday=len(_distinct(clocks)[0]) > 3, example=days[unclear.argmax()]
+            )
+            self._orders = [order]  # for the rest of the file
         return self._at_clocks(readings[order][rows], clocks)
 
     def _at_clocks(self, days: Integers, text: pa.ChunkedArray) -> Integers:
@@ -149,24 +147,29 @@ def _epochs(numbers: np.typing.NDArray[np.number]) -> Integers:
     return np.asarray(whole * unit + np.round((numbers - whole) * unit, -6).astype(np.int64))
 
 
-def _regular_order(readings: dict[bool, Integers], intraday: bool, example: str) -> bool:
-    """Whether days come first, if just one of the two readings spaces the bars regularly."""
+def _regular_order(readings: dict[str, Integers], intraday: bool, example: str) -> str:
+    """The order of day, month and year that spaces the bars regularly, among those that give real dates."""
 
     def is_regular(days: Integers) -> bool:
         gaps = np.diff(np.unique(days))
         return len(gaps) > 0 and bool(gaps.max() <= (_LONGEST_WEEKEND if intraday else 7 * gaps.min()))
 
     regular = [order for order, days in readings.items() if is_regular(days)]
-    if len(regular) != 1:
+    # Halts make any reading irregular, but to take days for years also spreads the bars over decades.
+    if "ymd" in readings and not regular:
+        spans = {order: np.ptp(days) for order, days in readings.items()}
+        regular = ["ymd"] if 4 * spans.pop("ymd") < min(spans.values(), default=np.inf) else []
+    candidates = regular or [order for order in readings if order != "ymd"]
+    if any((readings[order] != readings[candidates[0]]).any() for order in candidates):
         raise CandlewickError(
             f"dates such as '{example}' could have the day or the month first. "
             "Say which with read.day_first=true or read.day_first=false."
         )
-    return regular[0]
+    return candidates[0]
 
 
 @lru_cache(maxsize=1 << 16)
-def _day(text: str, day_first: bool) -> int:
+def _day(text: str, order: str) -> int:
     words = re.findall(r"\d+|[a-z]+", re.sub(_WEEKDAY, "", text.lower()))
     if len(words) == 1 and len(words[0]) == 8:
         words = [words[0][:4], words[0][4:6], words[0][6:]]
@@ -183,7 +186,7 @@ def _day(text: str, day_first: bool) -> int:
     elif named:
         month, day, year = named + numbers
     else:
-        day, month, year = numbers if day_first else (numbers[1], numbers[0], numbers[2])
+        day, month, year = (numbers[order.index(field)] for field in "dmy")
     full_year = int(year) + (0 if len(year) != 2 else 2000 if int(year) < 50 else 1900)
     try:
         days = date(full_year, int(month), int(day)).toordinal() - _UNIX_DAY
