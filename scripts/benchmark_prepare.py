@@ -14,6 +14,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 # name: format, files, symbols in a file, bars of each symbol
 CASES = {
@@ -64,26 +65,30 @@ def write_case(folder, kind, files, symbols, bars):
                 writer.write_table(table)
 
 
-def measure(command, out, repeats):
-    """The best time, the largest process's peak memory in MB, and what the command printed."""
-    runs = []
-    for _ in range(repeats):
-        os.sync()
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
-        printed = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-        runs.append((time.perf_counter() - started, usage.ru_maxrss / 1024, printed))
-        shutil.rmtree(out, ignore_errors=True)
-        if status:
-            sys.exit(printed)
-    return min(runs)
+class Run(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float  # the peak of the largest process
+    printed: str
+
+    def count(self, label):
+        return int(re.search(rf"^{label} +([\d,]+)", self.printed, re.MULTILINE)[1].replace(",", ""))
+
+    def __str__(self):
+        return f"{self.seconds:6.2f} s, {self.cpu_seconds:6.2f} CPU s, {self.megabytes:5.0f} MB"
 
 
-def count(label, printed):
-    return int(re.search(rf"^{label} +([\d,]+)", printed, re.MULTILINE)[1].replace(",", ""))
+def measure(command, out):
+    os.sync()
+    started = time.perf_counter()
+    process = subprocess.Popen(
+        [sys.executable, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    printed = process.stdout.read()
+    _, status, usage = os.wait4(process.pid, 0)
+    run = Run(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, printed)
+    shutil.rmtree(out, ignore_errors=True)
+    return sys.exit(printed) if status else run
 
 
 def run_case(name, scratch, options):
@@ -93,23 +98,19 @@ def run_case(name, scratch, options):
     elif not source.exists():
         with ProcessPoolExecutor(1) as pool:  # or the commands would inherit this process's peak memory
             pool.submit(write_case, source, *CASES[name]).result()
-    files = sum(path.is_file() for path in source.rglob("*"))
-    seconds, memory, printed = measure(
-        ["-m", "candlewick", "prepare", source, "--out", out], out, options.repeats
+    ours = min(
+        measure(["-m", "candlewick", "prepare", source, "--out", out], out) for _ in range(options.repeats)
     )
-    rows = count("Rows in", printed)
-    line = (
-        f"{name:14} {rows:>11,} rows {seconds:6.2f} s {rows / seconds / 1e6:5.2f} M rows/s "
-        f"{files / seconds:4.0f} files/s {memory:5.0f} MB"
+    rows, files = ours.count("Rows in"), sum(path.is_file() for path in source.rglob("*"))
+    print(f"{name}: {rows:,} rows in {files:,} files")
+    print(
+        f"  candlewick {ours}: {rows / ours.seconds:,.0f} rows and {files / ours.seconds:,.0f} files a second"
     )
     if not options.no_peer:
-        peer = [Path(__file__).with_name("pandas_prepare.py"), source, out]
-        peer_seconds, peer_memory, peer_printed = measure(peer, out, options.repeats)
-        line += (
-            f" | pandas {peer_seconds:6.2f} s {peer_memory:5.0f} MB, {peer_seconds / seconds:.1f}× as long,"
-            f" keeps {count('Kept', peer_printed) - count('Kept', printed):+,} bars"
-        )
-    print(line, flush=True)
+        script = Path(__file__).with_name("pandas_prepare.py")
+        peer = min(measure([script, source, out], out) for _ in range(options.repeats))
+        more = peer.count("Kept") - ours.count("Kept")
+        print(f"  pandas     {peer}: {peer.seconds / ours.seconds:.1f} times as long, {more:+,} bars kept")
 
 
 def main():

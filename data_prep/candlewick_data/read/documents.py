@@ -27,7 +27,9 @@ def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
         found = list(_tables(json.loads(text), config))
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
-            raise
+            raise CandlewickError(
+                f"line {error.lineno:,}, column {error.colno:,} is not JSON: {error.msg}."
+            ) from error
         yield from read_json_lines(io.BytesIO(text), config)
         return
     for name, rows in found:
