@@ -4,8 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from candlewick.evaluate.audit import audit as audit
+    from candlewick.evaluate.trading.backtest import backtest as backtest
+    from candlewick.evaluate.walk_forward import evaluate_models as evaluate_models
     from candlewick.forecast.forecaster import Forecaster as Forecaster
     from candlewick.forecast.result import Forecast as Forecast
+    from candlewick.report.evaluation import write_report as write_report
     from candlewick.train.export import export as export
     from candlewick.train.pipeline import finetune as finetune
     from candlewick.train.pipeline import pretrain as pretrain
@@ -22,6 +26,10 @@ _HOMES = {
     "pretrain": "candlewick.train.pipeline",
     "finetune": "candlewick.train.pipeline",
     "export": "candlewick.train.export",
+    "evaluate_models": "candlewick.evaluate.walk_forward",
+    "backtest": "candlewick.evaluate.trading.backtest",
+    "audit": "candlewick.evaluate.audit",
+    "write_report": "candlewick.report.evaluation",
     "CandlewickError": "candlewick_data.errors",
 }
 __all__ = list(_HOMES)

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from candlewick.cli import data, forecast, train
+from candlewick.cli import data, evaluate, forecast, train
 from candlewick_data.errors import CandlewickError, Interrupted
 from candlewick_data.progress import show_messages
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (data.app, train.app, forecast.app):
+for commands in (data.app, train.app, forecast.app, evaluate.app):
     app.add_typer(commands)
 
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
+from candlewick.report.page import write_page
 from candlewick_data.prepare import Summary
 from candlewick_data.prepare.writing import Cut
 from candlewick_data.split import iso
-from candlewick_data.storage import writing
 
 _CUTS_PER_REASON = 2
 
@@ -30,16 +29,10 @@ class _Picture:
 
 def write_data_report(summary: Summary) -> Path:
     """Writes report.html beside the shards."""
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("candlewick.report", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    pages.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format, "price": "{:,.6g}".format}
     years = summary.years
-    page = pages.get_template("data.html").render(
+    return write_page(
+        "data.html",
+        summary.folder / "report.html",
         summary=summary,
         ledger=summary.ledger,
         tables={
@@ -50,9 +43,6 @@ def write_data_report(summary: Summary) -> Path:
         years={year: years.get(year, 0) for year in range(min(years), max(years) + 1)},
         pictures=sorted(_pictures(summary), key=lambda picture: picture.reason),
     )
-    with writing(path := summary.folder / "report.html") as file:
-        file.write(page.encode(errors="replace"))
-    return path
 
 
 def _pictures(summary: Summary) -> Iterator[_Picture]:

@@ -1,0 +1,64 @@
+"""Times `evaluate_models` on saved forecasts, `backtest` on saved signals, and `audit`.
+
+python scripts/benchmark_evaluate.py scoring|backtest|audit [SIZE]
+"""
+
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from candlewick import audit, backtest, evaluate_models, prepare
+
+sys.path.append(str(Path(__file__).parents[1]))
+from candlewick.evaluate import walk_forward
+from candlewick.evaluate.model import Model, Prediction
+from tests.support import random_bundle, random_walk
+
+
+class Noise(Model):
+    """Fills the folder of forecasts quickly."""
+
+    name = fingerprint = "noise"
+
+    def predict(self, inputs):
+        steps = np.random.default_rng(0).standard_normal((*inputs.futures.shape, 100), np.float32)
+        return Prediction(paths=0.01 * steps.cumsum(axis=1))
+
+
+def scoring(folder, windows=100_000):
+    series = [random_walk(800 + windows // 45, seed).assign(symbol=f"S{seed}") for seed in range(50)]
+    pd.concat(series).to_parquet(folder / "candles.parquet")
+    prepare(folder / "candles.parquet", folder / "shards")
+    walk_forward.open_model = lambda *_: Noise()
+    walk_forward.Windows._futures = property(lambda self: np.zeros((len(self), 24), "M8[ns]"))
+    settings = {"windows": int(windows), "assets": 50, "since": "2020-02-01", "baselines": []}
+    work = partial(evaluate_models, folder / "shards", "noise", folder / "out", settings)
+    print(work().scope)
+    return work
+
+
+def trading(folder, stocks=300, days=1260):
+    series = [random_walk(days, seed, frequency="B").assign(symbol=f"S{seed}") for seed in range(stocks)]
+    candles = pd.concat(series)
+    candles.to_parquet(folder / "candles.parquet")
+    signals = candles[["timestamp", "symbol"]].assign(signal=np.random.default_rng(0).random(len(candles)))
+    signals.to_parquet(folder / "signals.parquet")
+    print(f"{stocks} stocks over {days} days")
+    return partial(backtest, folder / "candles.parquet", folder / "signals.parquet", folder / "out")
+
+
+if __name__ == "__main__":
+    task, *size = sys.argv[1:]
+    with tempfile.TemporaryDirectory() as scratch:
+        if task == "audit":
+            work = partial(audit, random_bundle(*size or ["mini"]))
+        else:
+            work = {"scoring": scoring, "backtest": trading}[task](Path(scratch), *map(int, size))
+        start = time.perf_counter()
+        work()
+        print(f"{task}: {time.perf_counter() - start:.2f} s")

@@ -1,0 +1,84 @@
+"""Commands that judge models: evaluate, backtest and audit."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from candlewick.cli.forecast import Device, Model, Tokenizer
+from candlewick.cli.options import ConfigFile, Overrides
+
+app = typer.Typer()
+
+Out = Annotated[Path, Option(metavar="DIR", help="Where to write. The same command resumes there.")]
+Models = Annotated[
+    list[str],
+    Option(
+        "--model",
+        metavar="[NAME=]MODEL",
+        help="A bundle, a Hub id, a baseline, module:function or a saved table. Repeatable.",
+    ),
+]
+
+
+@app.command()
+def evaluate(
+    data: Annotated[list[str], Option(metavar="SOURCE|SHARDS", help="Candles or shards. Repeatable.")],
+    out: Out,
+    models: Models = [],  # noqa: B006
+    overrides: Overrides = None,
+    config: ConfigFile = None,
+) -> None:
+    """Score models against baselines on the same windows, and write a report."""
+    from candlewick.evaluate.walk_forward import RESULTS, evaluate_models
+    from candlewick.report.evaluation import write_report
+    from candlewick.report.terminal import show_evaluation
+    from candlewick_data.settings import read_settings
+
+    evaluate_models(data, models, out, read_settings(config, overrides or []))
+    show_evaluation(out / RESULTS)
+    print(f"Report: {write_report(out)}")
+
+
+@app.command()
+def backtest(
+    data: Annotated[list[str], Option(metavar="SOURCE", help="Candles of many stocks. Repeatable.")],
+    models: Models,
+    out: Out,
+    overrides: Overrides = None,
+    index: Annotated[str | None, Option(metavar="SOURCE", help="The candles of a benchmark.")] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Hold the stocks with the best forecasts, and compare that with holding them all."""
+    from candlewick.evaluate.trading.backtest import RESULTS, backtest
+    from candlewick.report.evaluation import write_report
+    from candlewick.report.terminal import show_backtest
+    from candlewick_data.settings import read_settings
+
+    backtest(data, models, out, read_settings(config, overrides or []), index)
+    show_backtest(out / RESULTS)
+    print(f"Report: {write_report(out)}")
+
+
+@app.command()
+def audit(
+    model: Model,
+    walks: Annotated[int | None, Option(help="At each context length. By default by model size.")] = None,
+    seed: Annotated[int, Option(help="Picks the walks and the paths.")] = 0,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Write the findings as .json.")] = None,
+    tokenizer: Tokenizer = None,
+    device: Device = None,
+) -> None:
+    """Check a model on random walks, with no data. The exit status is 1 if it fails."""
+    from candlewick.evaluate.audit import audit
+    from candlewick.evaluate.store import save_json
+    from candlewick.forecast.files import check_output
+    from candlewick.report.terminal import show_audit
+
+    file = out and check_output(out, [".json"])
+    result = audit(model, tokenizer, walks=walks, seed=seed, device=device)
+    show_audit(result)
+    if file:
+        save_json(result, file)
+    raise typer.Exit(1 if result.failed else 0)

@@ -1,0 +1,1 @@
+"""Judges models: walk-forward scores, a backtest and an audit."""

@@ -1,0 +1,136 @@
+"""Forecasts driftless random walks, where the right answer is known, to expose a model's bad habits."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import norm, spearmanr
+
+from candlewick.forecast.forecaster import Forecaster
+from candlewick.forecast.history import CLOSE, HIGH, LOW, PRICES, TRADING, History
+from candlewick.forecast.result import band
+from candlewick.forecast.sampler import context_length
+from candlewick.forecast.sampling import Sampling
+from candlewick.model.bundle import Bundle
+from candlewick_data.bars import Bars, Floats
+from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import HOUR
+from candlewick_data.resample import aggregate
+
+HORIZON, PATHS = 24, 32
+SHORTEST_CONTEXT, LONGEST_CONTEXT = 48, 488
+MOST_WALKS, FEWEST_WALKS = 300, 64
+PARAMETER_WALKS = 2.5e8  # a larger model gets fewer walks
+VOLATILITY, TICKS = 0.01, 8  # of a bar, and the points of the walk in one
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    low: float
+    high: float
+    symptom: str
+
+
+PULL = Check("pull", -0.4, 0.4, "forecasts return to the context's mean, or run from it")
+DRIFT = Check("drift", -0.3, 0.3, "forecasts lean one way")
+COVERAGE = Check("coverage of the 80% band", 0.6, 0.95, "bands are far too narrow or too wide")
+JUMP = Check("first-bar jump", 0.0, 0.5, "forecasts start away from the last close")
+INVALID = Check("invalid bars", 0.0, 0.4, "many bars are impossible before their repair")
+
+
+@dataclass
+class Finding:
+    check: Check
+    context: int
+    value: float
+    margin: float  # half of the 95% interval
+    verdict: str = field(init=False)  # a failure is beyond the limits by more than chance explains
+
+    def __post_init__(self) -> None:
+        beyond = max(self.check.low - self.value, self.value - self.check.high)
+        self.verdict = "pass" if beyond <= 0 else "borderline" if beyond <= self.margin else "fail"
+
+
+@dataclass(frozen=True)
+class Audit:
+    walks: int  # at each context length
+    findings: list[Finding]
+
+    @property
+    def failed(self) -> list[Check]:
+        return list(dict.fromkeys(finding.check for finding in self.findings if finding.verdict == "fail"))
+
+    @property
+    def verdict(self) -> str:
+        if not self.failed:
+            return "The model passes. That rules out these faults, and does not show that it forecasts well."
+        symptoms = "; ".join(check.symptom for check in self.failed)
+        return f"The model fails: {symptoms}. Fine-tuning with `--config repair` may cure it."
+
+
+def audit(
+    model: str | Path | Bundle,
+    tokenizer: str | Path | None = None,
+    *,
+    walks: int | None = None,
+    seed: int = 0,
+    device: str | None = None,
+) -> Audit:
+    """Runs every check at three context lengths, on uncalibrated paths."""
+    if seed < 0 or (walks is not None and not 16 <= walks <= 10_000):
+        raise CandlewickError("The audit takes from 16 to 10,000 walks, and a seed of 0 or more.")
+    bundle = model if isinstance(model, Bundle) else Bundle.load(model, tokenizer)
+    parameters = sum(weight.numel() for weight in bundle.predictor.parameters())
+    walks = walks or int(np.clip(PARAMETER_WALKS / parameters, FEWEST_WALKS, MOST_WALKS))
+    longest = min(context_length(bundle.context, HORIZON), LONGEST_CONTEXT)
+    lengths = np.unique(np.geomspace(min(SHORTEST_CONTEXT, longest), longest, 3).round().astype(int))
+
+    forecaster, random = Forecaster(bundle, device), np.random.default_rng(seed)
+    findings = list[Finding]()
+    for length in lengths.tolist():
+        contexts = [random_walk(length, random) for _ in range(walks)]
+        last_bars = np.array([context.timestamps[-1:] for context in contexts])
+        futures = last_bars + np.arange(1, HORIZON + 1) * np.timedelta64(1, "h")
+        paths = forecaster.sampler(Sampling()).sample(contexts, futures, PATHS, seed)
+        few = walks // 4
+        raw = forecaster.sampler(Sampling(), raw=True).sample(contexts[:few], futures[:few], 4, seed)
+        findings += examine(np.array([context.bars[:, CLOSE] for context in contexts]), paths, raw)
+    return Audit(walks, findings)
+
+
+def examine(closes: Floats, paths: Floats, raw: Floats) -> Iterator[Finding]:
+    """From the contexts' closes [walks, bars], and paths [walks, paths, horizon, 6] repaired and raw."""
+    (walks, length), last = closes.shape, closes[:, -1]
+    # In these units the truth is a standard normal at every bar.
+    spread = VOLATILITY * np.sqrt(np.arange(1, paths.shape[2] + 1))
+    moves = np.log(paths[..., CLOSE] / last[:, None, None]) / spread
+    ends, firsts = moves[..., -1].mean(axis=1), moves[..., 0]
+
+    def mean_of(check: Check, values: Floats) -> Finding:
+        return Finding(check, length, float(values.mean()), float(1.96 * values.std() / np.sqrt(len(values))))
+
+    pull = float(spearmanr(ends, (last - closes.mean(axis=1)) / closes.std(axis=1)).statistic)
+    yield Finding(PULL, length, pull, 1.96 * (1 - pull**2) / (walks - 1) ** 0.5)
+    yield mean_of(DRIFT, ends)
+    low, high = norm.cdf(band(moves, 0.8, axis=1))
+    yield mean_of(COVERAGE, (high - low).mean(axis=1))
+    # The squared mean of the first bar, less what a finite number of paths adds to it.
+    square = mean_of(JUMP, firsts.mean(axis=1) ** 2 - firsts.var(axis=1, ddof=1) / firsts.shape[1])
+    jump, most = np.sqrt(np.maximum([square.value, square.value + square.margin], 0)).tolist()
+    yield Finding(JUMP, length, jump, most - jump)
+    prices = raw[..., PRICES]
+    loose = (raw[..., HIGH] < prices.max(axis=-1)) | (raw[..., LOW] > prices.min(axis=-1))
+    yield mean_of(INVALID, (loose | (raw[..., TRADING] < 0).any(axis=-1)).mean(axis=(1, 2)))
+
+
+def random_walk(length: int, random: np.random.Generator) -> History:
+    """Hourly candles, from some hour of the 2010s."""
+    ticks = 100 * np.exp(random.normal(0, VOLATILITY / TICKS**0.5, length * TICKS + 1).cumsum())
+    opens, closes = ticks[:-1], ticks[1:]
+    volume = np.repeat(random.lognormal(8, 0.5, length) / TICKS, TICKS)
+    stamps = np.repeat((random.integers(351_000, 438_000) + np.arange(length)) * HOUR, TICKS)
+    columns = [opens, np.maximum(opens, closes), np.minimum(opens, closes), closes, volume, volume * closes]
+    bars = aggregate(Bars(stamps, np.stack(columns)), stamps)
+    return History(bars.time.view("M8[ns]"), bars.values.T)

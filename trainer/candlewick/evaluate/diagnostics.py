@@ -1,0 +1,153 @@
+"""What only a Kronos model has: a tokenizer to judge, and whole candles to pass off as real."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.stats import entropy, kurtosis
+from torch import Tensor, nn
+
+from candlewick.evaluate.kronos import Kronos
+from candlewick.evaluate.scores import correlation, rank_correlation
+from candlewick.evaluate.store import quietly
+from candlewick.evaluate.windows import Windows
+from candlewick.forecast.hardware import chunks
+from candlewick.forecast.history import CLOSE, PRICES, Batch, History
+from candlewick.forecast.sampling import Sampling
+from candlewick.model.quantizer import to_tokens
+from candlewick.model.tokenizer import Tokenizer
+from candlewick_data.bars import Floats
+from candlewick_data.storage import writing
+
+TOKENIZED_WINDOWS = 256
+MOST_SEQUENCES, FEWEST_SEQUENCES, SHORTEST_SEQUENCE = 6000, 50, 12
+GENERATION = Sampling(top_p=0.95)
+EPOCHS, BATCH, TRAINING_SHARE = 20, 64, 0.7
+
+
+def diagnose(model: Kronos, windows: Windows, folder: Path) -> dict[str, Any]:
+    """Saved in the folder of the model's forecasts, and read from there the next time."""
+    if not (path := folder / f"{windows.key}.json").exists():
+        contexts = [
+            context.last(model.bundle.context)
+            for part in _thinned(windows, TOKENIZED_WINDOWS).by_horizon()
+            for context in part.inputs().contexts
+        ]
+        generated = [
+            _generation(model, _thinned(part, MOST_SEQUENCES))
+            for part in windows.by_horizon()
+            if len(part) >= FEWEST_SEQUENCES and part.table["horizon"].max() >= SHORTEST_SEQUENCE
+        ]
+        found = {"tokenizer": fidelity(model.bundle.tokenizer, contexts), "generated": generated}
+        with writing(path) as file:
+            file.write(json.dumps(found).encode())
+    return dict(json.loads(path.read_bytes()))
+
+
+@torch.inference_mode()
+def fidelity(tokenizer: Tokenizer, contexts: list[History]) -> dict[str, dict[str, float]]:
+    """Errors on normalised bars, and the use of each codebook."""
+    config, device = tokenizer.config, next(tokenizer.parameters()).device
+    parts = []
+    for chunk in chunks(len(contexts), 16):
+        batch = Batch.of(contexts[chunk])
+        bars, real = torch.from_numpy(batch.scores), np.arange(batch.scores.shape[1]) < batch.lengths[:, None]
+        latent, coarse, full = (each.cpu() for each in tokenizer.eval()(bars.to(device)))
+        parts.append([each[real] for each in (latent, coarse - bars, full - bars)])
+    latent, *errors = map(torch.cat, zip(*parts, strict=True))
+    found = {
+        name: {"mae": error.abs().mean().item(), "mse": error.square().mean().item()}
+        for name, error in zip(("coarse", "full"), errors, strict=True)
+    }
+    codebooks = {"coarse_codes": config.s1_bits, "fine_codes": config.s2_bits}
+    for (name, bits), tokens in zip(codebooks.items(), to_tokens(latent, config.s1_bits), strict=True):
+        counts = np.bincount(tokens.numpy(), minlength=2**bits)
+        found[name] = {"used": float((counts > 0).mean()), "perplexity": float(np.exp(entropy(counts)))}
+    return found
+
+
+def realism(real: Floats, generated: Floats, seed: int) -> dict[str, float]:
+    """From pairs of normalised sequences [pairs, bars, 6], oldest first. The latest pairs are the test."""
+    pairs, cut = torch.tensor(np.stack([real, generated], axis=1)).float(), int(TRAINING_SHARE * len(real))
+    labels = torch.tensor([1.0, 0.0]).repeat(len(pairs), 1)[..., None]
+    early, late = (pairs[part].flatten(0, 1) for part in (slice(cut), slice(cut, None)))
+    critic = _trained(early, labels[:cut].flatten(0, 1), 1, 32, F.binary_cross_entropy_with_logits, seed)
+    mistakes = (critic(late) > 0) != labels[cut:].flatten(0, 1)
+
+    known = real.shape[1] - max(real.shape[1] // 6, 3)
+
+    def rank_ic_after_training_on(sequences: Tensor) -> float:
+        moves = sequences[:, known:, PRICES] - sequences[:, known - 1, None, PRICES]
+        forecast = _trained(sequences[:, :known], moves.flatten(1), 2, 64, F.mse_loss, seed)
+        truth = real[cut:, known:, PRICES]
+        return float(
+            rank_correlation(forecast(pairs[cut:, 0, :known]).numpy().reshape(truth.shape), truth).mean()
+        )
+
+    return {
+        "discriminative_score": mistakes.float().mean().item(),
+        "train_on_synthetic_rank_ic": rank_ic_after_training_on(pairs[:cut, 1]),
+        "train_on_real_rank_ic": rank_ic_after_training_on(pairs[:cut, 0]),
+    }
+
+
+def stylised_facts(returns: Floats) -> dict[str, float]:
+    """Tails and volatility clustering of returns [sequences, bars], in units of a typical one."""
+    sizes = np.abs(returns)
+    return {
+        "mean_size": float(sizes.mean()),
+        "tail_99": float(np.quantile(sizes, 0.99)),
+        "excess_kurtosis": float(kurtosis(returns, axis=None)),
+        "clustering": correlation(sizes[:, 1:].reshape(1, -1), sizes[:, :-1].reshape(1, -1)).item(),
+    }
+
+
+def _generation(model: Kronos, windows: Windows) -> dict[str, Any]:
+    """One uncalibrated path for each window, beside what really followed."""
+    normalised, returns = [], []
+    for batch in windows.batches(paths=1):
+        inputs, truth = batch.inputs(), batch.truth()
+        with quietly():
+            sampled = model.forecaster.sampler(GENERATION).sample(
+                inputs.contexts, inputs.futures, 1, model.seed
+            )
+        bars = np.stack([truth.bars, sampled[:, 0]])
+        normalised.append(Batch.of(inputs.contexts).scale.normalise(bars))
+        steps = np.diff(np.log(bars[..., CLOSE])) / truth.typical_returns[:, None]
+        returns.append(steps[:, np.isfinite(truth.typical_returns)])
+    real, generated = np.concatenate(normalised, axis=1)
+    facts = dict(
+        zip(("real", "generated"), map(stylised_facts, np.concatenate(returns, axis=1)), strict=True)
+    )
+    return {"sequences": len(real), "bars": real.shape[1]} | realism(real, generated, model.seed) | facts
+
+
+def _trained(
+    inputs: Tensor, targets: Tensor, layers: int, units: int, loss: Callable[..., Tensor], seed: int
+) -> Callable[[Tensor], Tensor]:
+    """An LSTM with a linear head on its last state."""
+    with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        torch.default_generator.manual_seed(seed)
+        lstm, head = (
+            nn.LSTM(inputs.size(-1), units, layers, batch_first=True),
+            nn.Linear(units, targets.size(-1)),
+        )
+
+        def network(sequences: Tensor) -> Tensor:
+            return torch.as_tensor(head(lstm(sequences)[0][:, -1]))
+
+        optimizer = torch.optim.Adam([*lstm.parameters(), *head.parameters()])
+        for _ in range(EPOCHS):
+            for rows in torch.randperm(len(inputs)).split(BATCH):
+                optimizer.zero_grad()
+                loss(network(inputs[rows]), targets[rows]).backward()
+                optimizer.step()
+    return torch.no_grad()(network)
+
+
+def _thinned(windows: Windows, most: int) -> Windows:
+    return windows[np.linspace(0, len(windows) - 1, min(most, len(windows))).astype(int)]

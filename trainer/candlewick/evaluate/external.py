@@ -1,0 +1,113 @@
+"""Any other model: a Python function, or a table of its forecasts for the exported windows."""
+
+import inspect
+import pkgutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from candlewick.evaluate.config import StudyConfig
+from candlewick.evaluate.model import DECILES, Inputs, Model, Prediction
+from candlewick.forecast.history import History
+from candlewick_data.bars import COLUMNS, Floats
+from candlewick_data.errors import CandlewickError
+from candlewick_data.storage import hash_file, hash_of
+
+DECILE_COLUMNS = [f"q{level:g}" for level in DECILES]
+
+
+class Function(Model):
+    """`function(candles, timestamps)` is called for one window at a time, oldest first."""
+
+    def __init__(self, name: str, function: Callable[..., Any], config: StudyConfig) -> None:
+        self.name, self.function = name, function
+        self.fitted_until = getattr(function, "last_training_date", None)
+        # Only its author knows when its weights change, and says so with a version.
+        if (version := getattr(function, "version", None)) is not None:
+            file = getattr(inspect.getmodule(function), "__file__", None)
+            place = name, getattr(function, "__qualname__", "")
+            self.fingerprint = hash_of(place, str(version), file and hash_file(Path(file)), config.seed)
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        answers = [
+            self.function(frame_of(context), pd.DatetimeIndex(future))
+            for context, future in zip(inputs.contexts, inputs.futures, strict=True)
+        ]
+        tabular = isinstance(answers[0], pd.DataFrame)
+        try:
+            shaped = [answer[DECILE_COLUMNS].T if tabular else np.atleast_2d(answer) for answer in answers]
+            closes = np.array(shaped, np.float64)
+            if closes.shape[2:] != (inputs.horizon,) or not closes.size:
+                raise ValueError(f"its shape is {np.shape(answers[0])}")
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise CandlewickError(
+                f"Cannot use the forecast of {self.name} ({error}). Always return closes as an array "
+                f"[paths, {inputs.horizon}], or as a DataFrame with columns q0.1 to q0.9."
+            ) from error
+        if tabular:
+            return Prediction.of_deciles(closes.swapaxes(1, 2), inputs)
+        return Prediction.of_paths(closes, inputs)
+
+
+class Table(Model):
+    """Rows of window, step, and either path and close, or q0.1 to q0.9."""
+
+    def __init__(self, name: str, file: Path) -> None:
+        self.name, table = name, read_table(file)
+        self.has_deciles = set(DECILE_COLUMNS) <= set(table)
+        values = DECILE_COLUMNS if self.has_deciles else ["close"]
+        keys = ["window", "step", *(["path"] if "path" in table and not self.has_deciles else [])]
+        if not {*keys, *values} <= set(table) or table.duplicated(keys).any():
+            raise CandlewickError(
+                f"{file} needs the columns window, step, and either path and close, or q0.1 to q0.9, "
+                "with no row given twice."
+            )
+        closes = table.set_index(keys)[values].apply(pd.to_numeric, errors="coerce")
+        self.closes = pd.DataFrame(closes.unstack("path")) if "path" in keys else closes
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        closes = self.look_up(inputs.ids, inputs.horizon)
+        if self.has_deciles:
+            return Prediction.of_deciles(closes, inputs)
+        return Prediction.of_paths(closes.swapaxes(1, 2), inputs)
+
+    def look_up(self, ids: Sequence[str], horizon: int) -> Floats:
+        """[windows, horizon, paths or deciles]"""
+        rows = self.closes.reindex(pd.MultiIndex.from_product([list(ids), range(1, horizon + 1)]))
+        if len(missing := rows.index[rows.isna().any(axis=1)]):
+            raise CandlewickError(
+                f"{self.name} has no full forecast for step {missing[0][1]} of window {missing[0][0]}. "
+                "It must cover what export_windows=true writes for this data and these settings."
+            )
+        return rows.to_numpy(np.float64).reshape(len(ids), horizon, -1)
+
+
+def import_function(spec: str) -> Callable[..., Any]:
+    """`module:function`, from an installed package or the working directory."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)  # as `python -m` does, and a console script does not
+    try:
+        function: Callable[..., Any] = pkgutil.resolve_name(spec)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise CandlewickError(f"Cannot import {spec} ({error}). Check the name and the folder.") from error
+    if not callable(function):
+        raise CandlewickError(f"{spec} cannot be called. Name a function.")
+    return function
+
+
+def read_table(file: Path) -> pd.DataFrame:
+    try:
+        if file.suffix.lower() == ".parquet":
+            return pd.read_parquet(file)
+        return pd.read_csv(file, dtype={"window": str, "symbol": str}, keep_default_na=False)
+    except (OSError, ValueError) as error:
+        raise CandlewickError(f"Cannot read the table {file} ({error}). Give CSV or Parquet.") from error
+
+
+def frame_of(context: History) -> pd.DataFrame:
+    columns = dict(zip(COLUMNS, context.bars.T, strict=True))
+    return pd.DataFrame({"symbol": context.symbol, "timestamp": context.timestamps} | columns)

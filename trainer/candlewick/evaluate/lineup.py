@@ -1,0 +1,78 @@
+"""From what `--model` names to models, and what a reader must be told about their training dates."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from candlewick.evaluate.baselines import BASELINES, Baseline
+from candlewick.evaluate.config import StudyConfig, moment_after
+from candlewick.evaluate.external import Function, Table, import_function
+from candlewick.evaluate.kronos import Kronos
+from candlewick.evaluate.model import Model
+from candlewick.evaluate.peers import peer_kind
+from candlewick.forecast.files import TABLES
+from candlewick.model.bundle import Bundle
+from candlewick.model.hub import locate
+from candlewick.model.official import read_json
+from candlewick_data.errors import CandlewickError
+from candlewick_data.split import iso
+
+Spec = str | Path | Bundle | Callable[..., Any]
+Specs = Spec | Sequence[Spec] | Mapping[str, Spec]
+
+
+def named(specs: Specs) -> dict[str, Spec]:
+    """A model is named by a mapping's key, by `NAME=MODEL`, or else after itself."""
+    if isinstance(specs, Mapping):
+        return dict(specs)
+    found: dict[str, Spec] = {}
+    for spec in specs if isinstance(specs, Sequence) and not isinstance(specs, str) else [specs]:
+        name = str(spec) if isinstance(spec, str | Path) else getattr(spec, "__name__", "kronos")
+        if isinstance(spec, str) and "=" in spec and not Path(spec).exists():
+            name, _, spec = spec.partition("=")
+        if name in found:
+            raise CandlewickError(f"Two models are called '{name}'. Name them apart, as NAME=MODEL.")
+        found[name] = spec
+    return found
+
+
+def open_model(name: str, spec: Spec, config: StudyConfig) -> Model:
+    if name in BASELINES:
+        if spec != name:
+            raise CandlewickError(f"'{name}' is the name of a baseline. Call your model something else.")
+        return Baseline(name, config)
+    if isinstance(spec, Bundle):
+        return Kronos(name, spec, config)
+    if callable(spec):
+        return Function(name, spec, config)
+    if is_table(spec):
+        return Table(name, Path(spec))
+    if re.fullmatch(r"[\w.]+:[\w.]+", str(spec)):
+        return Function(name, import_function(str(spec)), config)
+    folder = locate(spec)
+    alone = (folder / "config.json").is_file()
+    if alone and (peer := peer_kind(read_json(folder / "config.json"))):
+        return peer(name, folder, config)
+    return Kronos(name, Bundle.load(spec, config.kronos.tokenizer if alone else None), config)
+
+
+def is_table(spec: Spec) -> bool:
+    return isinstance(spec, str | Path) and Path(spec).suffix.lower() in TABLES
+
+
+def training_warnings(models: Iterable[Model], first_bar: int) -> list[str]:
+    """Overlaps first, then the models that cannot be checked."""
+    warnings, unknown = [], []
+    for model in models:
+        if model.fitted_until and moment_after(model.fitted_until) > first_bar:
+            next_day = iso(moment_after(model.fitted_until[:10]))
+            warnings.append(
+                f"{model.name} was fitted on bars up to {model.fitted_until}, and this test starts on "
+                f"{iso(first_bar)}. The overlap flatters it: set since={next_day}."
+            )
+        elif model.pretrained and not model.fitted_until:
+            unknown.append(model.name)
+    if unknown:
+        warnings.append(f"The training dates of {', '.join(unknown)} are unknown, and may overlap this test.")
+    return warnings

@@ -1,0 +1,95 @@
+"""General time-series models: the Chronos family and TimesFM 2.5. They read the closes alone."""
+
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from candlewick.evaluate.config import StudyConfig
+from candlewick.evaluate.model import DECILES, Inputs, Model, Prediction
+from candlewick.forecast.hardware import choose_device, chunks
+from candlewick.forecast.history import CLOSE
+from candlewick_data.errors import CandlewickError
+from candlewick_data.storage import hash_file, hash_of
+
+BATCH = 32
+
+
+class Peer(Model):
+    """Its weights are loaded only if some forecast is not saved yet."""
+
+    package: str
+
+    def __init__(self, name: str, folder: Path, config: StudyConfig) -> None:
+        self.name, self.folder, self.config = name, folder, config
+        self.device = choose_device(config.device)
+        try:
+            version = metadata.version(self.package)
+        except metadata.PackageNotFoundError as error:
+            raise CandlewickError(
+                f'{name} needs {self.package}. In the checkout, run `pip install ".[peers]"`.'
+            ) from error
+        files = sorted([folder / "config.json", *folder.glob("*.safetensors")])
+        if len(files) == 1:
+            raise CandlewickError(f"{folder} has no model.safetensors. Download the model again.")
+        self.fingerprint = hash_of(list(map(hash_file, files)), version, config.paths, config.seed)
+
+
+class Chronos(Peer):
+    package = "chronos-forecasting"
+
+    @cached_property
+    def pipeline(self) -> Any:
+        from chronos import BaseChronosPipeline
+
+        return BaseChronosPipeline.from_pretrained(str(self.folder), device_map=str(self.device))
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        closes = [torch.tensor(context.bars[:, CLOSE], dtype=torch.float32) for context in inputs.contexts]
+        if self.pipeline.forecast_type.value == "samples":  # the T5 models
+            with torch.random.fork_rng():
+                torch.manual_seed(self.config.seed)
+                paths = [self.pipeline.predict(each, inputs.horizon, self.config.paths) for each in closes]
+            return Prediction.of_paths(torch.cat(paths).numpy(), inputs)
+        deciles = [
+            window.reshape(inputs.horizon, len(DECILES))
+            for batch in chunks(len(closes), BATCH)
+            for window in self.pipeline.predict_quantiles(closes[batch], inputs.horizon, DECILES.tolist())[0]
+        ]
+        return Prediction.of_deciles(torch.stack(deciles).numpy(), inputs)
+
+
+class TimesFM(Peer):
+    package = "timesfm"
+
+    @cached_property
+    def network(self) -> Any:
+        from timesfm import TimesFM_2p5_200M_torch
+
+        return TimesFM_2p5_200M_torch.from_pretrained(str(self.folder), torch_compile=False)
+
+    def predict(self, inputs: Inputs) -> Prediction:
+        from timesfm import ForecastConfig
+
+        # The settings of its model card, but for `normalize_inputs`, whose statistics count the padding.
+        settings = ForecastConfig(
+            max_context=max(map(len, inputs.contexts)),
+            max_horizon=inputs.horizon,
+            per_core_batch_size=min(BATCH, len(inputs.contexts)),
+            use_continuous_quantile_head=True,
+            fix_quantile_crossing=True,
+        )
+        self.network.compile(settings)
+        closes = [context.bars[:, CLOSE] for context in inputs.contexts]
+        _, outputs = self.network.forecast(inputs.horizon, [100 * each / each[-1] for each in closes])
+        return Prediction(deciles=np.sort(outputs[..., 1:]) / 100 - 1)  # the first output is the mean
+
+
+def peer_kind(config: dict[str, Any]) -> type[Peer] | None:
+    """From a model's config.json."""
+    if "chronos_config" in config:
+        return Chronos
+    return TimesFM if config.get("model_type") == "timesfm" else None

@@ -1,0 +1,159 @@
+"""From the scores of windows to tables with intervals, and a verdict in words."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.stats.multitest import multipletests
+
+from candlewick.evaluate.inference import FEWEST_BLOCKS, Estimate, Sample
+from candlewick.evaluate.model import DECILES
+from candlewick.evaluate.scores import Scores
+
+TITLES = {
+    "crps": "CRPS",
+    "pinball": "Pinball",
+    "coverage_80": "80% band covers",
+    "brier": "Brier",
+    "direction": "Direction",
+    "price_series_ic": "Price-series IC",
+    "price_series_rank_ic": "Price-series RankIC",
+    "return_ic": "Return IC",
+    "return_rank_ic": "Return RankIC",
+    "cross_sectional_rank_ic": "Cross-sectional RankIC",
+    "volatility_mae": "Volatility MAE",
+    "volatility_r2": "Volatility R²",
+}
+SIGNIFICANCE = 0.05
+CHANCE_BINS, FEWEST_IN_A_BIN = 10, 20
+
+Board = dict[str, dict[str, Estimate]]  # by model, then by score
+
+
+@dataclass
+class Comparison:
+    model: str
+    against: str
+    differences: dict[str, Estimate]  # the model's scores less the other's
+    score: str  # the one that decides: CRPS, or the best that both models have
+    change: Estimate  # of that score, as a share of the other's
+    p: float = math.nan  # after Holm's correction for the number of comparisons
+
+    def __str__(self) -> str:
+        change, title = self.change, TITLES[self.score]
+        size = f"{title} {change.value:+.1%}"
+        if math.isnan(self.p):
+            return f"The period is too short to tell {self.model} from {self.against} ({size})."
+        evidence = f"{size}, 95% interval {change.low:+.1%} to {change.high:+.1%}, corrected p = {self.p:.2g}"
+        if self.p >= SIGNIFICANCE:
+            return f"The data cannot tell {self.model} from {self.against} ({evidence})."
+        return (
+            f"{self.model} is {'better' if change.value < 0 else 'worse'} than {self.against} ({evidence})."
+        )
+
+
+@dataclass
+class Evaluation:
+    warnings: list[str]
+    scope: str
+    verdict: list[str]
+    leaderboard: Board  # best first
+    comparisons: list[Comparison]
+    by_asset_class: dict[str, Board]
+    by_frequency: dict[str, Board]
+    by_horizon: dict[str, dict[str, list[Estimate]]]  # by model and score, for each bar
+    reliability: dict[str, dict[str, list[float]]]
+    diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fans: list[dict[str, Any]] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The leaderboard without its intervals."""
+        rows = {
+            name: {key: each.value for key, each in row.items()} for name, row in self.leaderboard.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").reindex(list(rows))
+
+
+def summarise(
+    scores: Mapping[str, Scores], windows: pd.DataFrame, contenders: list[str], warnings: list[str]
+) -> Evaluation:
+    """`contenders` are the models that the user asked about. Each is compared with every other model."""
+    sample = Sample.of_windows(windows)
+    board = _board(scores, windows)
+    board = dict(sorted(board.items(), key=lambda row: row[1].get("pinball", Estimate(math.inf)).value))
+    scores = {name: scores[name] for name in [*contenders, *board]}
+    comparisons = _compare(scores, sample, contenders or list(scores))
+
+    def boards_by(column: str) -> dict[str, Board]:
+        return {str(part): _board(scores, rows) for part, rows in windows.groupby(column)}
+
+    first, last = (pd.Timestamp(time) for time in (windows["first_bar"].min(), windows["last_bar"].max()))
+    scope = (
+        f"{len(windows):,} windows of {windows.groupby(['group', 'symbol']).ngroups:,} series, "
+        f"from {first:%Y-%m-%d} to {last:%Y-%m-%d}. "
+        f"They are worth about {sample.effective_blocks:.0f} independent periods."
+    )
+    if round(sample.effective_blocks, 6) < FEWEST_BLOCKS:
+        scope += " That is too few for intervals: test on a longer period, or with a shorter horizon."
+    by_horizon = {
+        name: {key: list(map(sample.mean, values.T)) for key, values in each.by_bar.items()}
+        for name, each in scores.items()
+    }
+    reliability = {
+        name: _reliability(each.by_window, sample)
+        for name, each in scores.items()
+        if "coverage_80" in each.by_bar
+    }
+    verdict = list(map(str, comparisons))
+    parts = boards_by("asset_class"), boards_by("frequency")
+    return Evaluation(warnings, scope, verdict, board, comparisons, *parts, by_horizon, reliability)
+
+
+def _board(scores: Mapping[str, Scores], windows: pd.DataFrame) -> Board:
+    sample = Sample.of_windows(windows)
+    return {name: _means(each.by_window.loc[windows.index], sample) for name, each in scores.items()}
+
+
+def _means(by_window: pd.DataFrame, sample: Sample) -> dict[str, Estimate]:
+    means = {key: sample.mean(by_window[key].to_numpy()) for key in TITLES if key in by_window}
+    return {key: mean for key, mean in means.items() if not math.isnan(mean.value)}
+
+
+def _compare(scores: Mapping[str, Scores], sample: Sample, contenders: list[str]) -> list[Comparison]:
+    comparisons = list(_pairs(scores, sample, contenders))
+    if tested := [each for each in comparisons if not math.isnan(each.change.p)]:
+        corrected = multipletests([each.change.p for each in tested], method="holm")[1]
+        for comparison, p in zip(tested, corrected.tolist(), strict=True):
+            comparison.p = p
+    return comparisons
+
+
+def _pairs(scores: Mapping[str, Scores], sample: Sample, contenders: list[str]) -> Iterator[Comparison]:
+    for model, against in combinations(scores, 2):
+        if model not in contenders:
+            continue
+        theirs = scores[against].by_window
+        differences = _means(scores[model].by_window - theirs, sample)
+        if key := next((key for key in ("crps", "pinball", "volatility_mae") if key in differences), None):
+            gap, base = differences[key], sample.mean(theirs[key].to_numpy()).value or math.nan
+            change = Estimate(gap.value / base, gap.low / base, gap.high / base, gap.p)
+            yield Comparison(model, against, differences, key, change)
+
+
+def _reliability(by_window: pd.DataFrame, sample: Sample) -> dict[str, list[float]]:
+    """How often the close fell below each decile, and ended up when it was given a certain chance to."""
+    moved = by_window[by_window["true_return"] != 0]
+    chances = pd.DataFrame({"chance": moved["chance_up"], "up": moved["true_return"] > 0})
+    bins = chances.groupby(np.floor(CHANCE_BINS * chances["chance"] + 0.5))
+    means = bins.mean()[bins.size() >= FEWEST_IN_A_BIN]
+    return {
+        "levels": DECILES.tolist(),
+        "share_below": [float(sample.weights @ by_window[f"below_{level:g}"]) for level in DECILES],
+        "chance_up": means["chance"].tolist(),
+        "share_up": means["up"].tolist(),
+    }

@@ -1,0 +1,169 @@
+"""Scores of each window. Every reported figure is a weighted mean of one of these."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import scoringrules
+from scipy.stats import rankdata
+
+from candlewick.evaluate.model import DECILES, Prediction, Returns
+from candlewick.evaluate.windows import Truth
+from candlewick.forecast.history import CLOSE
+from candlewick_data.bars import Floats
+
+FEWEST_PATHS_TO_HALVE = 18  # nine paths reach the outer deciles
+FEWEST_ASSETS = 5  # in a cross-section
+
+
+@dataclass
+class Scores:
+    """NaN marks what is undefined, and the bars past a window's horizon."""
+
+    by_bar: dict[str, Floats]  # [windows, horizon]
+    by_window: pd.DataFrame
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        def padded(name: str) -> Floats:
+            return pd.concat([pd.DataFrame(part.by_bar[name]) for part in parts]).to_numpy()
+
+        by_window = pd.concat([part.by_window for part in parts], ignore_index=True)
+        return cls({name: padded(name) for name in parts[0].by_bar}, by_window)
+
+
+def score(prediction: Prediction, truth: Truth) -> Scores:
+    """The scores that a batch of forecasts allows, and what `pooled` needs for the rest."""
+    candles, by_bar = truth.returns, dict[str, Floats]()
+    # As precise as the forecasts, so that a path which equals the truth ties with it.
+    closes = candles[..., CLOSE].astype(np.float32)
+    columns: dict[str, Floats | Returns] = {}
+    if (mean := prediction.mean) is not None:
+        by_bar, deciles, chance_up = _distribution_scores(prediction, closes)
+        typical = np.outer(truth.typical_returns, np.sqrt(np.arange(1, closes.shape[1] + 1)))
+        by_bar |= {name: by_bar[name] / typical for name in ("crps", "pinball") if name in by_bar}
+        columns |= {name: pd.DataFrame(values).mean(axis=1).to_numpy() for name, values in by_bar.items()}
+        if "coverage_80" in by_bar:
+            below = (np.sign(deciles - closes[..., None]).mean(axis=1) + 1) / 2
+            columns |= {f"below_{level:g}": share for level, share in zip(DECILES, below.T, strict=True)}
+        prices = mean[..., None] if prediction.candles is None else prediction.candles
+        columns |= {
+            "chance_up": chance_up[:, -1],
+            "forecast_return": mean[:, -1],
+            "true_return": candles[:, -1, CLOSE],
+            "price_series_ic": correlation(prices, candles).mean(axis=1),
+            "price_series_rank_ic": rank_correlation(prices, candles).mean(axis=1),
+        }
+    if closes.shape[1] > 1 and (variance := _variance(prediction)) is not None:
+        columns |= {"forecast_variance": variance, "true_variance": _realised(closes)}
+    return Scores(by_bar, pd.DataFrame(columns, index=range(len(closes)), dtype=float))
+
+
+def pooled(by_window: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
+    """Adds each window's term of the scores that are taken over a whole group, or over an origin."""
+    scores, group = by_window.copy(), windows["group"].factorize()[0]
+    if "forecast_return" in scores:
+        returns = scores[["forecast_return", "true_return"]]
+        origin = windows.groupby(["group", "origin"]).ngroup().to_numpy()
+        sizes = np.bincount(origin)[origin]
+        scores["return_ic"] = _correlation_terms(returns, group)
+        scores["return_rank_ic"] = _correlation_terms(returns.groupby(group).rank(), group)
+        across = _correlation_terms(returns.groupby(origin).rank(), origin)
+        scores["cross_sectional_rank_ic"] = np.where(sizes >= FEWEST_ASSETS, across, np.nan)
+    if "forecast_variance" in scores:
+        error = scores["forecast_variance"] - scores["true_variance"]
+        spread = scores["true_variance"].groupby(group).transform("var", ddof=0)
+        scores["volatility_mae"] = error.abs()
+        scores["volatility_r2"] = 1 - error**2 / spread.where(spread > 0)
+    return scores
+
+
+def correlation(a: Floats | Returns, b: Floats | Returns) -> Floats:
+    """Along axis 1. A side that does not vary tells nothing, and scores 0."""
+    a, b = (side.astype(np.float64) - side[:, :1] for side in (a, b))
+    a, b = a - a.mean(axis=1, keepdims=True), b - b.mean(axis=1, keepdims=True)
+    norms = np.sqrt(np.square(a).sum(axis=1) * np.square(b).sum(axis=1))
+    return np.asarray((a * b).sum(axis=1) / np.where(norms > 0, norms, np.inf))
+
+
+def rank_correlation(a: Floats | Returns, b: Floats | Returns) -> Floats:
+    return correlation(rankdata(a, axis=1), rankdata(b, axis=1))
+
+
+def deciles_of(ordered: Returns) -> Returns:
+    """numpy's `weibull` quantiles [..., 9] of sorted samples, which numpy would take far longer over."""
+    count = ordered.shape[-1]
+    places = (DECILES * (count + 1) - 1).clip(0, count - 1)
+    low, high = ordered[..., np.floor(places).astype(int)], ordered[..., np.ceil(places).astype(int)]
+    return np.asarray(low + (high - low) * (places % 1).astype(np.float32))
+
+
+def _distribution_scores(
+    prediction: Prediction, closes: Returns
+) -> tuple[dict[str, Floats], Returns, Floats]:
+    """Scores [windows, horizon], the deciles, and the chance of being above the last close."""
+    scores: dict[str, Floats] = {}
+    if (paths := prediction.paths) is None:
+        assert prediction.deciles is not None
+        deciles, count = prediction.deciles, np.inf
+        scores["pinball"], chance = _pinball(deciles, closes), _chance_up(deciles)
+    else:
+        ordered, count = np.sort(paths), paths.shape[-1]
+        deciles, chance = deciles_of(ordered), (np.sign(paths).mean(axis=-1) + 1) / 2
+        # The pwm form is the fair estimator in linear time. That of a point forecast is its absolute error.
+        scores["crps"] = (
+            scoringrules.crps_ensemble(closes, ordered, estimator="pwm", sorted_ensemble=True)
+            if count > 1
+            else np.abs(paths[..., 0] - closes)
+        )
+        scores["pinball"] = _pinball(deciles, closes)
+        if count >= FEWEST_PATHS_TO_HALVE:
+            # Deciles of N paths lose about 1/N to noise, and those of half the paths twice that. Taking it
+            # out lets sampled paths stand beside a model that states its deciles.
+            halves = [_pinball(deciles_of(np.sort(half)), closes) for half in np.array_split(paths, 2, -1)]
+            scores["pinball"] = 2 * scores["pinball"] - np.mean(halves, axis=0)
+
+    up, moved = (closes > 0).astype(float), np.where(closes == 0, np.nan, 1)
+    scores["brier"] = scoringrules.brier_score(up, chance) * moved
+    scores["direction"] = (1 + np.sign(chance - 0.5) * np.sign(closes)) / 2 * moved
+    if count > 1:
+        scores["brier"] -= chance * (1 - chance) / (count - 1)
+        scores["coverage_80"] = ((deciles[..., 0] <= closes) & (closes <= deciles[..., -1])).astype(float)
+    return scores, deciles, chance
+
+
+def _pinball(deciles: Returns, closes: Returns) -> Floats:
+    """Doubled, to be on the scale of CRPS."""
+    losses = scoringrules.quantile_score(closes[..., None], deciles, DECILES.astype(np.float32))
+    return np.asarray(2 * losses.mean(axis=-1))
+
+
+def _chance_up(deciles: Returns) -> Floats:
+    """Interpolated between deciles. Beyond the outer ones, half of the tail is counted."""
+    low, high = deciles[..., :-1], deciles[..., 1:]
+    above = np.divide(high, high - low, out=(np.sign(high) + 1) / 2, where=high > low).clip(0, 1)
+    tails = np.sign(deciles[..., [0, -1]]).sum(axis=-1) / 4 + 1
+    return np.asarray((above.sum(axis=-1) + tails) / 10, np.float64)
+
+
+def _variance(prediction: Prediction) -> Returns | None:
+    if prediction.variances is not None:
+        return np.asarray(prediction.variances[:, 1:].sum(axis=1))
+    if prediction.paths is None or not prediction.paths.any():  # the last price says nothing of volatility
+        return None
+    return np.asarray(_realised(prediction.paths).mean(axis=-1))
+
+
+def _realised(returns: Returns) -> Returns:
+    """The summed squared log returns between the closes along axis 1, as the paper defines volatility."""
+    steps = np.diff(np.log1p(returns.clip(min=-0.999)), axis=1)
+    return np.asarray(np.square(steps, out=steps).sum(axis=1))
+
+
+def _correlation_terms(pairs: pd.DataFrame, keys: np.ndarray) -> Floats:
+    """Products of z-scores. Their mean over the rows of a key is the correlation of the two columns."""
+    by_key = pairs.groupby(keys)
+    deviation = by_key.transform("std", ddof=0)
+    z_scores = (pairs - by_key.transform("mean")) / deviation.where(deviation > 0, np.inf)
+    return np.asarray(z_scores.to_numpy().prod(axis=1))

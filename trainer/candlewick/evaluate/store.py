@@ -1,0 +1,95 @@
+"""Forecasts saved as Parquet, under names that hash the model, its settings and the windows."""
+
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow
+import pyarrow.parquet
+
+from candlewick.evaluate.model import Inputs, Model, Prediction
+from candlewick_data.errors import CandlewickError
+from candlewick_data.storage import hash_of, writing
+
+VERSION = metadata.version("candlewick")
+
+
+class Store:
+    def __init__(self, out: Path, model: Model) -> None:
+        self.model = model
+        self.folder = out / "forecasts" / hash_of(VERSION, model.fingerprint or model.name)[:16]
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with writing(self.folder / "model.txt") as file:
+            file.write(model.name.encode(errors="replace"))
+
+    def forecast(self, key: str, inputs: Callable[[], Inputs]) -> Prediction:
+        """The saved forecast of the windows that `key` hashes, or else a new one, which is then saved."""
+        if self.model.fingerprint:
+            with suppress(OSError, pyarrow.ArrowException):  # missing or damaged
+                return self.saved(key)
+        given = inputs()
+        with quietly():
+            prediction = self.model.predict(given)
+        if not all(np.isfinite(part).all() for part in prediction.parts.values()):
+            raise CandlewickError(
+                f"{self.model.name} forecast a price that is missing or infinite. Every model must forecast "
+                "every window, so fix it or leave it out."
+            )
+        _save(prediction, given, self.folder / f"{key}.parquet")
+        return prediction
+
+    def saved(self, key: str) -> Prediction:
+        return _load(self.folder / f"{key}.parquet")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Keeps a model's progress and remarks on each batch from burying those of the whole study."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def file_name(name: str) -> str:
+    """A model's name, made safe for a path and still distinct."""
+    safe = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[-40:]
+    return safe if safe == name else f"{safe}-{hash_of(name)[:6]}"
+
+
+def save_json(results: Any, path: Path) -> None:
+    """Writes a dataclass. What cannot be estimated is null, as JSON has no NaN."""
+    plain = json.loads(json.dumps(asdict(results)), parse_constant=lambda _: None)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path) as file:
+        file.write(json.dumps(plain, indent=1).encode())
+
+
+def _save(prediction: Prediction, inputs: Inputs, path: Path) -> None:
+    columns = {
+        name: pyarrow.FixedSizeListArray.from_arrays(part.ravel(), part[0].size)
+        for name, part in prediction.parts.items()
+    }
+    shapes = {name: part.shape for name, part in prediction.parts.items()}
+    table = pyarrow.table({"window": list(inputs.ids)} | columns, metadata={"shapes": json.dumps(shapes)})
+    with writing(path) as file:  # samples are noise, which does not compress
+        pyarrow.parquet.write_table(
+            table, file, compression="none", use_dictionary=False, write_page_checksum=True
+        )
+
+
+def _load(path: Path) -> Prediction:
+    table = pyarrow.parquet.ParquetFile(path, page_checksum_verification=True).read()
+    shapes = json.loads(table.schema.metadata[b"shapes"])
+    return Prediction(
+        **{name: table[name].combine_chunks().values.to_numpy().reshape(shapes[name]) for name in shapes}
+    )

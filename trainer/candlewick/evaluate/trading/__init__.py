@@ -1,0 +1,1 @@
+"""The top-k backtest: prices, signals, the strategy and its performance."""

@@ -1,0 +1,172 @@
+"""Trades on each model's signals, and says whether that beat holding every stock."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from candlewick.evaluate.config import BacktestConfig, moment_after
+from candlewick.evaluate.lineup import Specs, is_table, named, open_model, training_warnings
+from candlewick.evaluate.model import Model
+from candlewick.evaluate.results import SIGNIFICANCE
+from candlewick.evaluate.store import Store, file_name, save_json
+from candlewick.evaluate.trading.market import Market, index_returns
+from candlewick.evaluate.trading.performance import Performance, Period, cross_sectional_rank_ic
+from candlewick.evaluate.trading.signals import forecast_signals, read_signals, signal_table
+from candlewick.evaluate.trading.strategy import Ledger, simulate
+from candlewick.forecast.files import check_writable, save_table
+from candlewick.forecast.forecaster import Source
+from candlewick_data.bars import Floats
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read import read_candles
+from candlewick_data.settings import build_settings
+from candlewick_data.shards import MANIFEST
+
+RESULTS = "backtest.json"
+BASKET, INDEX = "the equal-weight basket", "the index"
+SPLIT_GAP = 0.3
+
+
+@dataclass
+class Backtest:
+    warnings: list[str]
+    scope: str
+    verdict: list[str]
+    models: dict[str, Performance]
+    timestamps: list[str]
+    benchmarks: dict[str, list[float]]  # their equity
+    settings: dict[str, Any]
+
+
+def backtest(
+    data: Source,
+    models: Specs,
+    out: str | Path,
+    settings: Mapping[str, Any] | None = None,
+    index: Source | None = None,
+) -> Backtest:
+    """A model may also be a table of signals. Signals, trades and results are saved in `out`."""
+    config, out, specs = build_settings(BacktestConfig, settings or {}), Path(out), named(models)
+    if not specs:
+        raise CandlewickError("There is nothing to backtest. Give a model or a table of signals.")
+    check_writable(out / RESULTS)
+    lineup = [open_model(name, spec, config) for name, spec in specs.items() if not is_table(spec)]
+    market = _read_market(data, config)
+    signals = {name: read_signals(Path(str(spec)), market) for name, spec in specs.items() if is_table(spec)}
+    bars = _trading_bars(market, lineup, signals, config)
+    times = market.times[bars]
+    benchmarks = {BASKET: market.basket(bars)}
+    if index is not None:
+        benchmarks[INDEX] = index_returns(read_candles(index), times)
+
+    for model in lineup:
+        signals[model.name] = forecast_signals(Store(out, model), market, bars, config)
+        save_table(
+            signal_table(signals[model.name], market), out / "signals" / f"{file_name(model.name)}.parquet"
+        )
+
+    years = (market.times[-1] - market.times[0]) / np.timedelta64(1, "D") / 365.25
+    period = Period(times, float((len(market.times) - 1) / years), config.seed)
+    performances, rivals = dict[str, Performance](), dict(benchmarks)
+    for name in specs:
+        ledger = simulate(market, signals[name], bars, config.strategy, config.random_runs, config.seed)
+        rank_ic = cross_sectional_rank_ic(signals[name], market, bars, config.horizon)
+        performances[name] = period.performance(ledger, rivals, rank_ic)
+        rivals[name] = ledger.returns[:, 0]
+        save_table(_trades(ledger, market, bars), out / "trades" / f"{file_name(name)}.csv")
+
+    rules = config.strategy
+    results = Backtest(
+        warnings=[*training_warnings(lineup, int(times.view(np.int64)[0])), *_data_warnings(market, bars)],
+        scope=(
+            f"The top {rules.top} of {len(market.symbols):,} stocks over {len(bars):,} bars, from "
+            f"{pd.Timestamp(times[0]):%Y-%m-%d} to {pd.Timestamp(times[-1]):%Y-%m-%d}, swapping up to "
+            f"{rules.drop} a bar and paying {rules.cost:.2%} a trade."
+        ),
+        verdict=[sentence for name, each in performances.items() for sentence in _verdict(name, each)],
+        models=performances,
+        timestamps=np.datetime_as_string(times, "s").tolist(),
+        benchmarks={name: (1 + returns).cumprod().tolist() for name, returns in benchmarks.items()},
+        settings=asdict(config),
+    )
+    save_json(results, out / RESULTS)
+    return results
+
+
+def _read_market(data: Source, config: BacktestConfig) -> Market:
+    sources = [] if isinstance(data, pd.DataFrame) else [data] if isinstance(data, str | Path) else data
+    if any(Path(source, MANIFEST).is_file() for source in sources):
+        raise CandlewickError("Shards are cleaned, and cleaning looks ahead. Give the candle files instead.")
+    market = Market.of(read_candles(data, **asdict(config.read)))
+    if config.strategy.top >= len(market.symbols):
+        raise CandlewickError(
+            f"Holding the top {config.strategy.top} of {len(market.symbols)} stocks chooses nothing. "
+            "Set a smaller strategy.top."
+        )
+    return market
+
+
+def _trading_bars(
+    market: Market, lineup: list[Model], tables: Mapping[str, Floats], config: BacktestConfig
+) -> range:
+    """From `since`, or else from the end of training, but not before every model can have a signal."""
+    since, until = config.period
+    if not config.since:
+        since = max([since, *(moment_after(model.fitted_until) for model in lineup if model.fitted_until)])
+    start, stop = np.searchsorted(market.times.view(np.int64), [since, until]).tolist()
+    ready = [np.isfinite(signals).any(axis=1) for signals in tables.values()]
+    if lineup:
+        ready.append((np.isfinite(market.opens).cumsum(axis=0) >= config.context).any(axis=1))
+    for rows in map(np.flatnonzero, ready):
+        start, stop = (max(start, rows[0] + 1), min(stop, rows[-1] + 2)) if len(rows) else (0, 0)
+    if stop - start < 2:
+        raise CandlewickError(
+            f"There is no period to trade in: the data ends on {pd.Timestamp(market.times[-1]):%Y-%m-%d}. "
+            f"Trading starts after {config.context} bars of context, on `since` or else when the models' "
+            "training ends. Give later or longer data, or set `since`."
+        )
+    return range(start, stop)
+
+
+def _trades(ledger: Ledger, market: Market, bars: range) -> pd.DataFrame:
+    rows, stocks = np.nonzero(ledger.trades)
+    values, at = ledger.trades[rows, stocks], (rows + bars.start, stocks)
+    return pd.DataFrame(
+        {
+            "timestamp": market.times[at[0]],
+            "symbol": pd.Index(market.symbols)[stocks],
+            "side": np.where(values > 0, "buy", "sell"),
+            "price": np.where(market.ended[at], market.closes[at], market.opens[at]),
+            "value": np.abs(values),
+        }
+    )
+
+
+def _data_warnings(market: Market, bars: range) -> Iterator[str]:
+    if len(jumps := np.argwhere(np.abs(market.gaps[bars]) > SPLIT_GAP)):
+        bar, stock = jumps[0] + (bars.start, 0)
+        yield (
+            f"{len(jumps):,} of the opens are over {SPLIT_GAP:.0%} from the close before, as for "
+            f"{market.symbols[stock]} on {pd.Timestamp(market.times[bar]):%Y-%m-%d}. They count as gains and "
+            "losses, so check that the prices are adjusted for splits."
+        )
+
+
+def _verdict(name: str, performance: Performance) -> Iterator[str]:
+    for benchmark, excess in performance.against.items():
+        gain = excess.annual_return
+        size = f"{gain.value:+.1%} a year"
+        evidence = f"{size}, 95% interval {gain.low:+.1%} to {gain.high:+.1%}"
+        if math.isnan(gain.p):
+            yield f"The period is too short to tell {name} from {benchmark} ({size})."
+        elif gain.p >= SIGNIFICANCE:
+            yield f"The data cannot tell {name} from {benchmark} ({evidence})."
+        else:
+            yield f"{name} {'beat' if gain.value > 0 else 'lost to'} {benchmark} ({evidence})."
+    luck = performance.random_signals
+    as_good = round(luck.p * (luck.runs + 1)) - 1
+    yield f"Random signals did at least as well as {name} in {as_good} of {luck.runs} runs."

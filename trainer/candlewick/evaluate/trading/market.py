@@ -1,0 +1,93 @@
+"""The prices of many stocks on one timeline. They are not cleaned, since cleaning looks ahead."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from candlewick.forecast.history import CLOSE, OPEN, TRADING, History, split_series
+from candlewick_data.bars import PRICES, Flags, Floats
+from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import infer_step, name_of
+
+MOST_CELLS = 50_000_000  # bars × stocks
+
+
+@dataclass(frozen=True)
+class Market:
+    histories: list[History]
+    times: NDArray[np.datetime64]  # [bars]
+    # Each [bars, stocks].
+    opens: Floats  # NaN where a stock has no bar
+    closes: Floats  # the latest one known, or NaN before the first
+    trading: Flags  # false in a halt: no bar, or no volume from a stock that has reported some
+
+    @classmethod
+    def of(cls, candles: pd.DataFrame) -> Self:
+        """From a table of `read_candles`. A row with a price of zero or less counts as missing."""
+        histories = split_series(candles[(candles[list(PRICES)] > 0).all(axis=1)])
+        if len(histories) < 2:
+            raise CandlewickError("A backtest ranks stocks, and the data has just one. Give many.")
+        steps = {infer_step(each.timestamps.view(np.int64)) for each in histories if len(each) > 100} - {None}
+        if len(steps) > 1:
+            names = " and ".join(name_of(step) for step in sorted(filter(None, steps)))
+            raise CandlewickError(f"The data mixes {names} bars. Give stocks of one frequency.")
+        times = np.unique(pd.unique(np.concatenate([history.timestamps for history in histories])))
+        shape = len(times), len(histories)
+        if shape[0] * shape[1] > MOST_CELLS:
+            raise CandlewickError(
+                f"{shape[1]:,} stocks over {shape[0]:,} bars are more than the {MOST_CELLS:,} prices that a "
+                "backtest holds. Give fewer stocks, or coarser bars."
+            )
+        opens, closes, trading = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, bool)
+        for stock, history in enumerate(histories):
+            rows, traded = np.searchsorted(times, history.timestamps), history.bars[:, TRADING.start] > 0
+            opens[rows, stock], closes[rows, stock] = history.bars[:, OPEN], history.bars[:, CLOSE]
+            trading[rows, stock] = traded | ~np.logical_or.accumulate(traded)
+        return cls(histories, times, opens, pd.DataFrame(closes).ffill().to_numpy(), trading)
+
+    @property
+    def symbols(self) -> list[str]:
+        return [history.symbol for history in self.histories]
+
+    @cached_property
+    def ended(self) -> Flags:
+        """[bars, stocks]: true after a stock's last bar."""
+        return np.asarray(
+            self.times[:, None] > np.array([history.timestamps[-1] for history in self.histories])
+        )
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """[bars, stocks]: from the last close to the open."""
+        return np.vstack([np.full(len(self.histories), np.nan), self.opens[1:] / self.closes[:-1] - 1])
+
+    def context(self, stock: int, known: int, length: int) -> History:
+        """A copy of the last `length` of a stock's first `known` bars."""
+        history, rows = self.histories[stock], slice(max(known - length, 0), known)
+        return History(history.timestamps[rows].copy(), history.bars[rows].copy(), history.symbol)
+
+    def basket(self, bars: range) -> Floats:
+        """The returns of equal weights in every listed stock, bought at the first open, free of costs."""
+        before = self.closes[bars.start - 1 : bars.stop - 1].copy()
+        before[0] *= 1 + np.nan_to_num(self.gaps[bars.start])
+        returns = np.where(self.ended[bars], np.nan, self.closes[bars] / before - 1)
+        return pd.DataFrame(returns).mean(axis=1).fillna(0).to_numpy()
+
+
+def index_returns(candles: pd.DataFrame, times: NDArray[np.datetime64]) -> Floats:
+    """The returns of one series over `times`, bought at the first open."""
+    if "symbol" in candles:
+        raise CandlewickError("The index must be a single series. Give a file that holds only that one.")
+    prices = candles.set_index("timestamp")
+    if times[0] not in prices.index or prices.index[-1] < times[-1]:
+        raise CandlewickError(
+            f"The index must have bars from {pd.Timestamp(times[0])} to {pd.Timestamp(times[-1])}. "
+            "Give a longer one, or set `since` and `until`."
+        )
+    prices = prices.reindex(times, method="ffill")
+    levels = np.append(prices["open"].iloc[0], prices["close"])
+    return np.asarray(levels[1:] / levels[:-1] - 1)

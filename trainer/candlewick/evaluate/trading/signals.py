@@ -1,0 +1,85 @@
+"""Signals [bars, stocks]: each is known at its bar's close, and NaN where there is none."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xxhash
+
+from candlewick.evaluate.config import BacktestConfig
+from candlewick.evaluate.external import read_table
+from candlewick.evaluate.model import Inputs
+from candlewick.evaluate.store import Store
+from candlewick.evaluate.trading.market import Market
+from candlewick_data.bars import Floats, Integers
+from candlewick_data.calendars import future_timestamps
+from candlewick_data.errors import CandlewickError
+from candlewick_data.progress import Progress
+
+BATCH_WINDOWS = 512
+
+
+def forecast_signals(store: Store, market: Market, bars: range, config: BacktestConfig) -> Floats:
+    """For trading in `bars`: the mean forecast close over the horizon, as a return from the last close."""
+    has_bar = np.isfinite(market.opens)
+    known = has_bar.cumsum(axis=0)
+    wanted = (has_bar & (known >= config.context))[bars.start - 1 : bars.stop - 1]
+    places = np.argwhere(wanted) + np.array([bars.start - 1, 0])  # oldest first
+    signals = np.full(has_bar.shape, np.nan)
+    with Progress(f"{store.model.name}: signals", len(places)) as progress:
+        for start in range(0, len(places), BATCH_WINDOWS):
+            rows, stocks = places[start : start + BATCH_WINDOWS].T
+            inputs = _inputs(market, rows, stocks, known[rows, stocks], config)
+            mean = store.forecast(_hash(inputs), partial(Inputs, *inputs)).mean
+            if mean is None:
+                raise CandlewickError(f"{store.model.name} forecasts no prices. Backtest another model.")
+            signals[rows, stocks] = mean.mean(axis=1)
+            progress.advance(len(rows))
+    return signals
+
+
+def read_signals(file: Path, market: Market) -> Floats:
+    table, keys = read_table(file), ["timestamp", "symbol"]
+    try:
+        times = pd.to_datetime(table["timestamp"], format="ISO8601").dt.tz_localize(None)
+        values = pd.to_numeric(table["signal"]).astype(float)
+        tidy = pd.DataFrame({"timestamp": times, "symbol": table["symbol"].astype(str), "signal": values})
+        wide = tidy.set_index(keys)["signal"].unstack()
+    except (KeyError, ValueError, TypeError) as error:
+        raise CandlewickError(
+            f"Cannot use the signals in {file} ({error}). Give the columns timestamp, symbol and signal, "
+            "with one row for each time and symbol."
+        ) from error
+    signals = wide.reindex(index=market.times, columns=market.symbols).to_numpy(np.float64)
+    if not np.isfinite(signals).any():
+        raise CandlewickError(
+            f"No row of {file} has a timestamp and a symbol of the data, such as "
+            f"{pd.Timestamp(market.times[-1])} and {market.symbols[0]}. Stamp each with its last known bar."
+        )
+    return np.where(np.isfinite(signals), signals, np.nan)
+
+
+def signal_table(signals: Floats, market: Market) -> pd.DataFrame:
+    """As `read_signals` reads it."""
+    rows, stocks = np.nonzero(np.isfinite(signals))
+    symbols = pd.Index(market.symbols)[stocks]
+    return pd.DataFrame({"timestamp": market.times[rows], "symbol": symbols, "signal": signals[rows, stocks]})
+
+
+def _inputs(
+    market: Market, rows: Integers, stocks: Integers, known: Integers, config: BacktestConfig
+) -> Inputs:
+    contexts = [
+        market.context(stock, count, config.context) for stock, count in zip(stocks, known, strict=True)
+    ]
+    days, which = np.unique(rows, return_inverse=True)
+    futures = future_timestamps([market.times[: day + 1] for day in days], config.horizon)[which]
+    return Inputs([f"{context.symbol} {context.timestamps[-1]}" for context in contexts], contexts, futures)
+
+
+def _hash(inputs: Inputs) -> str:
+    digest = xxhash.xxh3_128(f"{inputs.ids} {inputs.horizon}".encode() + inputs.futures.tobytes())
+    for context in inputs.contexts:
+        digest.update(context.timestamps.tobytes() + context.bars.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,57 @@
+"""The verdict and the main tables, for a terminal."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from candlewick.evaluate.audit import Audit
+from candlewick.report import tables
+from candlewick.report.evaluation import read_results
+
+
+def show_evaluation(file: Path) -> None:
+    results = read_results(file)
+    _show([tables.leaderboard(results)], results["verdict"], results["scope"], results["warnings"])
+
+
+def show_backtest(file: Path) -> None:
+    results = read_results(file)
+    _show(tables.strategies(results), results["verdict"], results["scope"], results["warnings"])
+
+
+def show_audit(audit: Audit) -> None:
+    rows = dict[str, dict[str, tables.Cell]]()
+    for finding in audit.findings:
+        check = finding.check
+        row = rows.setdefault(check.name, {"Limits": tables.Cell(f"{check.low:g} to {check.high:g}")})
+        row[f"{finding.context} bars"] = tables.Cell(f"{finding.value:.2f} {finding.verdict}")
+    scope = f"{audit.walks} driftless random walks at each context length."
+    _show([tables.Table("", "Check", rows)], [audit.verdict], scope)
+
+
+def _show(
+    shown: Iterable[tables.Table], verdict: list[str], scope: str, warnings: Sequence[str] = ()
+) -> None:
+    console = Console(width=None if Console().is_terminal else 140)
+    for warning in warnings:
+        console.print(_plain(f"Warning: {warning}"), style="bold yellow", soft_wrap=True)
+    console.print(_plain(scope), soft_wrap=True)
+    for table in shown:
+        grid = rich.table.Table(rich.table.Column(table.corner, overflow="fold"), box=rich.box.SIMPLE_HEAD)
+        for column in table.columns:
+            grid.add_column(column, justify="right")
+        for name, row in table.rows.items():
+            grid.add_row(_plain(name), *(row[key].text if key in row else "" for key in table.columns))
+        console.print(grid)
+    for sentence in verdict:
+        console.print(_plain(sentence), soft_wrap=True)
+
+
+def _plain(text: str) -> Text:
+    """Neither markup nor escape codes in a name take effect."""
+    return Text(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text))
