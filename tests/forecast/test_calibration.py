@@ -118,6 +118,17 @@ def test_recent_volatility_is_used_when_the_model_misjudges_it():
     assert fit(misjudged, windows).blend > 0.4
 
 
+def test_short_contexts_get_the_width_that_they_need():
+    sampled, windows = simulated(1200, 19, 0, skill=1, narrow=1)
+    for index in range(0, 1200, 2):
+        times = windows.contexts[index].timestamps[-1] - np.arange(8)[::-1] * np.timedelta64(1, "h")
+        windows.contexts[index] = History(times, np.full((8, 6), [[999.0], [1000.0]] * 4))
+    mean = sampled.mean(axis=1, keepdims=True)
+    sampled[1::2] = (mean + (sampled - mean) / 1.6)[1::2]
+    inside = covered(corrected(fit(sampled, windows), sampled, windows), windows.moves, 0.8)
+    assert [inside[::2].mean(), inside[1::2].mean()] == pytest.approx([0.8, 0.8], abs=0.03)
+
+
 def test_one_wild_episode_does_not_speak_for_its_group():
     sampled, windows = simulated(2000, 19, 0, skill=1, narrow=1)
     windows.groups[:1000], windows.futures[:1000] = "wild", windows.futures[0]

@@ -28,6 +28,7 @@ CPU_PARAMETER_WINDOWS = 15e9  # a larger model gets fewer windows on a CPU
 PRIOR_OUTCOMES = 10
 BLENDS = (0.0, 0.25, 0.5)  # at least half of the width stays the model's
 WIDEST = 8.0
+RIDGE = 0.01  # keeps a slope near 0 where the lengths of contexts hardly vary
 
 
 def calibrate(
@@ -79,15 +80,19 @@ def fit(sampled: Floats, windows: Windows) -> Correction:
     mean = sampled.mean(axis=1)
     centre = 1 + trust * (_smooth(_best_centre(mean, windows, weights)) - 1)
     expected = centre * mean
+    errors, lengths = windows.moves - expected, windows.lengths
     candidates = []
     for blend in BLENDS:
         unscaled = Correction(centre, np.ones_like(centre), blend * float(trust.min()))
         pairs = zip(sampled, windows.contexts, strict=True)
         spread = np.stack([unscaled.correct(*pair, seed=0)[0] for pair in pairs]) - expected[:, None]
-        errors = windows.moves - expected
+        shortfall = _shortfall(spread, errors, windows, weights[:, -1]) * float(trust.min())
+        spread *= (lengths.max() / lengths[:, None, None]) ** shortfall
         width = np.exp(trust * _smooth(np.log(_covering_width(spread, errors, weights))))
         crps = (weights * fair_crps(width * spread, errors) / windows.typical_moves).sum()
-        candidates.append((crps, replace(unscaled, width=width)))
+        candidates.append(
+            (crps, replace(unscaled, width=width, context=int(lengths.max()), shortfall=shortfall))
+        )
     return min(candidates, key=lambda candidate: candidate[0])[1]
 
 
@@ -108,6 +113,8 @@ def _calibrate(
         "centre": correction.centre.round(4).tolist(),
         "width": correction.width.round(4).tolist(),
         "blend": round(correction.blend, 4),
+        "context": correction.context,
+        "shortfall": round(correction.shortfall, 4),
         "windows": len(windows.contexts),
         "first_bar": str(pd.Timestamp(windows.futures.min())),
         "last_bar": str(pd.Timestamp(windows.futures.max())),
@@ -132,6 +139,16 @@ def _best_centre(mean: Floats, windows: Windows, weights: Floats) -> Floats:
     shares = np.linspace(1, 0, 41)
     errors = np.abs(windows.moves - shares[:, None, None] * mean) / windows.typical_moves
     return np.asarray(shares[(weights * errors).sum(axis=1).argmin(axis=0)])
+
+
+def _shortfall(spread: Floats, errors: Floats, windows: Windows, weights: Floats) -> float:
+    """The power of the context's length by which errors outgrow the paths' width as contexts shorten."""
+    sizes = np.stack([np.abs(errors), np.abs(spread).mean(axis=1)]) / windows.typical_moves
+    error, width = np.log(sizes.mean(axis=-1) + 0.01)
+    brevity = pd.Series(-np.log(windows.lengths))
+    brevity -= brevity.groupby(windows.groups).transform("mean")  # some markets have only short histories
+    slope = weights @ (brevity * (error - width)) / (weights @ brevity**2 + RIDGE)
+    return float(np.clip(slope, -0.5, 0.5))
 
 
 def _covering_width(spread: Floats, errors: Floats, weights: Floats) -> Floats:

@@ -24,18 +24,22 @@ class Correction:
     centre: Floats  # of the mean move from the last close
     width: Floats  # of each path's distance from that mean
     blend: float = 0.0  # how far the width first goes towards a random walk's, from 0 to 1
+    context: int = 1  # the length that `width` holds for
+    shortfall: float = 0.0  # a shorter context widens paths by the ratio of lengths to this power
 
     @classmethod
     def read(cls, calibration: Mapping[str, Any]) -> Self:
         try:
             centre, width = np.array([calibration["centre"], calibration["width"]], np.float64)
-            blend = float(calibration.get("blend", 0))
-            usable = np.isfinite([centre, width]).all() and min(width) > 0 and 0 <= blend <= 1
+            blend, context, shortfall = (
+                float(calibration.get(name, getattr(cls, name))) for name in ("blend", "context", "shortfall")
+            )
+            usable = np.isfinite([*centre, *width, blend, context, shortfall]).all() and min(width) > 0
         except (KeyError, TypeError, ValueError):
             usable = False
         if not usable:
             raise CandlewickError("The model's calibration is damaged. Fit it again: `candlewick calibrate`.")
-        return cls(centre, width, blend)
+        return cls(centre, width, blend, int(context), shortfall)
 
     def apply(self, paths: Floats, context: History, seed: int) -> None:
         """Corrects valid paths [paths, horizon, 6] in place. They stay valid."""
@@ -59,6 +63,7 @@ class Correction:
         mean = moves.mean(axis=0)
         spread = moves - mean
         spread *= _random_walk_ratio(spread, context) ** self.blend
+        spread *= max(self.context / len(context), 1) ** self.shortfall
 
         # Skew is a view on direction too, so some paths are mirrored until it shrinks as the mean does.
         # That also puts back the mean's sampling error. Without it, paths would be too evenly placed for

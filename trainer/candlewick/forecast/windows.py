@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -35,6 +36,10 @@ class Windows:
         return 1 / (sizes[group] * len(sizes))
 
     @property
+    def lengths(self) -> Integers:
+        return np.array([len(context) for context in self.contexts])
+
+    @cached_property
     def typical_moves(self) -> Floats:
         """[windows, horizon]: how far a random walk with the context's mean step would go."""
         steps = np.array([np.abs(np.diff(context.bars[:, CLOSE])).mean() for context in self.contexts])
@@ -119,7 +124,7 @@ class Holdout:
         contexts, futures, moves, groups = [], [], [], []
         for segment, offset in self._pick(origins, count, random):
             origin = int(first[segment] + offset)
-            length = random.choice([longest, random.integers(shortest, longest + 1)])
+            length = random.integers(shortest, longest + 1) if random.random() < 0.5 else longest
             start = max(origin - int(length), 0)
             nanoseconds, bars = self.read(segment, start, origin + horizon)
             timestamps, closes = nanoseconds.view("datetime64[ns]"), bars[:, CLOSE]
