@@ -94,13 +94,13 @@ def test_the_three_correlations_and_volatility_match_their_definitions():
 def test_intervals_hold_when_horizons_overlap_and_assets_move_together():
     random, origins = np.random.default_rng(0), np.repeat(np.arange(400), 10)
     sample, misses, naive_misses = Sample.of(origins, origins + 24, np.zeros_like(origins)), 0, 0
-    for _ in range(400):
+    for _ in range(2000):
         shared = np.convolve(random.normal(size=423), np.ones(24), "valid")
         values = shared[origins] + random.normal(size=len(origins))
         misses += sample.mean(values).p < 0.05
         naive_misses += abs(values.mean()) > 1.96 * values.std() / len(values) ** 0.5
-    assert 0.01 < misses / 400 < 0.075
-    assert naive_misses / 400 > 0.7
+    assert 0.03 < misses / 2000 < 0.07
+    assert naive_misses / 2000 > 0.7
     assert sample.mean(values + 8).p < 0.05
 
 
