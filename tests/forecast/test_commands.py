@@ -39,6 +39,7 @@ def test_forecast_writes_what_python_gives(folder):
 def test_forecast_takes_a_symbol_and_timestamps():
     run("forecast candles.csv --model model --horizon 2 --symbol B --timestamps future.txt --out q.csv")
     table = pd.read_csv("q.csv")
+    assert table.symbol.tolist() == ["B", "B"]
     assert table.timestamp.tolist() == ["2021-01-04 09:30:00", "2021-01-05 09:30:00"]
 
 
@@ -63,7 +64,10 @@ def test_calibrate_writes_a_calibrated_bundle():
         ("forecast candles.csv --model empty --horizon 2 --out q.txt", ".csv or .parquet"),
         ("forecast candles.csv --model empty --horizon 2 --out candles.csv", "also a source"),
         ("forecast candles.csv --model empty --horizon 2 --plot candles.csv/fan.png", "not a writable"),
-        ("forecast candles.csv --model empty --horizon 2 --symbol C", "no series 'C'. It has: A, B"),
+        (
+            "forecast candles.csv --model empty --horizon 2 --symbol C",
+            "no series 'C'. Its symbols include A, B",
+        ),
         ("forecast candles.csv --model model --horizon 5 --timestamps future.txt", "3 missing"),
         ("calibrate candles.csv --model model --out .", "holds other files"),
         ("calibrate candles.csv --model model --out future.txt", "is a file"),

@@ -64,8 +64,8 @@ def forecast(
 
     check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], sources)
     candles = _read(sources, symbols)
-    if plot and "symbol" in candles:
-        check_chartable(candles["symbol"].nunique())
+    if plot and (symbols or "symbol" in candles):
+        check_chartable(len(set(symbols or candles["symbol"])))
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
     result = forecaster.forecast(
         candles,
@@ -166,7 +166,7 @@ def _quick_imports() -> Iterator[None]:
         gc.enable()
 
 
-def _read(sources: list[str], symbols: list[str] | None) -> "pd.DataFrame":
+def _read(sources: list[str], symbols: list[str] | None) -> "pd.DataFrame | dict[str, pd.DataFrame]":
     from candlewick_data.read import read_candles
 
     candles = read_candles(sources)
@@ -174,7 +174,8 @@ def _read(sources: list[str], symbols: list[str] | None) -> "pd.DataFrame":
         return candles
     if "symbol" not in candles:
         raise CandlewickError("The source holds a single series. Leave out --symbol.")
-    present = candles["symbol"].unique().tolist()
-    if missing := sorted(set(symbols) - set(present)):
-        raise CandlewickError(f"The source has no series '{missing[0]}'. It has: {', '.join(present[:10])}…")
-    return candles[candles["symbol"].isin(symbols)]
+    series = dict(iter(candles.groupby("symbol", sort=False)))
+    if missing := [symbol for symbol in symbols if symbol not in series]:
+        some = ", ".join(map(str, list(series)[:10]))
+        raise CandlewickError(f"The source has no series '{missing[0]}'. Its symbols include {some}.")
+    return {symbol: series[symbol] for symbol in symbols}
