@@ -28,7 +28,7 @@ def read_settings(file: str | Path | None = None, overrides: Sequence[str] = ())
         given = OmegaConf.create() if file is None else OmegaConf.load(_find(file))
         if not isinstance(given, DictConfig):
             raise CandlewickError(f"{file} must hold `key: value` lines, not a list.")
-        merged = OmegaConf.merge(given, OmegaConf.from_dotlist(list(overrides)))
+        merged = _merged(given, OmegaConf.from_dotlist(list(overrides)))
         return cast(dict[str, Any], OmegaConf.to_container(merged, resolve=True))
     except (yaml.YAMLError, OmegaConfBaseException, UnicodeDecodeError, OSError) as error:
         raise CandlewickError(f"Cannot read the settings: {error}") from error
@@ -39,8 +39,7 @@ def build_settings(schema: type[Schema], *layers: Mapping[str, Any]) -> Schema:
     for layer in layers:
         check_keys(layer, schema)
     try:
-        merged = OmegaConf.merge(OmegaConf.structured(schema), *map(dict, layers))
-        return cast(Schema, OmegaConf.to_object(merged))
+        return cast(Schema, OmegaConf.to_object(_merged(OmegaConf.structured(schema), *layers)))
     except OmegaConfBaseException as error:
         reason = str(error).splitlines()[0]
         raise CandlewickError(f"Bad value for '{error.full_key or 'a section'}': {reason}") from error
@@ -68,6 +67,15 @@ def flatten(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def _merged(*layers: Any) -> Any:
+    try:
+        return OmegaConf.merge(*layers)
+    except TypeError as error:
+        raise CandlewickError(
+            "Bad value: a list where names belong, or the reverse. Write key=[a,b] or key.name=value."
+        ) from error
 
 
 def _find(file: str | Path) -> Path:

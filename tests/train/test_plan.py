@@ -1,3 +1,5 @@
+import re
+from dataclasses import asdict
 from types import SimpleNamespace
 from unittest import mock
 
@@ -8,8 +10,8 @@ from candlewick import CandlewickError, pretrain
 from candlewick.train import picks
 from candlewick.train.config import StageConfig
 from candlewick.train.world import World
-from candlewick_data.settings import read_settings
-from tests.support import candlewick, random_walk
+from candlewick_data.settings import flatten, read_settings
+from tests.support import ROOT, candlewick, random_walk
 from tests.train.support import SMALL, make_shards, metrics, planned, settings, train
 
 
@@ -143,3 +145,11 @@ def test_the_papers_recipes_plan(shards, tmp_path, capsys, size):
     assert f"model: {size}" in plan
     assert "warmup_steps: 15000" in plan
     assert "384 windows of 512 bars = 24" in plan
+
+
+def test_every_setting_is_documented(shards):
+    page = (ROOT / "docs" / "configuration.md").read_text()
+    for key, _ in flatten(asdict(planned(shards))):
+        section, _, name = key.rpartition(".")
+        if "architecture" not in key and "mixture" not in key:
+            assert re.search(rf"`({section})?\.?{name}`", page), key

@@ -68,7 +68,7 @@ def export(
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to work.")] = Path("candlewick-demo"),
 ) -> None:
-    """Prepare, pretrain, export and forecast on real S&P 500 and NASDAQ candles, offline."""
+    """Prepare, pretrain, forecast and evaluate on real S&P 500 and NASDAQ candles, offline."""
     from candlewick.demo import run_demo
 
-    print(f"The chart is at {run_demo(out).resolve()}")
+    print(f"The report is at {run_demo(out).resolve()}")

@@ -28,5 +28,11 @@ class MicroBatches(Dataset[Batch]):
 
     def loader(self, workers: int, pin: bool) -> DataLoader[Batch]:
         return DataLoader(
-            self, batch_size=None, num_workers=workers, pin_memory=pin, worker_init_fn=ignore_stop_signals
+            self,
+            batch_size=None,
+            num_workers=workers,
+            pin_memory=pin,
+            worker_init_fn=ignore_stop_signals,
+            # A spawned worker would import torch again, and a stop signal in those seconds would kill it.
+            multiprocessing_context="fork" if workers else None,
         )
