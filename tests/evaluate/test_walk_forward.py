@@ -26,7 +26,7 @@ def test_editing_the_future_changes_no_window_and_no_forecast(candles, bundle, t
     for name, data in (("before", candles), ("after", write_markets(tmp_path / "edited", series))):
         settings = {"since": "2023-05-15", "baselines": ["garch", "har"], "windows": 20}
         evaluate(data, {"kronos": bundle}, tmp_path / name, **settings)
-        table = windows_of(tmp_path / name / "shards", **settings).table
+        table = windows_of(tmp_path / name / "evaluation-shards", **settings).table
         files = sorted((tmp_path / name).glob("forecasts/*/*.parquet"))
         runs.append(
             (table.drop(columns="window"), [np.stack(pd.read_parquet(file).iloc[:, 1]) for file in files])
@@ -173,6 +173,12 @@ def test_the_papers_preset_gives_each_frequency_its_span(shards, bundle, tmp_pat
     assert {(len(candles), len(timestamps)) for candles, timestamps in walker.calls} == {(80, 6), (40, 12)}
     assert len(results.by_horizon["k"]["crps"]) == 12
     assert results.by_frequency.keys() == {"1h", "1d"}
+
+
+def test_shards_may_be_at_a_url_and_results_never_go_among_the_data(shards, tmp_path):
+    assert evaluate(f"file://{shards}", [], tmp_path).scope.startswith("60 windows")
+    with pytest.raises(CandlewickError, match="mixed with the data"):
+        evaluate(shards, [], shards / "results")
 
 
 @pytest.mark.parametrize(

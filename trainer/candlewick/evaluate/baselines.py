@@ -8,7 +8,7 @@ from arch.univariate import GARCH, HARX, ConstantVariance, ZeroMean
 from arch.univariate.volatility import VolatilityProcess
 
 from candlewick.evaluate.config import StudyConfig
-from candlewick.evaluate.model import Inputs, Model, Prediction
+from candlewick.evaluate.model import Inputs, Model, Prediction, code_hash
 from candlewick.forecast.history import CLOSE, History
 from candlewick_data.bars import Floats
 from candlewick_data.storage import hash_of
@@ -23,7 +23,8 @@ class Baseline(Model):
 
     def __init__(self, name: str, config: StudyConfig) -> None:
         self.name, self.config = name, config
-        self.fingerprint = hash_of(name, config.paths, config.seed, arch.__version__)
+        code = arch.__version__, code_hash("evaluate/baselines.py")
+        self.fingerprint = hash_of(name, config.paths, config.seed, code)
 
     def predict(self, inputs: Inputs) -> Prediction:
         return BASELINES[self.name](inputs, self.config)

@@ -12,6 +12,7 @@ from scipy.stats import entropy, kurtosis
 from torch import Tensor, nn
 
 from candlewick.evaluate.kronos import Kronos
+from candlewick.evaluate.model import code_hash
 from candlewick.evaluate.scores import correlation, rank_correlation
 from candlewick.evaluate.store import quietly
 from candlewick.evaluate.windows import Windows
@@ -21,7 +22,7 @@ from candlewick.forecast.sampling import Sampling
 from candlewick.model.quantizer import to_tokens
 from candlewick.model.tokenizer import Tokenizer
 from candlewick_data.bars import Floats
-from candlewick_data.storage import writing
+from candlewick_data.storage import hash_of, writing
 
 TOKENIZED_WINDOWS = 256
 MOST_SEQUENCES, FEWEST_SEQUENCES, SHORTEST_SEQUENCE = 6000, 50, 12
@@ -31,7 +32,8 @@ EPOCHS, BATCH, TRAINING_SHARE = 20, 64, 0.7
 
 def diagnose(model: Kronos, windows: Windows, folder: Path) -> dict[str, Any]:
     """Saved in the folder of the model's forecasts, and read from there the next time."""
-    if not (path := folder / f"{windows.key}.json").exists():
+    key = hash_of(windows.key, code_hash("evaluate/diagnostics.py"))
+    if not (path := folder / f"{key}.json").exists():
         contexts = [
             context.last(model.bundle.context)
             for part in _thinned(windows, TOKENIZED_WINDOWS).by_horizon()

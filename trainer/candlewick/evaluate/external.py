@@ -25,7 +25,7 @@ class Function(Model):
 
     def __init__(self, name: str, function: Callable[..., Any], config: StudyConfig) -> None:
         self.name, self.function = name, function
-        self.fitted_until = getattr(function, "last_training_date", None)
+        self.fitted_until = str(getattr(function, "last_training_date", None) or "") or None
         # Only its author knows when its weights change, and says so with a version.
         if (version := getattr(function, "version", None)) is not None:
             file = getattr(inspect.getmodule(function), "__file__", None)

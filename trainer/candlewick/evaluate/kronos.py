@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from candlewick.evaluate.config import StudyConfig, moment_after
-from candlewick.evaluate.model import Inputs, Model, Prediction
+from candlewick.evaluate.model import Inputs, Model, Prediction, code_hash
 from candlewick.forecast.correction import FEWEST_PATHS
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.history import CLOSE, PRICES, checked, without_jumps
@@ -29,6 +29,7 @@ class Kronos(Model):
             [weights_hash(bundle.tokenizer), weights_hash(bundle.predictor)],
             [asdict(bundle.tokenizer.config), asdict(bundle.predictor.config), bundle.context, calibration],
             [asdict(self.sampling), self.paths, self.seed, str(self.forecaster.dtype)],
+            code_hash("model/*.py", "forecast/*.py", "evaluate/kronos.py"),
         )
 
     def predict(self, inputs: Inputs) -> Prediction:

@@ -1,5 +1,6 @@
 """From what `--model` names to models, and what a reader must be told about their training dates."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,8 @@ from candlewick.model.hub import locate
 from candlewick.model.official import read_json
 from candlewick_data.errors import CandlewickError
 from candlewick_data.split import iso
+
+log = logging.getLogger(__name__)
 
 Spec = str | Path | Bundle | Callable[..., Any]
 Specs = Spec | Sequence[Spec] | Mapping[str, Spec]
@@ -71,6 +74,7 @@ def training_warnings(models: Iterable[Model], first_bar: int) -> list[str]:
                 f"{model.name} was fitted on bars up to {model.fitted_until}, and this test starts on "
                 f"{iso(first_bar)}. The overlap flatters it: set since={next_day}."
             )
+            log.warning(warnings[-1])  # before the work, as well as above its results
         elif model.pretrained and not model.fitted_until:
             unknown.append(model.name)
     if unknown:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from candlewick.forecast.history import CLOSE, History
 from candlewick_data.bars import Floats
+from candlewick_data.storage import hash_file, hash_of
 
 DECILES = np.arange(1, 10) / 10
 
@@ -72,3 +74,9 @@ class Model:
 
     def predict(self, inputs: Inputs) -> Prediction:
         raise NotImplementedError
+
+
+def code_hash(*patterns: str) -> str:
+    """Of this package's source files, for a fingerprint: an upgrade may change what a model forecasts."""
+    package = Path(__file__).parents[1]
+    return hash_of([hash_file(file) for pattern in patterns for file in sorted(package.glob(pattern))])

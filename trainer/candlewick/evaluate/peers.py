@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from candlewick.evaluate.config import StudyConfig
-from candlewick.evaluate.model import DECILES, Inputs, Model, Prediction
+from candlewick.evaluate.model import DECILES, Inputs, Model, Prediction, code_hash
 from candlewick.forecast.hardware import choose_device, chunks
 from candlewick.forecast.history import CLOSE
 from candlewick_data.errors import CandlewickError
@@ -35,7 +35,8 @@ class Peer(Model):
         files = sorted([folder / "config.json", *folder.glob("*.safetensors")])
         if len(files) == 1:
             raise CandlewickError(f"{folder} has no model.safetensors. Download the model again.")
-        self.fingerprint = hash_of(list(map(hash_file, files)), version, config.paths, config.seed)
+        code = version, code_hash("evaluate/peers.py")
+        self.fingerprint = hash_of(list(map(hash_file, files)), code, config.paths, config.seed)
 
 
 class Chronos(Peer):

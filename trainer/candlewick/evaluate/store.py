@@ -3,10 +3,9 @@
 import json
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +14,15 @@ import pyarrow
 import pyarrow.parquet
 
 from candlewick.evaluate.model import Inputs, Model, Prediction
+from candlewick.forecast.files import check_writable
 from candlewick_data.errors import CandlewickError
 from candlewick_data.storage import hash_of, writing
-
-VERSION = metadata.version("candlewick")
 
 
 class Store:
     def __init__(self, out: Path, model: Model) -> None:
         self.model = model
-        self.folder = out / "forecasts" / hash_of(VERSION, model.fingerprint or model.name)[:16]
+        self.folder = out / "forecasts" / hash_of(model.fingerprint or model.name)[:16]
         self.folder.mkdir(parents=True, exist_ok=True)
         with writing(self.folder / "model.txt") as file:
             file.write(model.name.encode(errors="replace"))
@@ -58,6 +56,15 @@ def quietly() -> Iterator[None]:
         yield
     finally:
         logging.disable(before)
+
+
+def check_folder(out: Path, sources: Sequence[str | Path]) -> None:
+    check_writable(out / "forecasts")
+    for source in sources:
+        if out.resolve().is_relative_to(Path(source).expanduser().resolve()):
+            raise CandlewickError(
+                f"Results in {out} would be mixed with the data in {source}. Choose another folder."
+            )
 
 
 def file_name(name: str) -> str:

@@ -17,15 +17,17 @@ from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.lineup import Specs, named, open_model, training_warnings
 from candlewick.evaluate.results import Evaluation, summarise
 from candlewick.evaluate.scores import Scores, deciles_of, pooled, score
-from candlewick.evaluate.store import Store, save_json
+from candlewick.evaluate.store import Store, check_folder, save_json
 from candlewick.evaluate.windows import Truth, Windows, draw_windows
-from candlewick.forecast.files import check_writable, save_table
+from candlewick.forecast.files import save_table
 from candlewick.forecast.history import CLOSE, PRICES
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.progress import Progress
+from candlewick_data.read.files import file_system
 from candlewick_data.settings import build_settings
 from candlewick_data.shards import MANIFEST, Shards
+from candlewick_data.staging import stage_shards
 
 log = logging.getLogger(__name__)
 
@@ -43,13 +45,14 @@ def evaluate_models(
     config, out, specs = build_settings(EvaluateConfig, settings or {}), Path(out), named(models)
     if unknown := [name for name in config.baselines if name not in BASELINES]:
         raise CandlewickError(f"There is no baseline '{unknown[0]}'. Use {', '.join(BASELINES)}.")
-    if not (specs or config.baselines):
-        raise CandlewickError("There is nothing to evaluate. Give a model or a baseline.")
-    check_writable(out / RESULTS)
+    if not (data and (specs or config.baselines)):
+        raise CandlewickError("There is nothing to evaluate. Give data, and a model or a baseline.")
+    sources = [data] if isinstance(data, str | Path) else list(data)
+    check_folder(out, sources)
     baselines = {name: name for name in config.baselines if name not in specs}
     lineup = [open_model(name, spec, config) for name, spec in (specs | baselines).items()]
 
-    windows = draw_windows(_shards_of(data, out, config), config)
+    windows = draw_windows(_shards_of(sources, out, config), config)
     warnings = training_warnings(lineup, int(windows.table["first_bar"].min()))
     batches = list(windows.batches(config.paths))
     if config.export_windows:
@@ -70,12 +73,13 @@ def evaluate_models(
     return results
 
 
-def _shards_of(data: str | Path | Sequence[str | Path], out: Path, config: EvaluateConfig) -> Shards:
-    sources = [data] if isinstance(data, str | Path) else list(data)
-    if len(sources) == 1 and Path(sources[0], MANIFEST).is_file():
-        return Shards(sources[0])
-    prepare(sources, out / "shards", PrepareConfig(read=config.read))
-    return Shards(out / "shards")
+def _shards_of(sources: list[str | Path], out: Path, config: EvaluateConfig) -> Shards:
+    first, own = str(sources[0]), out / "evaluation-shards"
+    system, path = file_system(first)
+    if len(sources) == 1 and system.isfile(f"{path}/{MANIFEST}"):
+        return Shards(stage_shards(first, own) if "://" in first else first)
+    prepare(sources, own, PrepareConfig(read=config.read))
+    return Shards(own)
 
 
 def _scores(store: Store, batches: list[Windows], truths: list[Truth], windows: Windows) -> Scores:

@@ -133,9 +133,8 @@ def _origin_ranges(
     """Segments that hold a window, with where the bars that may be forecast start and stop."""
     cleaning, horizon = CleaningConfig(), config.span(frequency).horizon
     # Cleaning drops short segments, so an earlier window would exist only thanks to bars after its horizon.
-    earliest = max(
-        cleaning.frequencies[cleaning.nearest(step_of(frequency))].min_bars - horizon, SHORTEST_CONTEXT
-    )
+    shortest_segment = cleaning.frequencies[cleaning.nearest(step_of(frequency))].min_bars
+    earliest = max(shortest_segment - horizon, SHORTEST_CONTEXT)
     since, until = config.period
 
     def bars_before(segment: int, moment: int) -> int:
@@ -160,17 +159,11 @@ def _spread(
         time, first = shards.read(segment, start - 1, stop)[0], np.arange(start, stop - span.horizon + 1)
         times = time[: len(first)], time[1 : len(first) + 1], time[span.horizon :]
         candidates.append(np.stack([np.full_like(first, segment), first, *times], axis=1))
-    table = pd.DataFrame(
-        np.concatenate(candidates), columns=["segment", "first", "origin", "first_bar", "last_bar"]
-    )
+    columns = ["segment", "first", "origin", "first_bar", "last_bar"]
+    table = pd.DataFrame(np.concatenate(candidates), columns=columns)
     origins, sizes = np.unique(table["origin"], return_counts=True)
     stretches = np.array_split(origins, min(math.ceil(count / sizes.clip(max=assets).mean()), len(origins)))
     # One origin at random from each stretch: a fixed stride could always land on the same hour.
-    chosen = [
-        stretch[int(share * len(stretch))]
-        for stretch, share in zip(stretches, random.random(len(stretches)), strict=True)
-    ]
-    table = (
-        table[table["origin"].isin(chosen)].sample(frac=1, random_state=random).groupby("origin").head(assets)
-    )
+    table = table[table["origin"].isin([random.choice(stretch) for stretch in stretches])]
+    table = table.sample(frac=1, random_state=random).groupby("origin").head(assets)
     return table.assign(start=(table["first"] - span.context).clip(lower=0), horizon=span.horizon)

@@ -8,6 +8,12 @@ from candlewick.evaluate.results import TITLES
 Json = Mapping[str, Any]
 
 FORMATS = {"coverage_80": ".1%", "direction": ".1%", "volatility_mae": ".3g"}
+FACTS = {
+    "mean_size": "Mean size",
+    "tail_99": "99th percentile",
+    "excess_kurtosis": "Excess kurtosis",
+    "clustering": "Clustering",
+}
 DISTRIBUTION, RANKING = list(TITLES)[:5], list(TITLES)[5:]
 
 
@@ -91,8 +97,7 @@ def diagnostics(results: Json) -> Iterator[Table]:
             }
             for label, side in (("real", "real"), (name, "generated")):
                 facts[f"{label}, {each['bars']} bars"] = {
-                    key.replace("_", " ").capitalize(): cell(value, ".2f")
-                    for key, value in each[side].items()
+                    title: cell(each[side][key], ".2f") for key, title in FACTS.items()
                 }
     tables = [
         Table("Tokenizer", "Model", tokenizers, "Errors are on z-scored bars."),

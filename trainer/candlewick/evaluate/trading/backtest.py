@@ -13,18 +13,18 @@ from candlewick.evaluate.config import BacktestConfig, moment_after
 from candlewick.evaluate.lineup import Specs, is_table, named, open_model, training_warnings
 from candlewick.evaluate.model import Model
 from candlewick.evaluate.results import SIGNIFICANCE
-from candlewick.evaluate.store import Store, file_name, save_json
+from candlewick.evaluate.store import Store, check_folder, file_name, save_json
 from candlewick.evaluate.trading.market import Market, index_returns
 from candlewick.evaluate.trading.performance import Performance, Period, cross_sectional_rank_ic
 from candlewick.evaluate.trading.signals import forecast_signals, read_signals, signal_table
 from candlewick.evaluate.trading.strategy import Ledger, simulate
-from candlewick.forecast.files import check_writable, save_table
+from candlewick.forecast.files import save_table
 from candlewick.forecast.forecaster import Source
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
+from candlewick_data.prepare.inspection import is_prepared
 from candlewick_data.read import read_candles
 from candlewick_data.settings import build_settings
-from candlewick_data.shards import MANIFEST
 
 RESULTS = "backtest.json"
 BASKET, INDEX = "the equal-weight basket", "the index"
@@ -53,7 +53,10 @@ def backtest(
     config, out, specs = build_settings(BacktestConfig, settings or {}), Path(out), named(models)
     if not specs:
         raise CandlewickError("There is nothing to backtest. Give a model or a table of signals.")
-    check_writable(out / RESULTS)
+    sources = [] if isinstance(data, pd.DataFrame) else [data] if isinstance(data, str | Path) else data
+    check_folder(out, sources)
+    if any(is_prepared(str(source)) for source in sources):
+        raise CandlewickError("Shards are cleaned, and cleaning looks ahead. Give the candle files instead.")
     lineup = [open_model(name, spec, config) for name, spec in specs.items() if not is_table(spec)]
     market = _read_market(data, config)
     signals = {name: read_signals(Path(str(spec)), market) for name, spec in specs.items() if is_table(spec)}
@@ -63,11 +66,11 @@ def backtest(
     if index is not None:
         benchmarks[INDEX] = index_returns(read_candles(index), times)
 
+    warnings = [*training_warnings(lineup, int(times.view(np.int64)[0])), *_data_warnings(market, bars)]
     for model in lineup:
         signals[model.name] = forecast_signals(Store(out, model), market, bars, config)
-        save_table(
-            signal_table(signals[model.name], market), out / "signals" / f"{file_name(model.name)}.parquet"
-        )
+        file = out / "signals" / f"{file_name(model.name)}.parquet"
+        save_table(signal_table(signals[model.name], market), file)
 
     years = (market.times[-1] - market.times[0]) / np.timedelta64(1, "D") / 365.25
     period = Period(times, float((len(market.times) - 1) / years), config.seed)
@@ -81,7 +84,7 @@ def backtest(
 
     rules = config.strategy
     results = Backtest(
-        warnings=[*training_warnings(lineup, int(times.view(np.int64)[0])), *_data_warnings(market, bars)],
+        warnings=warnings,
         scope=(
             f"The top {rules.top} of {len(market.symbols):,} stocks over {len(bars):,} bars, from "
             f"{pd.Timestamp(times[0]):%Y-%m-%d} to {pd.Timestamp(times[-1]):%Y-%m-%d}, swapping up to "
@@ -98,9 +101,6 @@ def backtest(
 
 
 def _read_market(data: Source, config: BacktestConfig) -> Market:
-    sources = [] if isinstance(data, pd.DataFrame) else [data] if isinstance(data, str | Path) else data
-    if any(Path(source, MANIFEST).is_file() for source in sources):
-        raise CandlewickError("Shards are cleaned, and cleaning looks ahead. Give the candle files instead.")
     market = Market.of(read_candles(data, **asdict(config.read)))
     if config.strategy.top >= len(market.symbols):
         raise CandlewickError(
