@@ -5,7 +5,10 @@ from pathlib import Path
 
 from arch.data import nasdaq, sp500
 
+from candlewick.evaluate.trading.backtest import backtest
+from candlewick.evaluate.walk_forward import evaluate_models
 from candlewick.forecast.forecaster import Forecaster
+from candlewick.report.evaluation import write_report
 from candlewick.train.export import export
 from candlewick.train.pipeline import pretrain
 from candlewick_data.prepare import prepare
@@ -15,16 +18,19 @@ from candlewick_data.settings import read_settings
 log = logging.getLogger(__name__)
 
 HORIZON = 24
+EVALUATION = {"windows": 200, "paths": 50}
+BACKTEST = {"strategy": {"top": 1, "drop": 1}}  # holds whichever of the two indices has the better forecast
 
 
 def run_demo(out: Path) -> Path:
-    """Returns the path of the chart."""
+    """Returns the path of the report."""
     daily = out / "candles" / "index" / "us" / "1d"
     daily.mkdir(parents=True, exist_ok=True)
     sp500.load().to_csv(daily / "SP500.csv")
     nasdaq.load().to_csv(daily / "NASDAQ.csv")
 
-    log.info("\n1. Prepare\n%s", prepare([out / "candles"], out / "shards"))
+    summary = prepare([out / "candles"], out / "shards")
+    log.info("\n1. Prepare\n%s", summary)
     log.info("\n2. Pretrain")
     pretrain(out / "shards", out / "run", read_settings("demo"))
     log.info("\n3. Export")
@@ -37,4 +43,11 @@ def run_demo(out: Path) -> Path:
         {"S&P 500": history}, HORIZON, 200, seed=0, timestamps=truth["timestamp"]
     )
     log.info("The quantiles are in %s", forecast.save(out / "forecast.csv"))
-    return forecast.save_plot(out / "forecast.png", truth)
+    log.info("The chart is at %s", forecast.save_plot(out / "forecast.png", truth).resolve())
+
+    log.info("\n5. Evaluate and backtest on the test split")
+    models, results = {"demo": model}, out / "results"
+    scores = evaluate_models(out / "shards", models, results, EVALUATION)
+    trading = backtest(out / "candles", models, results, BACKTEST | {"since": summary.test_from})
+    log.info("%s", "\n".join([*scores.verdict, *trading.verdict]))
+    return write_report(results)

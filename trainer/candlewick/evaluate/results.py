@@ -50,7 +50,8 @@ class Comparison:
             return f"The period is too short to tell {self.model} from {self.against} ({size})."
         evidence = f"{size}, 95% interval {change.low:+.1%} to {change.high:+.1%}, corrected p = {self.p:.2g}"
         if self.p >= SIGNIFICANCE:
-            return f"The data cannot tell {self.model} from {self.against} ({evidence})."
+            why = ", given the number of comparisons" if change.p < SIGNIFICANCE else ""
+            return f"The data cannot tell {self.model} from {self.against}{why} ({evidence})."
         return (
             f"{self.model} is {'better' if change.value < 0 else 'worse'} than {self.against} ({evidence})."
         )
