@@ -17,14 +17,14 @@ def saved_forecasts(out):
     return {file.relative_to(out): file.stat().st_mtime_ns for file in files}
 
 
-def test_editing_the_future_changes_no_window_and_no_forecast(candles, bundle, tmp_path):
-    cut, series = pd.Timestamp("2023-05-25"), markets()
+def test_editing_the_future_changes_no_window_and_no_forecast(candles, shards, bundle, tmp_path):
+    settings = {"since": "2023-05-15", "baselines": ["garch", "har"], "windows": 20}
+    cut, series = pd.Timestamp(windows_of(shards, **settings).table["origin"][10]), markets()
     for frame in series.values():
         later = frame["timestamp"] > cut
         frame.loc[later, frame.columns[1:]] *= np.exp(0.003 * np.arange(1, later.sum() + 1))[:, None]
     runs = []
     for name, data in (("before", candles), ("after", write_markets(tmp_path / "edited", series))):
-        settings = {"since": "2023-05-15", "baselines": ["garch", "har"], "windows": 20}
         evaluate(data, {"kronos": bundle}, tmp_path / name, **settings)
         table = windows_of(tmp_path / name / "evaluation-shards", **settings).table
         files = sorted((tmp_path / name).glob("forecasts/*/*.parquet"))
