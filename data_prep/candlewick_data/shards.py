@@ -150,9 +150,12 @@ def format_manifest(content: dict[str, Any]) -> bytes:
 
 def _read_index(path: Path) -> Segments:
     """A batch at a time, so that the index is in memory only once."""
-    names, file = [field.name for field in fields(Segments)], pyarrow.parquet.ParquetFile(path)
+    names, file = (
+        [field.name for field in fields(Segments)],
+        pyarrow.parquet.ParquetFile(path, pre_buffer=False),
+    )
     columns, start = np.empty((len(names), file.metadata.num_rows), np.int64), 0
-    for batch in file.iter_batches(columns=names, use_threads=False):
+    for batch in file.iter_batches(8192, columns=names, use_threads=False):
         # to_numpy would import pandas.
         columns[:, start : start + len(batch)] = [np.from_dlpack(batch[name]) for name in names]
         start += len(batch)
