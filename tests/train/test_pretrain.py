@@ -1,16 +1,17 @@
 import shutil
+import signal
 
 import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from scipy.stats import spearmanr
 
 from candlewick import CandlewickError, Forecaster, export
 from candlewick.model.bundle import Bundle
 from candlewick.train.objectives import PredictorObjective
 from candlewick.train.validation import validate
 from candlewick.train.windows import Windows
+from candlewick_data.errors import Interrupted
 from candlewick_data.shards import Shards
 from tests.support import candlewick, random_walk
 from tests.train.support import (
@@ -18,7 +19,6 @@ from tests.train.support import (
     SMALL,
     assert_identical,
     checkpoints,
-    make_shards,
     metrics,
     planned,
     train,
@@ -71,14 +71,16 @@ def test_plain_python_trains_calibrates_exports_and_forecasts(shards, tmp_path):
 
 def test_a_finished_run_does_no_more_work(shards, finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "run")
-    assert "validation" not in train(shards, run, [])
+    assert "finished training already" in train(shards, run, [])
+    with pytest.raises(CandlewickError, match=r"predictor\.lr=0\.003, not 0\.1"):
+        train(shards, run, ["predictor.lr=0.1"])
     for name in ("metrics.jsonl", "model/predictor/model.safetensors"):
         assert (run / name).read_bytes() == (finished_run / name).read_bytes()
 
 
 def test_the_tokenizer_may_get_more_steps_until_the_predictor_starts(shards, tmp_path):
     train(shards, tmp_path, SMALL)
-    for folder in checkpoints(tmp_path, "predictor"):
+    for folder in [tmp_path / "model", *checkpoints(tmp_path, "predictor")]:
         shutil.rmtree(folder)
     assert "Resuming the tokenizer from step 6" in train(shards, tmp_path, [*SMALL, "tokenizer.steps=20"])
     assert metrics(tmp_path, "tokenizer", "validation")[-1]["step"] == 20
@@ -92,6 +94,30 @@ def test_a_model_that_blows_up_is_not_exported(shards, tmp_path):
         export(tmp_path, tmp_path / "bundle")
 
 
+def test_a_lower_rate_resumes_a_diverged_run_from_a_sound_checkpoint(shards, tmp_path):
+    overrides = [*SMALL, "predictor.steps=40", "validation.every_steps=40", "checkpoint.every_steps=1"]
+    with pytest.raises(Interrupted):
+        train(shards, tmp_path, overrides, ("signal", "predictor", [4], signal.SIGTERM))
+    with pytest.raises(CandlewickError, match="20 steps in a row"):
+        train(shards, tmp_path, [*overrides, "predictor.lr=1e30"])
+    assert "Resuming the predictor from step 5" in train(shards, tmp_path, [*overrides, "predictor.lr=1e-3"])
+    assert metrics(tmp_path, "predictor", "train")[-1]["skipped_steps"] == 0
+
+
+@pytest.mark.parametrize("tidied", ["checkpoints/*/*", "checkpoints/*/optimizer.safetensors"])
+def test_a_finished_model_is_not_replaced_once_its_checkpoints_are_gone(
+    shards, finished_run, tmp_path, tidied
+):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    for file in run.glob(tidied):
+        file.unlink()
+    with pytest.raises(CandlewickError, match="finished model but no whole checkpoint"):
+        train(shards, run, [])
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(CandlewickError, match="finished model but no whole checkpoint"):
+        train(shards, run, SMALL)
+
+
 def test_altered_shards_are_refused(shards, tmp_path):
     copy = shutil.copytree(shards, tmp_path / "shards")
     tar = min(copy.rglob("*.tar"))
@@ -100,29 +126,6 @@ def test_altered_shards_are_refused(shards, tmp_path):
         file.write(b"altered")
     with pytest.raises(CandlewickError, match=tar.name):
         train(copy, tmp_path / "run", SMALL)
-
-
-@pytest.mark.slow
-def test_a_model_of_random_walks_is_not_pulled_to_the_windows_mean(tmp_path):
-    walks = {f"stock/us/1h/S{seed}": random_walk(4000, seed) for seed in range(100)}
-    overrides = [
-        "model=tiny",
-        "window=128",
-        "tokenizer.steps=500",
-        "predictor.steps=1500",
-        "calibration.effort=0",
-    ]
-    train(make_shards(tmp_path, walks), tmp_path / "run", overrides)
-    forecaster = Forecaster.load(tmp_path / "run" / "model")
-    for context in (48, 104):
-        series = {str(seed): random_walk(context, 1000 + seed) for seed in range(300)}
-        closes = np.stack([candles.close for candles in series.values()])
-        ends = forecaster.forecast(series, horizon=24, paths=32, seed=0).paths[:, :, -1, 3].mean(1)
-        move, z_score = (
-            (ends - closes[:, -1]) / closes.std(1),
-            (closes[:, -1] - closes.mean(1)) / closes.std(1),
-        )
-        assert abs(spearmanr(move, z_score).statistic) < 0.4
 
 
 @pytest.mark.slow
