@@ -43,7 +43,6 @@ def slurm():
         yield os.environ | {
             "SLURM_CONF": cluster.stdout.readline().strip(),
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "MASTER_ADDR": "127.0.0.1",
             "GLOO_SOCKET_IFNAME": "lo",
         }
         cluster.communicate("\n")

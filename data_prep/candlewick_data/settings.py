@@ -45,10 +45,10 @@ def build_settings(schema: type[Schema], *layers: Mapping[str, Any]) -> Schema:
         raise CandlewickError(f"Bad value for '{error.full_key or 'a section'}': {reason}") from error
 
 
-def check_keys(settings: Mapping[str, Any], *schemas: type) -> None:
+def check_keys(settings: Mapping[str, Any], *schemas: type, prefix: str = "") -> None:
     """Refuses a key that none of the dataclasses has, and names the nearest that one does."""
-    leaves = [key for schema in schemas for key in _keys(schema)]
-    for key, value in flatten(settings):
+    leaves = [key for schema in schemas for key in _keys(schema, prefix)]
+    for key, value in flatten(settings, prefix):
         if any(f"{key}.".startswith(f"{leaf}.") for leaf in leaves):
             continue
         inside = [leaf for leaf in leaves if leaf.startswith(f"{key}.")]
@@ -56,7 +56,9 @@ def check_keys(settings: Mapping[str, Any], *schemas: type) -> None:
             raise CandlewickError(f"'{key}' is a section. Set a key inside it, such as '{inside[0]}'.")
         if not inside:
             misplaced = [leaf for leaf in leaves if leaf.endswith("." + key.rpartition(".")[2])]
-            nearest = difflib.get_close_matches(key, misplaced or leaves, n=1, cutoff=0)[0]
+            nearest = "' or '".join(
+                difflib.get_close_matches(key, misplaced or leaves, 2 if misplaced else 1, 0)
+            )
             raise CandlewickError(f"Unknown setting '{key}'. Did you mean '{nearest}'?")
 
 

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -70,6 +71,8 @@ def test_harmful_tuning_stops_early_and_leaves_the_starting_weights(shards, mode
     assert metrics(tmp_path, "predictor", "validation")[-1]["step"] == 15
     assert "the bundle holds the starting weights" in messages
     assert hashes(tmp_path / "model") == hashes(model)
+    before, after = re.findall(r"[\d.]+", Bundle.load(tmp_path / "model").facts["Predictor loss"])
+    assert float(after) > float(before) + 0.1
     assert "validation loss" not in train(shards, tmp_path, [], model=model)
 
 
@@ -131,10 +134,23 @@ def test_the_architecture_and_the_starting_model_cannot_change(shards, model, tm
         finetune(PARITY, shards, tmp_path)
 
 
+def test_a_file_that_has_grown_is_refused_and_the_run_keeps_its_shards(model, tmp_path):
+    file, run, short = tmp_path / "prices.csv", tmp_path / "run", [*TUNING, "predictor.steps=2"]
+    random_walk(2600)[:2500].to_csv(file, index=False)
+    train(file, run, short, model=model)
+    assert "from step 2" in train(file, run, ["predictor.steps=3"], model=model)
+    random_walk(2600).to_csv(file, index=False)
+    with pytest.raises(CandlewickError, match=f"Resume it with --data {run / 'shards'}"):
+        train(file, run, [], model=model)
+    assert "from step 3" in train(run / "shards", run, ["predictor.steps=4"], model=model)
+
+
 def test_a_dry_run_on_raw_files_writes_nothing(model, tmp_path, capsys):
     random_walk(2500).to_csv(tmp_path / "prices.csv", index=False)
     finetune(
         model, tmp_path / "prices.csv", tmp_path / "run", settings("split.test_from=2020-04-10"), dry_run=True
     )
-    assert "frozen" in capsys.readouterr().out
+    plan = capsys.readouterr().out
+    assert "frozen" in plan
+    assert 5 < float(plan.split()[-1]) < 30  # passes
     assert [path.name for path in tmp_path.iterdir()] == ["prices.csv"]

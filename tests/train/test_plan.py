@@ -1,12 +1,11 @@
 import re
 from dataclasses import asdict
-from types import SimpleNamespace
-from unittest import mock
 
 import pytest
 import torch
 
 from candlewick import CandlewickError, pretrain
+from candlewick.model.bundle import Bundle
 from candlewick.train import picks
 from candlewick.train.config import StageConfig
 from candlewick.train.world import World
@@ -44,7 +43,7 @@ def test_a_rate_in_scientific_notation_is_a_number(shards, tmp_path):
     [
         ("predictor.stpes=5", "Did you mean 'predictor.steps'"),
         ("batchsize=4", "Did you mean 'batch_size'"),
-        ("lr=1e-6", r"Did you mean '\w+\.lr'"),
+        ("lr=1e-6", r"Did you mean '\w+\.lr' or '\w+\.lr'"),
         ("predictor.d_model=32", "Did you mean 'predictor.architecture.d_model'"),
         ("predictor=5", "is a section"),
         ("predictor.steps=many", "Bad value for 'predictor.steps'"),
@@ -57,6 +56,8 @@ def test_a_rate_in_scientific_notation_is_a_number(shards, tmp_path):
         ("lora.rank=4", "candlewick finetune"),
         ("split.test_from=2020-01-01", "candlewick prepare"),
         ("tokenizer.architecture.s1_bits=6", "same s1_bits"),
+        ("mixture.class.stock=2", "Did you mean 'mixture.classes'"),
+        ("seed=99999999999999999999999", "seed must be between"),
         ("steps", "key=value"),
     ],
 )
@@ -98,6 +99,7 @@ def test_validation_one_bar_too_short_is_refused_with_the_number_needed(tmp_path
 def test_the_shortest_validation_and_a_batch_and_window_larger_than_the_data_work(tmp_path):
     overrides = [*SMALL, "batch_size=256", "window=208", "tokenizer.steps=1", "predictor.steps=1"]
     train(daily_shards(tmp_path, 8), tmp_path / "run", overrides)
+    assert Bundle.load(tmp_path / "run" / "model").context == 200
     for stage in ("tokenizer", "predictor"):
         for split in ("train", "validation"):
             assert all(row["loss"] > 0.01 for row in metrics(tmp_path / "run", stage, split))
@@ -108,26 +110,17 @@ def test_the_schedule_warms_up_from_a_tenth_then_follows_a_cosine():
     assert [stage.lr_at(step) for step in (0, 50, 100, 600, 1100)] == pytest.approx([0.2, 1.1, 2, 1.1, 0.2])
 
 
-@pytest.fixture
-def gpus():
-    """Planning for eight cards of 24 GB."""
-    with mock.patch.multiple(
-        torch.cuda,
-        is_bf16_supported=lambda including_emulation: True,
-        get_device_capability=lambda: (8, 9),
-        get_device_properties=lambda device: SimpleNamespace(total_memory=24e9),
-    ):
-        yield World(torch.device("cuda", 0), size=8, local_size=8)
+def test_a_dry_run_plans_zero_bf16_and_compilation_for_gpus_elsewhere(shards, tmp_path, capsys):
+    overrides = ["model=large", "window=2048", "accelerator=cuda", "devices=8", "batch_size=512"]
+    pretrain(shards, tmp_path, settings(*overrides), dry_run=True)
+    plan = capsys.readouterr().out
+    assert "compile: true" in plan
+    assert int(re.search(r"8 cuda ranks x (\d+) micro-batches x \d+ \(zero1, bf16\)", plan)[1]) > 1
+    assert 1000 < int(re.search(r"each rank: ([\d,]+) MB", plan)[1].replace(",", "")) < 80_000
 
 
-def test_several_gpus_get_zero_bf16_and_compilation(shards, gpus):
-    config = planned(shards, "model=large", "window=512", world=gpus)
-    assert (config.strategy, config.precision, config.compile) == ("zero1", "bf16", True)
-    assert 1 < config.micro_batch_size < config.batch_size // 8
-    assert picks.peak_memory(config, gpus, config.micro_batch_size) < 24e9
-
-
-def test_the_size_follows_the_data_and_the_machine(gpus):
+def test_the_size_follows_the_data_and_the_machine():
+    gpus = World(torch.device("cuda"))
     assert [picks.pick_size(bars, gpus) for bars in (1e4, 3e6, 1e8, 1e9, 12e9)] == [
         "tiny",
         "mini",

@@ -1,4 +1,5 @@
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from candlewick.model.bundle import Bundle
 from candlewick.train.objectives import PredictorObjective
 from candlewick.train.validation import validate
 from candlewick.train.windows import Windows
+from candlewick_data.errors import Interrupted
 from candlewick_data.shards import Shards
 from tests.support import candlewick, random_walk
 from tests.train.support import (
@@ -69,14 +71,16 @@ def test_plain_python_trains_calibrates_exports_and_forecasts(shards, tmp_path):
 
 def test_a_finished_run_does_no_more_work(shards, finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "run")
-    assert "validation" not in train(shards, run, [])
+    assert "finished training already" in train(shards, run, [])
+    with pytest.raises(CandlewickError, match=r"predictor\.lr=0\.003, not 0\.1"):
+        train(shards, run, ["predictor.lr=0.1"])
     for name in ("metrics.jsonl", "model/predictor/model.safetensors"):
         assert (run / name).read_bytes() == (finished_run / name).read_bytes()
 
 
 def test_the_tokenizer_may_get_more_steps_until_the_predictor_starts(shards, tmp_path):
     train(shards, tmp_path, SMALL)
-    for folder in checkpoints(tmp_path, "predictor"):
+    for folder in [tmp_path / "model", *checkpoints(tmp_path, "predictor")]:
         shutil.rmtree(folder)
     assert "Resuming the tokenizer from step 6" in train(shards, tmp_path, [*SMALL, "tokenizer.steps=20"])
     assert metrics(tmp_path, "tokenizer", "validation")[-1]["step"] == 20
@@ -88,6 +92,30 @@ def test_a_model_that_blows_up_is_not_exported(shards, tmp_path):
         train(shards, tmp_path, [*SMALL, "tokenizer.lr=1e30"])
     with pytest.raises(CandlewickError, match="no predictor checkpoint"):
         export(tmp_path, tmp_path / "bundle")
+
+
+def test_a_lower_rate_resumes_a_diverged_run_from_a_sound_checkpoint(shards, tmp_path):
+    overrides = [*SMALL, "predictor.steps=40", "validation.every_steps=40", "checkpoint.every_steps=1"]
+    with pytest.raises(Interrupted):
+        train(shards, tmp_path, overrides, ("signal", "predictor", [4], signal.SIGTERM))
+    with pytest.raises(CandlewickError, match="20 steps in a row"):
+        train(shards, tmp_path, [*overrides, "predictor.lr=1e30"])
+    assert "Resuming the predictor from step 5" in train(shards, tmp_path, [*overrides, "predictor.lr=1e-3"])
+    assert metrics(tmp_path, "predictor", "train")[-1]["skipped_steps"] == 0
+
+
+@pytest.mark.parametrize("tidied", ["checkpoints/*/*", "checkpoints/*/optimizer.safetensors"])
+def test_a_finished_model_is_not_replaced_once_its_checkpoints_are_gone(
+    shards, finished_run, tmp_path, tidied
+):
+    run = shutil.copytree(finished_run, tmp_path / "run")
+    for file in run.glob(tidied):
+        file.unlink()
+    with pytest.raises(CandlewickError, match="finished model but no whole checkpoint"):
+        train(shards, run, [])
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(CandlewickError, match="finished model but no whole checkpoint"):
+        train(shards, run, SMALL)
 
 
 def test_altered_shards_are_refused(shards, tmp_path):

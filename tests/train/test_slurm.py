@@ -1,6 +1,7 @@
 """slurm/pretrain.sh on a real cluster of two nodes."""
 
 import subprocess
+import time
 from functools import partial
 
 import pytest
@@ -38,16 +39,25 @@ class Job:
                 # A requeued job would otherwise be held back for a while.
                 update = ["scontrol", "update", f"JobId={self.id}", "StartTime=now", "TimeLimit=60"]
                 subprocess.run(update, env=self.env)
-            return condition() or self.field("State") in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
+            return condition() or self.has_ended()
 
         wait_for(reached, seconds=400, every=0.3)
+        assert condition(), f"{self.field('State')}\n{self.log.read_text()}"
+
+    def has_ended(self):
+        """Asks twice, in case the job is between one attempt and the next."""
+        for pause in (2, 0):
+            if self.field("State") not in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"):
+                return False
+            time.sleep(pause)
+        return True
 
     def is_training(self, attempt):
         attempts = self.log.read_text().split("Global batch")[1:] if self.log.exists() else []
         return len(attempts) > attempt and "validation mse_full" in attempts[attempt]
 
     def outcome(self):
-        self.wait_until(lambda: False)
+        self.wait_until(self.has_ended)
         return self.field("State"), int(self.field("RestartCnt"))
 
 

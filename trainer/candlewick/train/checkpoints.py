@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from candlewick.train.config import StageName
+from candlewick.train.config import StageName, TrainConfig
 from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
 from candlewick_data.storage import hash_file, hash_of
@@ -20,6 +20,7 @@ from candlewick_data.storage import hash_file, hash_of
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+SET_ASIDE = "set-aside"
 STATE, WEIGHTS, MOMENTS = "state.json", "weights.safetensors", "optimizer.safetensors"
 
 
@@ -29,11 +30,24 @@ class StageState:
 
     step: int = 0
     skipped_steps: int = 0
+    skipped_in_a_row: int = 0
     validations: list[tuple[int, float]] = field(default_factory=list)
 
     @property
     def score(self) -> float | None:
         return dict(self.validations).get(self.step)
+
+    @property
+    def beats_start(self) -> bool:
+        return self.score is not None and self.score < self.validations[0][1]
+
+    def count(self, taken: Iterable[bool]) -> None:
+        for step_was_taken in taken:
+            self.skipped_steps += not step_was_taken
+            self.skipped_in_a_row = 0 if step_was_taken else self.skipped_in_a_row + 1
+
+    def is_final(self, config: TrainConfig, stage: StageName) -> bool:
+        return self.step >= config.stage(stage).steps or self.out_of_patience(config.validation.patience)
 
     def out_of_patience(self, patience: int | None) -> bool:
         scores = [score for _, score in self.validations]
@@ -83,6 +97,10 @@ class Checkpoints:
         numbers = (path.name.partition("-")[2] for path in self.folder.glob(f"{self.stage}-*"))
         return sorted(int(number) for number in numbers if number.isdigit())
 
+    def is_finished(self, config: TrainConfig) -> bool:
+        newest = Checkpoint.open(self._path(max(self.steps(), default=0)))
+        return newest is not None and newest.state.is_final(config, self.stage)
+
     def latest(self) -> Checkpoint | None:
         return self._first_whole(reversed(self.steps()), (WEIGHTS, MOMENTS))
 
@@ -111,22 +129,23 @@ class Checkpoints:
 
     def prune(self, keep: int) -> None:
         steps = self.steps()
-        self._remove(set(steps) - {*steps[-keep:], *self._by_score()[:1]})
+        for step in set(steps) - {*steps[-keep:], *self._by_score()[:1]}:
+            # Renamed first, so that a kill leaves no half of a checkpoint under a checkpoint's name.
+            path = self._path(step)
+            shutil.rmtree(path.rename(path.with_name(f".{path.name}.removed")))
 
     def rewind(self, step: int) -> None:
-        """Clears damaged checkpoints past the step that a run resumes from, and unfinished saves."""
-        self._remove(later for later in self.steps() if later > step)
+        """Sets aside the checkpoints past a step, and clears unfinished saves."""
+        for path in (self._path(later) for later in self.steps() if later > step):
+            aside = self.folder / SET_ASIDE / path.name
+            shutil.rmtree(aside, ignore_errors=True)
+            aside.parent.mkdir(exist_ok=True)
+            path.rename(aside)
         for leftover in self.folder.glob(f".{self.stage}-*"):
             shutil.rmtree(leftover)
 
     def _path(self, step: int) -> Path:
         return self.folder / f"{self.stage}-{step:08d}"
-
-    def _remove(self, steps: Iterable[int]) -> None:
-        for step in steps:
-            # Renamed first, so that a kill leaves no half of a checkpoint under a checkpoint's name.
-            path = self._path(step)
-            shutil.rmtree(path.rename(path.with_name(f".{path.name}.removed")))
 
     def _by_score(self) -> list[int]:
         opened = filter(None, (Checkpoint.open(self._path(step)) for step in self.steps()))

@@ -26,6 +26,7 @@ _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("every_steps", "log_every_steps", "max_skipped_steps", "patience"), (1, math.inf)),
     **dict.fromkeys(("sampled_coarse", "zero_volume", "final_lr_share"), (0, 1)),
     **dict.fromkeys(("beta1", "beta2"), (0, 0.9999)),
+    "seed": (0, 2**63),
     "window": (8, 16_384),
     "min_context": (2, math.inf),
     "clip": (1e-9, math.inf),

@@ -1,11 +1,12 @@
 """Turns a run's checkpoint into a calibrated bundle."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from candlewick.forecast.calibration import calibrate
-from candlewick.model.bundle import MANIFEST, Bundle, check_destination
+from candlewick.model.bundle import Bundle, check_destination
 from candlewick.train.checkpoints import Checkpoint
 from candlewick.train.comparison import Comparison
 from candlewick.train.config import TrainConfig
@@ -31,12 +32,15 @@ def export(
     origin = f"{chosen.folder.name} ({checkpoint}, {chosen.hashes['weights.safetensors'][:12]})"
     origin += f", calibration effort {config.calibration.effort:g}"
 
-    finished = Bundle.load(source.model) if (source.model / MANIFEST).is_file() else None
+    finished = None
+    with suppress(CandlewickError):  # none yet, or a damaged one that is about to be replaced
+        finished = Bundle.load(source.model)
     if finished and finished.facts.get("Checkpoint") == origin:
         bundle = finished
     else:
         shards = _shards_of(record, data)
         bundle = assemble(source, config, chosen)
+        bundle.facts["Weights"] = f"predictor step {chosen.state.step:,}"
         if record.start_hash:
             bundle = _judge(
                 Bundle.load(source.start), bundle, shards, config, keep_better=checkpoint == "best"
@@ -48,7 +52,7 @@ def export(
             log.info("Calibrating on the validation split.")
             bundle.calibration = calibrate(bundle, shards, config.calibration.effort)
     bundle.save(out)
-    log.info("The bundle is in %s, from predictor step %s.", out, f"{chosen.state.step:,}")
+    log.info("The bundle is in %s. Weights: %s.", out, bundle.facts["Weights"])
     return Path(out)
 
 
@@ -101,10 +105,10 @@ def _judge(start: Bundle, tuned: Bundle, shards: Shards, config: TrainConfig, ke
         for name, row in comparison.table.iterrows()
     }
     if comparison.improved or not keep_better:
-        return replace(tuned, facts=facts)
+        return replace(tuned, facts=tuned.facts | facts)
     log.warning(
         "Tuning did not improve on the starting model (%s), so the bundle holds the starting weights. "
-        "Try a lower predictor.lr, lora.rank=8 or more data.",
+        "In a new --out, try a lower predictor.lr, lora.rank=8 or more data.",
         comparison.judged_by,
     )
     return replace(

@@ -44,7 +44,7 @@ class Fitter:
     def fit(self, name: StageName) -> None:
         resume = self.world.on_leader(lambda: self._rewind(name))
         steps = range(resume.state.step if resume else 0, self.config.stage(name).steps)
-        if not steps or (resume and resume.state.out_of_patience(self.config.validation.patience)):
+        if not steps or (resume and resume.state.is_final(self.config, name)):
             return
         if steps.start:
             log.info("Resuming the %s from step %s.", name, f"{steps.start:,}")
@@ -59,14 +59,15 @@ class Fitter:
             warnings.filterwarnings(
                 "ignore", "`torch.distributed", FutureWarning
             )  # DeepSpeed's, at every step
-            tuning = self.start is not None
-            supervisor = Supervisor(stage, self.world, held_out, self.journal, progress, self.stop, tuning)
+            supervisor = Supervisor(stage, self.world, held_out, self.journal, progress, self.stop)
             self._trainer(stage, supervisor).fit(stage, loader)
 
     def _rewind(self, name: StageName) -> Checkpoint | None:
         checkpoints = self.run.checkpoints(name)
         latest = checkpoints.latest()
-        if latest is None and any(checkpoints.steps()):
+        if latest is None and name == "predictor" and self.run.model.exists():
+            raise self.run.cannot_resume()
+        if latest is None and checkpoints.steps():
             log.warning("No checkpoint of the %s is whole, so it starts again.", name)
         checkpoints.rewind(latest.state.step if latest else -1)
         self.journal.rewind(name, latest.state.step if latest else -1)

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -31,6 +32,10 @@ LEADER_PATIENCE = timedelta(hours=6)
 
 def launch(work: Callable[[World], None], machine: MachineConfig) -> None:
     """Calls `work` once in each rank."""
+    if machine.accelerator == "cuda" and not torch.cuda.is_available():
+        raise CandlewickError(
+            "accelerator=cuda, but torch finds no GPU. Install a CUDA build, or leave it out."
+        )
     world = expected_world(machine)
     if _launched():
         work(_joined(world))
@@ -42,11 +47,8 @@ def launch(work: Callable[[World], None], machine: MachineConfig) -> None:
 
 def expected_world(machine: MachineConfig) -> World:
     """This process's place among the ranks, without contacting any."""
-    if machine.accelerator == "cuda" and not torch.cuda.is_available():
-        raise CandlewickError(
-            "accelerator=cuda, but torch finds no GPU. Install a CUDA build, or leave it out."
-        )
     gpus = 0 if machine.accelerator == "cpu" else torch.cuda.device_count()
+    gpus = gpus or int(machine.accelerator == "cuda")  # a dry run may plan for cards that are elsewhere
     rank, local_rank, size, local_size = 0, 0, *[machine.devices or gpus or 1] * 2
     if _launched():
         _adopt_slurm_ranks()
@@ -56,7 +58,9 @@ def expected_world(machine: MachineConfig) -> World:
 
 
 def _launched() -> bool:
-    return "LOCAL_RANK" in os.environ or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1
+    # The shell of `srun --pty` reports its step's tasks too, though it is the only one that runs anything.
+    by_srun = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and "SLURM_PTY_PORT" not in os.environ
+    return by_srun or "LOCAL_RANK" in os.environ
 
 
 def _adopt_slurm_ranks() -> None:
@@ -66,8 +70,15 @@ def _adopt_slurm_ranks() -> None:
         env["RANK"], env["LOCAL_RANK"] = env["SLURM_PROCID"], env["SLURM_LOCALID"]
         env["WORLD_SIZE"], env["GROUP_RANK"] = env["SLURM_STEP_NUM_TASKS"], env["SLURM_NODEID"]
         env["LOCAL_WORLD_SIZE"] = str(int(env["WORLD_SIZE"]) // int(env["SLURM_STEP_NUM_NODES"]))
-        env.setdefault("MASTER_ADDR", env["SLURM_LAUNCH_NODE_IPADDR"])
+        if "MASTER_ADDR" not in env:
+            first_node = _slurm("scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"])
+            env["MASTER_ADDR"] = _slurm("sinfo", "--noheader", "--Node", "--format=%o", "--nodes", first_node)
         env.setdefault("MASTER_PORT", str(20_000 + int(env["SLURM_JOB_ID"]) % 10_000))
+
+
+def _slurm(*command: str) -> str:
+    """The first word of a Slurm command's answer."""
+    return subprocess.check_output(command, text=True).split()[0]
 
 
 def _joined(world: World) -> World:
@@ -84,6 +95,8 @@ def _joined(world: World) -> World:
             )
         torch.cuda.set_device(world.device)
     if not dist.is_initialized():
+        if world.size > world.local_size:
+            log.info("Waiting for %d ranks to meet at %s.", world.size, os.environ.get("MASTER_ADDR"))
         dist.init_process_group("nccl" if world.device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)  # not sooner: a script may train twice
     return replace(world, control=dist.new_group(backend="gloo", timeout=LEADER_PATIENCE))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from candlewick.train.checkpoints import StageState
 from candlewick.train.cost import flops_per_bar, peak_flops
 from candlewick.train.objectives import Outcome
 from candlewick.train.tally import Tally
@@ -15,11 +16,10 @@ from candlewick.train.world import World
 
 
 class Meter:
-    def __init__(self, windows: Windows, world: World) -> None:
-        self.windows, self.world = windows, world
+    def __init__(self, windows: Windows, state: StageState, world: World) -> None:
+        self.windows, self.state, self.world = windows, state, world
         self._flops_per_bar = flops_per_bar(windows.config, windows.stage)
         self._peak_flops = world.size * peak_flops(world.device, windows.config.precision == "bf16")
-        self.skipped_in_a_row = 0
         self._restart()
 
     def batch_arrived(self) -> None:
@@ -37,13 +37,12 @@ class Meter:
         metrics = self._tally.read()
         seconds = time.perf_counter() - self._since
         norms = torch.stack([norm.to("cpu", torch.float32).reshape(()) for norm in self._norms])
-        for taken in norms.isfinite().tolist():
-            self.skipped_in_a_row = 0 if taken else self.skipped_in_a_row + 1
+        self.state.count(norms.isfinite().tolist())
         waited = self.world.sum(torch.tensor(self._waited)).item() / self.world.size
         self._restart()
         return metrics | {
             "gradient_norm": norms[norms.isfinite()].mean().item(),
-            "skipped_steps": int((~norms.isfinite()).sum()),
+            "skipped_steps": self.state.skipped_steps,
             "bars_per_second": metrics["bars"] / seconds,
             "mfu": metrics["bars"] * self._flops_per_bar / seconds / self._peak_flops,
             "data_wait_share": waited / seconds,

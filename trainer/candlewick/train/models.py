@@ -45,10 +45,8 @@ def build_predictor(
 
 
 def assemble(run: Run, config: TrainConfig, checkpoint: Checkpoint | None) -> Bundle:
-    predictor = build_predictor(config, None, checkpoint, merge=True).eval()
-    return Bundle(
-        load_model(Tokenizer, run.tokenizer), predictor, config.window, run.record().last_training_date
-    )
+    predictor, record = build_predictor(config, None, checkpoint, merge=True).eval(), run.record()
+    return Bundle(load_model(Tokenizer, run.tokenizer), predictor, record.context, record.last_training_date)
 
 
 def _add_adapters(predictor: Predictor, lora: LoraConfig) -> Any:

@@ -4,13 +4,14 @@ from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
+import torch
 from omegaconf import OmegaConf
 
 from candlewick.train.config import TrainConfig
 from candlewick.train.cost import parameter_count
-from candlewick.train.picks import memory_budget, peak_memory
+from candlewick.train.machine import memory_budget, peak_memory
 from candlewick.train.plan import Plan
-from candlewick.train.windows import Windows
+from candlewick.train.windows import Windows, trained_context
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 
@@ -24,6 +25,10 @@ def overview(plan: Plan, shards: Shards, world: World, with_config: bool) -> str
     for name, stage in (("Tokenizer", config.tokenizer), ("Predictor", config.predictor)):
         work = f"{stage.steps:,} steps" if stage.steps else "frozen"
         lines.append(f"{name}: {parameter_count(stage.architecture):,} parameters, {work}")
+        if stage.warmup_steps > stage.steps > 0:
+            lines.append(f"It never reaches its peak rate, as warmup_steps is {stage.warmup_steps:,}.")
+    if (context := trained_context(config, shards)) < config.window:
+        lines.append(f"No training segment is longer than {context} bars, so no longer context is trained.")
 
     strategy = "one device" if config.strategy == "auto" else config.strategy
     turns, memory = config.batch_size // world.size // micro, peak_memory(config, world, micro)
@@ -32,6 +37,8 @@ def overview(plan: Plan, shards: Shards, world: World, with_config: bool) -> str
         f"{config.accelerator} ranks x {turns} micro-batches x {micro} ({strategy}, {config.precision})",
         f"Estimated memory for each rank: {memory / 1e6:,.0f} MB",
     ]
+    if config.accelerator == "cuda" and not torch.cuda.is_available():
+        lines.append("This machine has no GPU, so the plan assumes cards of 80 GB.")
     if config.accelerator == "cuda" and memory > memory_budget(world):
         lines.append("That may not fit. Try micro_batch_size, activation_checkpointing=true or offload=true.")
     return "\n".join([*lines, _windows_by_class(config, shards)])

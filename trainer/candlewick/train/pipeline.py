@@ -16,13 +16,14 @@ from candlewick.train.journal import Journal
 from candlewick.train.launch import expected_world, launch
 from candlewick.train.models import build_tokenizer
 from candlewick.train.overview import overview
-from candlewick.train.plan import Plan, Settings, machine_settings, make_plan
+from candlewick.train.plan import Plan, Settings, check_tuning_settings, machine_settings, make_plan
 from candlewick.train.run import Run
 from candlewick.train.signals import on_stop_signal
 from candlewick.train.sources import PREPARE_KEYS, Sources, open_shards
 from candlewick.train.validation import changed_tokens
 from candlewick.train.windows import Windows
 from candlewick.train.world import World
+from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
 from candlewick_data.shards import Shards
 
@@ -82,7 +83,7 @@ class _Job:
         with ExitStack() as held:
             start = self._load_start()
             world.on_leader(lambda: held.enter_context(self.run.locked()))
-            data = world.on_leader(lambda: self.sources.prepared(self.run.shards))
+            data = world.on_leader(self._prepare)
             shards = open_shards(data, machine_settings(self.settings).loader.local_copy)
             config = world.on_leader(lambda: self._begin(data, shards, start, world))
             self._train(config, shards, start, world)
@@ -90,7 +91,21 @@ class _Job:
                 export(self.run.folder, self.run.model, data=shards.folder)
 
     def _load_start(self) -> Bundle | None:
-        return None if self.model is None else Bundle.load(self.model, self.tokenizer)
+        if self.model is None:
+            return None
+        start = Bundle.load(self.model, self.tokenizer)
+        check_tuning_settings(self.settings, start)
+        return start
+
+    def _prepare(self) -> str:
+        """Files that have changed since must not replace the shards that the run depends on."""
+        earlier = self.run.resumed()
+        if earlier and self.sources.preparation and not self.sources.prepared_as(earlier.fingerprint):
+            raise CandlewickError(
+                f"The candles or their settings have changed since {self.run.folder} was started. Resume it "
+                f"with --data {earlier.data}, or choose a new --out."
+            )
+        return self.sources.prepared(self.run.shards)
 
     def _plan(self, shards: Shards, start: Bundle | None, world: World) -> Plan:
         earlier = self.run.resumed()
@@ -103,7 +118,10 @@ class _Job:
 
     def _begin(self, data: str, shards: Shards, start: Bundle | None, world: World) -> TrainConfig:
         plan = self._plan(shards, start, world)
-        log.info("%s", overview(plan, shards, world, with_config=False))
+        if self.run.checkpoints("predictor").is_finished(plan.config):
+            log.info("The run in %s has finished training already.", self.run.folder)
+        else:
+            log.info("%s", overview(plan, shards, world, with_config=False))
         self.run.begin(plan.config, data, shards, start)
         return plan.config
 
@@ -126,6 +144,9 @@ class _Job:
 
     def _freeze_tokenizer(self, config: TrainConfig, shards: Shards, start: Bundle | None) -> None:
         best = self.run.checkpoints("tokenizer").best()
+        if start and best and not best.state.beats_start:
+            log.warning("Tuning did not improve the tokenizer, so it stays as it was.")
+            best = None
         tokenizer = build_tokenizer(config, start, best).eval()
         with replacing(self.run.tokenizer) as draft:
             save_model(tokenizer, draft)

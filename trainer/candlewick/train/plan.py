@@ -8,10 +8,11 @@ from candlewick.model.bundle import Bundle
 from candlewick.train import picks
 from candlewick.train.config import SIZES, STAGES, MachineConfig, TrainConfig
 from candlewick.train.cost import parameter_count
+from candlewick.train.machine import settle_machine
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.mixture import MixtureConfig, check_names
-from candlewick_data.settings import CONFIGS, build_settings, flatten, read_settings
+from candlewick_data.settings import CONFIGS, build_settings, check_keys, flatten, read_settings
 from candlewick_data.shards import Shards
 
 Settings = Mapping[str, Any]
@@ -39,7 +40,7 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     """`given` wins over the `earlier` config of a run being resumed, which wins over picks and presets."""
     user = [{key: value for key, value in earlier.items() if key not in MACHINE_KEYS}, given]
     chosen = {key: value for layer in user for key, value in flatten(layer)}
-    bars = _bars_by_split(shards)
+    bars, tuning = _bars_by_split(shards), start is not None
     size = str(chosen.get("model") or picks.pick_size(bars["train"], world))
     defaults = [_UNPICKED, *(_tuning_defaults(start, chosen) if start else _preset(size))]
 
@@ -50,22 +51,27 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     defaults.append(
         {"window": picks.pick_window(int(shards.segments.validation_start.max()), resolved().window)}
     )
-    defaults.append({"batch_size": picks.pick_batch_size(resolved(), world)})
+    defaults.append({"batch_size": picks.pick_batch_size(resolved(), bars["train"], world, tuning)})
     for stage in ("predictor",) if start else STAGES:
-        steps = picks.pick_steps(resolved(), stage, bars["train"], world, tuning=start is not None)
+        steps = picks.pick_steps(resolved(), stage, bars["train"], world, tuning)
         defaults.append({stage: {"steps": steps}})
     defaults.append(picks.pick_schedule(resolved(), bars["validation"]))
 
     config = resolved()
     _check(config, world, start)
-    picks.settle_machine(config, world)
-    config.micro_batch_size = config.micro_batch_size or picks.pick_micro_batch_size(config, world)
+    settle_machine(config, world)
+    check_keys(config.mixture, MixtureConfig, prefix="mixture.")
     mixture = build_settings(MixtureConfig, asdict(shards.mixture), config.mixture)
     check_names(shards.groups, mixture)
     config.mixture = asdict(mixture)
     values = dict(flatten(asdict(config)))
     keys = ["window", "batch_size", "predictor.steps"] + ([] if start else ["tokenizer.steps", "model"])
     return Plan(config, {key: values[key] for key in sorted(keys) if key not in chosen})
+
+
+def check_tuning_settings(given: Settings, start: Bundle) -> None:
+    """What can be refused without any data, before raw files are prepared."""
+    build_settings(TrainConfig, _UNPICKED, *_tuning_defaults(start, dict(flatten(given))), given)
 
 
 def _preset(size: str) -> list[Settings]:

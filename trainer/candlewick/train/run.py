@@ -1,7 +1,6 @@
 """A run's folder: what it was started with, and whether another command may resume it."""
 
 import json
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,16 +16,17 @@ from candlewick.model.official import read_json, weights_hash
 from candlewick.train.checkpoints import Checkpoints
 from candlewick.train.config import STAGES, StageName, TrainConfig
 from candlewick.train.plan import MACHINE_KEYS
+from candlewick.train.windows import trained_context
 from candlewick_data.errors import CandlewickError
 from candlewick_data.settings import build_settings, flatten
 from candlewick_data.shards import Shards
 from candlewick_data.storage import writing
 
 FORMAT_VERSION = 1
-# Settings that may differ when a run resumes, besides the machine's and the steps.
+# Settings that may differ when a run resumes, besides the machine's and each stage's steps, lr and clip.
 ADJUSTABLE = (
     *("checkpoint.*", "calibration.*", "wandb.*", "log_every_steps", "max_skipped_steps"),
-    *("validation.every_steps", "validation.patience", "*.lr", "*.clip"),
+    *("validation.every_steps", "validation.patience"),
 )
 
 
@@ -36,6 +36,7 @@ class Record:
     data: str
     shard_hashes: dict[str, str]
     fingerprint: str
+    context: int
     last_training_date: str
     start_hash: str | None  # of the model that is being fine-tuned
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
@@ -58,7 +59,7 @@ class Run:
 
     def current_stage(self) -> StageName | None:
         """The last stage that has saved any progress."""
-        return next((stage for stage in reversed(STAGES) if any(self.checkpoints(stage).steps())), None)
+        return next((stage for stage in reversed(STAGES) if self.checkpoints(stage).steps()), None)
 
     def record(self) -> Record:
         if not self._record.is_file():
@@ -78,7 +79,14 @@ class Run:
                     raise CandlewickError(
                         f"{path} is not from a candlewick run, and would be lost. Choose a new --out."
                     )
+        elif self.model.exists() and self.current_stage() != "predictor":
+            raise self.cannot_resume()
         return self.record() if self.current_stage() else None
+
+    def cannot_resume(self) -> CandlewickError:
+        return CandlewickError(
+            f"{self.folder} has a finished model but no whole checkpoint to resume from. Choose a new --out."
+        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -99,10 +107,10 @@ class Run:
             return
         if earlier.fingerprint != shards.fingerprint:
             old, new = earlier.shard_hashes, shards.hashes
-            names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name)) or [
-                "the manifest"
-            ]
-            raise self._refusal(f"other shards: {shards.folder} differs in {', '.join(names[:5])}")
+            names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+            raise self._refusal(
+                f"other shards: {shards.folder} differs in {', '.join(names[:5]) or 'its groups'}"
+            )
         if earlier.start_hash != _start_hash(start):
             raise self._refusal("another starting model" if earlier.start_hash else "`candlewick pretrain`")
 
@@ -114,6 +122,8 @@ class Run:
         for stage in STAGES[STAGES.index(current) :]:
             if config.stage(stage).steps >= max(self.checkpoints(stage).steps(), default=0):
                 adjustable.append(f"{stage}.steps")
+            if not self.checkpoints(stage).is_finished(config):
+                adjustable += [f"{stage}.lr", f"{stage}.clip"]
         # Rebuilt, so that a setting newer than the run takes its default.
         old, new = (
             dict(flatten(asdict(each))) for each in (build_settings(TrainConfig, earlier.config), config)
@@ -129,18 +139,18 @@ class Run:
     def begin(self, config: TrainConfig, data: str, shards: Shards, start: Bundle | None) -> None:
         earlier = self.resumed()
         record = Record(
-            asdict(config),
-            data,
-            shards.hashes,
-            shards.fingerprint,
-            shards.last_training_bar,
-            _start_hash(start),
+            config=asdict(config),
+            data=data,
+            shard_hashes=shards.hashes,
+            fingerprint=shards.fingerprint,
+            context=trained_context(config, shards),
+            last_training_date=shards.last_training_bar,
+            start_hash=_start_hash(start),
         )
         record.id = earlier.id if earlier else record.id
         with writing(self._record) as file:
             file.write(json.dumps(asdict(record), indent=2).encode())
         if earlier is None:
-            shutil.rmtree(self._checkpoints, ignore_errors=True)
             self.metrics.unlink(missing_ok=True)
             if start:
                 start.save(self.start)

@@ -33,11 +33,21 @@ class Sources:
         preparing = {key: settings[key] for key in sorted(settings.keys() & PREPARE_KEYS)}
         if raw_allowed and not (len(paths) == 1 and _holds_shards(paths[0])):
             return cls(paths, build_settings(PrepareConfig, preparing))
+        if Path(paths[0]).is_file():
+            raise CandlewickError(
+                f"{paths[0]} is a file, and pretraining reads shards. Make them with "
+                f"`candlewick prepare {paths[0]} --out SHARDS`."
+            )
         if preparing:
             raise CandlewickError(
                 f"Shards are fixed once written. Give '{min(preparing)}' to `candlewick prepare`."
             )
         return cls(paths, None)
+
+    def prepared_as(self, fingerprint: str) -> bool:
+        """Whether the raw files still give those shards. This writes only to a temporary folder."""
+        with tempfile.TemporaryDirectory() as scratch:
+            return Shards(prepare(self.paths, scratch, self.preparation).folder).fingerprint == fingerprint
 
     def prepared(self, folder: Path) -> str:
         """The URL or absolute path of the shards. Raw files are prepared into `folder`."""

@@ -30,18 +30,15 @@ class Supervisor(lightning.Callback):
     journal: Journal
     progress: Progress
     stop: Event
-    tuning: bool
 
     def on_train_start(self, *_: Any) -> None:
         self.config, self.state, self.name = self.stage.config, self.stage.state, self.stage.name
         self.stage.restore_optimizer()
+        self.checkpoints = self.journal.run.checkpoints(self.name)
         self.saved_at, self.note = time.monotonic(), ""
         if self.stage.resume is None:
-            # Untrained weights are only a baseline. Those of a model being tuned may stay the best.
-            self._validate(candidate=self.tuning)
-            if self.tuning:
-                self._save()
-        self.meter = Meter(self.stage.batches.windows, self.world)
+            self._validate()
+        self.meter = Meter(self.stage.batches.windows, self.state, self.world)
 
     def on_train_batch_start(self, *_: Any) -> None:
         self.meter.batch_arrived()
@@ -86,20 +83,16 @@ class Supervisor(lightning.Callback):
         return every is not None and self.state.step % every == 0
 
     def _log(self) -> None:
-        metrics = self.meter.read()
-        if skipped := int(metrics["skipped_steps"]):
+        skipped_before = self.state.skipped_steps
+        metrics = self.meter.read() | {"lr": self.stage.schedule.lr_at(self.state.step - 1)}
+        if skipped := self.state.skipped_steps - skipped_before:
             log.warning("Skipped %d %s steps whose loss or gradient was not finite.", skipped, self.name)
-        self.state.skipped_steps += skipped
-        metrics |= {
-            "skipped_steps": self.state.skipped_steps,
-            "lr": self.stage.schedule.lr_at(self.state.step - 1),
-        }
         self.world.on_leader(lambda: self.journal.write(self.name, "train", self.state.step, metrics))
         self.note = f"loss {metrics.get('loss', math.nan):.3f}, {metrics['bars_per_second']:,.0f} bars/s"
-        if self.meter.skipped_in_a_row >= self.config.max_skipped_steps:
-            raise self._diverged(f"{self.meter.skipped_in_a_row} steps in a row had a loss or gradient that")
+        if self.state.skipped_in_a_row >= self.config.max_skipped_steps:
+            raise self._diverged(f"{self.state.skipped_in_a_row} steps in a row had a loss or gradient that")
 
-    def _validate(self, candidate: bool = True) -> None:
+    def _validate(self) -> None:
         objective = self.stage.objective
         # ZeRO-3 gathers weights in the hooks of the module that it wraps.
         metrics = validate(objective, self.validation_windows, self.world, self.stage)
@@ -112,22 +105,25 @@ class Supervisor(lightning.Callback):
             *(self.name, f"{self.state.step:,}", objective.judged_by, score),
             *(objective.baseline, metrics[objective.baseline]),
         )
-        if candidate:
-            self.state.validations.append((self.state.step, score))
+        self.state.validations.append((self.state.step, score))
 
     def _save(self) -> None:
         weights, moments = self.stage.gather()
 
         def write() -> None:
-            checkpoints = self.journal.run.checkpoints(self.name)
-            checkpoints.save(self.state, weights, moments)
-            checkpoints.prune(self.config.checkpoint.keep)
+            self.checkpoints.save(self.state, weights, moments)
+            if not self.state.skipped_in_a_row:  # or the sound checkpoints could give way to broken ones
+                self.checkpoints.prune(self.config.checkpoint.keep)
 
         self.world.on_leader(write)
         self.saved_at = time.monotonic()
 
     def _diverged(self, what: str) -> CandlewickError:
+        # The weights may have been broken since the last step that was taken, unless they validated since.
+        validated = max((step for step, _ in self.state.validations), default=0)
+        sound = max(self.state.step - self.state.skipped_in_a_row - 1, validated)
+        self.world.on_leader(lambda: self.checkpoints.rewind(sound))
         return CandlewickError(
             f"The {self.name} diverged: at step {self.state.step:,}, {what} was not finite. "
-            f"Run the same command with a lower {self.name}.lr, or precision=fp32, to resume."
+            f"Run the same command with a lower {self.name}.lr, or precision=fp32, to resume from before."
         )

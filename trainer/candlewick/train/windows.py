@@ -49,6 +49,11 @@ class Batch(NamedTuple):
     weight: Tensor  # of one scored bar, such that the mean over a step's micro-batches is that step's loss
 
 
+def trained_context(config: TrainConfig, shards: Shards) -> int:
+    """The longest window that training sees."""
+    return min(config.window, int(shards.segments.validation_start.max()))
+
+
 class Windows:
     """Draws the first bar after a window's context evenly from a split, then a context of random length."""
 
