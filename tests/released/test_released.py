@@ -1,0 +1,40 @@
+"""Each folder here was written by that release. Every later one must open it whole, so never edit them."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from candlewick import Forecaster
+from candlewick_data.bars import COLUMNS
+from candlewick_data.shards import Shards
+from tests.support import random_walk
+from tests.train.support import metrics, train
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("*.*.*/")), ids=lambda folder: folder.name)
+def release(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "release")
+
+
+def test_its_shards_read(release):
+    shards, candles = Shards(release / "shards"), random_walk(300, frequency="1D")
+    shards.verify()
+    timestamps, bars = shards.read(0, 0, 300)
+    np.testing.assert_array_equal(timestamps.view("datetime64[ns]"), candles.timestamp)
+    np.testing.assert_allclose(bars, candles[list(COLUMNS)], rtol=1e-12)
+
+
+def test_its_stopped_run_resumes(release):
+    messages = train(release / "shards", release / "run", ["accelerator=cpu"])
+    assert "Resuming the predictor from step 4" in messages
+    assert [row["step"] for row in metrics(release / "run", "predictor", "validation")] == [0, 4, 8]
+
+
+def test_its_bundle_forecasts_as_it_did(release):
+    forecaster, history = Forecaster.load(release / "bundle"), random_walk(20)
+    greedy = forecaster.forecast(history, horizon=4, paths=1, temperature=0, raw=True)
+    np.testing.assert_allclose(greedy.paths[0], pd.read_csv(release / "greedy.csv")[list(COLUMNS)], rtol=1e-4)
+    assert forecaster.forecast(history, horizon=4).calibrated
