@@ -11,37 +11,55 @@ columns:
   symbol: [symbol, ticker, ts code, code, tckr symb, instrument, pair, sym, stock code, order book id,
     security id, secid, contract, item id, 股票代码, 证券代码, 代码, 銘柄コード, コード, 종목코드, isin, permno,
     stock, asset, name, instrument id]
+  frequency: [interval, timeframe, frequency, freq, resolution, granularity, bar size]
   open: [open, open price, opening price, price open, o, px open, opn pric, first, 开盘, 开盘价, 開盤價, 始値, 시가,
     eröffnung, eröffnungskurs, erster, ouverture, ouv, apertura, abertura, otwarcie, открытие, откр,
     mid o, mid open, bid o, bid open, open bid, adj open]
   high: [high, high price, highest price, price high, h, px high, hgh pric, max, highest, 最高, 最高价, 最高價, 高値,
-    고가, hoch, tageshoch, plus haut, haut, máximo, máxima, massimo, najwyższy, максимум, макс,
+    고가, hoch, tageshoch, höchst, höchstkurs, plus haut, haut, máximo, máxima, massimo, najwyższy, максимум, макс,
     mid h, mid high, bid h, bid high, high bid, adj high]
   low: [low, low price, lowest price, price low, l, px low, lw pric, min, lowest, 最低, 最低价, 最低價, 安値,
-    저가, tief, tagestief, plus bas, bas, mínimo, mínima, minimo, najniższy, минимум, мин,
+    저가, tief, tagestief, tiefst, tiefstkurs, plus bas, bas, mínimo, mínima, minimo, najniższy, минимум, мин,
     mid l, mid low, bid l, bid low, low bid, adj low]
   close: [close, close price, closing price, price close, close last, c, px last, cls pric, 收盘, 收盘价, 收盤價, 終値,
     종가, schluss, schlusskurs, zuletzt, clôture, dernier, cierre, último, fechamento, chiusura, zamknięcie,
     закрытие, цена, mid c, mid close, bid c, bid close, close bid, last, last price, ltp, price, settle,
     adj close]
   volume: [volume, tick vol, tick volume, vol, v, real volume, base volume, volume from, volume traded, total volume, px volume,
-    shares traded, total traded quantity, tottrdqty, ttl tradg vol, no of shares, traded quantity, qty,
-    成交量, 成交股數, 出来高, 거래량, volumen, stücke, wolumen, объем, "volume*"]
+    shares traded, total traded quantity, tottrdqty, ttl tradg vol, no of shares, traded quantity, qty, quantity,
+    成交量, 成交股數, 出来高, 거래량, stücke, stuecke, volumen, wolumen, объем, "volume*"]
   amount: [amount, quote volume, quote asset volume, volume to, traded value, total turnover, turnover, value,
     money, tottrdval, ttl trf val, traded amount, 成交额, 成交金额, 成交金額, 売買代金, 거래대금, umsatz,
-    volume usdt, volume usd]
+    volume usdt, volume usd, vol ccy quote]
 
 # The possible orders of the prices in a file without a header. The first whose highs and lows enclose
-# the other prices is taken. The volume follows them.
+# the other prices is taken. The volume is the next column that is no price, and the amount a later one
+# that is volume times price.
 price_orders:
   - [open, high, low, close]
   - [open, close, high, low]  # Bitfinex, KuCoin
   - [low, high, open, close]  # Coinbase
 
 # Files without a header that have more to them, by their number of columns. `_` is not read.
+# A layout with a `mean` price is taken only if that column is 0 or lies within each bar.
 layouts:
   12: [timestamp, open, high, low, close, volume, _, amount, _, _, _, _]  # Binance
-  8: [timestamp, open, high, low, close, _, volume, _]  # Kraken's API; the sixth is the mean price
+  8: [timestamp, open, high, low, close, mean, volume, _]  # Kraken's API
+
+# How the names of the months start, without accents.
+months:
+  1: [jan, ene, gen]
+  2: [feb, fev]
+  3: [mar, mrz]
+  4: [apr, avr, abr]
+  5: [may, mai, mag]
+  6: [jun, juin, giu]
+  7: [jul, juil, lug]
+  8: [aug, aou, ago]
+  9: [sep, set]
+  10: [oct, okt, ott, out]
+  11: [nov]
+  12: [dec, dez, dic]
 
 # Cells that hold no value.
 blanks: ["", "-", "--", "—", "–", ".", "null", "none", "nan", "nat", "n/a", "na", "#n/a", "n.a.", "<na>", '\n',
@@ -62,6 +80,9 @@ asset_classes:
   commodity: [commodities]
   fund: [funds]
   option: [options]
+
+# Parts of a path that say only how a series is cut into files.
+packagings: [daily/klines, monthly/klines]  # Binance
 
 # File names that say nothing about the series, which is then named after its folder.
 plain_names: [data, trade, trades, bars, candles, klines, ohlc, ohlcv, prices, history, export]

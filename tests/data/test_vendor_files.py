@@ -36,6 +36,12 @@ LAYOUTS = {
     "cryptodatadownload.csv": "Date,Open,High,Low,Close,Volume USDT,Volume BTC\n2024-03-15 14:30,10.5,12,9.25,11,7500,700",
     "tongdaxin.txt": "600000 浦发银行 5分钟线\n      日期\t    时间\t    开盘\t    最高\t    最低\t    收盘\t    成交量\n"
     "2024/03/15\t1430\t10.5\t12\t9.25\t11\t700\n数据来源:通达信",
+    "ibkr.csv": "date,open,high,low,close,volume\n20240315 14:30:00 US/Eastern,10.5,12,9.25,11,700",
+    "fix.csv": "date,open,high,low,close,quantity\n20240315-14:30:00,10.5,12,9.25,11,700",
+    "sas.csv": "date,open,high,low,close,volume\n15MAR2024:14:30:00,10.5,12,9.25,11,700",
+    "ariva.csv": "Datum;Erster;Hoch;Tief;Schlusskurs;Stuecke;Volumen\n15.03.2024 14:30;10,5;12;9,25;11;700;7500",
+    "mexc.json": '[[1710513000000,"10.5","12","9.25","11","700",1710513060000,"7500"]]',
+    "bitget.json": '{"data":[["1710513000000","10.5","12","9.25","11","700","7500","7500"]]}',
     "polygon.json": '{"ticker":"A","results":[{"v":700,"vw":11,"o":10.5,"c":11,"h":12,"l":9.25,"t":1710513000000,"n":3}]}',
     "alpaca.json": '{"bars":{"ABC":[{"c":11,"h":12,"l":9.25,"o":10.5,"t":"2024-03-15T14:30:00Z","v":700}]},"next":null}',
     "oanda.json": '{"candles":[{"volume":700,"time":"2024-03-15T14:30:00.000000000Z",'

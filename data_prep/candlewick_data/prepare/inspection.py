@@ -15,7 +15,7 @@ from candlewick_data.prepare.summary import format_ledger, format_table, summari
 from candlewick_data.prepare.workspace import Workspace
 from candlewick_data.progress import Progress
 from candlewick_data.read.config import ROLES
-from candlewick_data.read.files import WORK_FOLDER, find_sources
+from candlewick_data.read.files import WORK_FOLDER, find_sources, warn_of_empty
 from candlewick_data.read.series import Series
 from candlewick_data.shards import INDEX, MANIFEST, Shards
 from candlewick_data.split import iso
@@ -80,6 +80,7 @@ def inspect(sources: str | Path | Sequence[str | Path], config: PrepareConfig | 
     with TemporaryDirectory() as scratch:
         job = Job(listed, Workspace(scratch), config)
         job.run("read")
+        warn_of_empty(job.empty())
         found, ledgers = job.series(), []
         with Progress("Cleaning", len(found)) as progress:
             for series in found:

@@ -18,7 +18,7 @@ from candlewick_data.prepare.summary import Summary
 from candlewick_data.prepare.workspace import Workspace
 from candlewick_data.prepare.writing import Earlier, load_shards, write_shard
 from candlewick_data.progress import Progress
-from candlewick_data.read.files import Source
+from candlewick_data.read.files import Source, warn_of_empty
 from candlewick_data.read.series import Series, gather_series
 
 T = TypeVar("T")
@@ -78,6 +78,7 @@ class Job:
             vars(self).pop("plan", None)
 
     def merge(self) -> Summary:
+        warn_of_empty(self.empty())
         shards = [self._shards[signature] for signature in self.plan]
         summary = merge(shards, self.skipped(), self.workspace.out, self.config)
         summary.files_read = self._done["read"] + self._done["reread"]
@@ -88,6 +89,10 @@ class Job:
 
     def skipped(self) -> list[str]:
         return sorted(reason for reading in self.readings.values() for reason in reading.skipped)
+
+    def empty(self) -> list[str]:
+        held = {url for url, reading in self.readings.items() if reading.pieces or reading.skipped}
+        return [url for source in self.sources if source.url not in held for url in source.urls]
 
     def series(self) -> list[Series[ParkedPiece]]:
         if unread := self._unread():

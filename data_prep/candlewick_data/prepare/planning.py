@@ -14,7 +14,7 @@ from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.reading import ParkedPiece
 from candlewick_data.prepare.workspace import RECIPE
-from candlewick_data.read.series import Series
+from candlewick_data.read.series import Series, join_pieces
 from candlewick_data.resample import can_build
 from candlewick_data.split import quantiles
 from candlewick_data.storage import hash_of
@@ -49,7 +49,7 @@ class Part:
         parts = (piece.load() for piece in self.pieces)
         if self.span:
             parts = (bars[np.arange(*np.searchsorted(bars.time, self.span))] for bars in parts)
-        return Bars.join(list(parts))
+        return join_pieces(self.pieces, list(parts))
 
 
 def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> dict[str, list[Part]]:

@@ -15,9 +15,9 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.read.chunks import parse_tables
 from candlewick_data.read.columnar import read_frame
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.files import find_sources
+from candlewick_data.read.files import find_sources, warn_of_empty
 from candlewick_data.read.pieces import Piece, Pieces, pieces_of, read_source
-from candlewick_data.read.series import Series, gather_series
+from candlewick_data.read.series import Series, gather_series, join_pieces
 from candlewick_data.settings import build_settings
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
 
     config = build_settings(ReadConfig, options) if options else ReadConfig()
     found = gather_series(_pieces(source, config), config)
-    parts = [Bars.join([piece.bars for piece in series.pieces]) for series in found]
+    parts = [join_pieces(series.pieces, [piece.bars for piece in series.pieces]) for series in found]
     parts = [bars.where(np.isfinite(bars.prices).all(axis=0)).latest_versions() for bars in parts]
     if not any(map(len, parts)):
         raise CandlewickError(
@@ -69,11 +69,15 @@ def _pieces(source: Candles, config: ReadConfig) -> Iterator[HeldPiece]:
         tables = (("the DataFrame", table) for table in read_frame(source, config))
         yield from hold(pieces_of(parse_tables(tables, "the DataFrame", "", config)))
         return
+    empty = []
     for found in find_sources(source):
         pieces, skipped = read_source(found, config, hold)
         yield from pieces
         for reason in skipped:
             log.warning("Skipped. %s", reason)
+        if not (pieces or skipped):
+            empty += found.urls
+    warn_of_empty(empty)
 
 
 def _distinct_names(found: Sequence[Series[HeldPiece]]) -> list[str]:

@@ -12,9 +12,11 @@ from typing import TypeVar
 from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import parse_step
 from candlewick_data.read.cells import parse_cells
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.containers import read_container
@@ -74,7 +76,7 @@ def parse_tables(
 ) -> Iterator[Chunk]:
     parsers: dict[str, tuple[TimestampParser, NumberParser]] = {}
     try:
-        for member, raw in tables:
+        for member, raw in _by_frequency(tables):
             times, numbers = parsers.setdefault(
                 member, (TimestampParser(config), NumberParser(config.decimal))
             )
@@ -88,6 +90,20 @@ def parse_tables(
                 yield Chunk(Origin(member, root, raw.names, times.zone), bars, encoded, raw.symbol)
     except (CandlewickError, *_DAMAGE) as error:
         raise UnreadableError(path, str(error)) from error
+
+
+def _by_frequency(tables: Iterable[tuple[str, RawTable]]) -> Iterator[tuple[str, RawTable]]:
+    """A table for each frequency that a column states. The frequency becomes part of the column's name."""
+    for member, raw in tables:
+        if "frequency" not in raw.cells:
+            yield member, raw
+            continue
+        stated = raw.cells["frequency"].cast(pa.string()).fill_null("")
+        known = pa.array(filter(parse_step, stated.unique().to_pylist()), pa.string())
+        stated = pc.if_else(pc.is_in(stated, known), stated, "")
+        for frequency in stated.unique().to_pylist():
+            names = raw.names | {"frequency": f"{raw.names['frequency']} {frequency}".strip()}
+            yield member, replace(raw.take(pc.indices_nonzero(pc.equal(stated, frequency))), names=names)
 
 
 def pooled(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

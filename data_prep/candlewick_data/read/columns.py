@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
 
-from candlewick_data.bars import PRICES
+import numpy as np
+
+from candlewick_data.bars import PRICES, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ROLES, ReadConfig
 from candlewick_data.read.numbers import rough_number
@@ -26,9 +28,10 @@ def find_roles(header: Row, config: ReadConfig) -> Roles:
         roles = {other: at for other, at in roles.items() if other != role and at != position}
         roles |= {} if position is None else {role: position}
     if missing := [role for role in REQUIRED if role not in roles]:
+        garbled = "" if "".join(header).isascii() else " If the names are garbled, set read.encoding=NAME."
         raise CandlewickError(
             f"no column is known as {', '.join(missing)}. The columns are {_listed(header)}. "
-            f"Say which it is with read.columns.{missing[0]}=NAME."
+            f"Say which it is with read.columns.{missing[0]}=NAME.{garbled}"
         )
     return roles
 
@@ -58,19 +61,48 @@ def guess_roles(rows: Sequence[Row], config: ReadConfig) -> Roles:
         rows, {price: len(leading) + at for at, price in enumerate(PRICES)}
     ):
         leading.append("time")
-    layouts = [[*leading, *order, "volume"] for order in table("vendors")["price_orders"]]
+    layouts = [[*leading, *order] for order in table("vendors")["price_orders"]]
     if leading == ["timestamp"] and first[0].isdigit() and len(first) in table("vendors")["layouts"]:
         layouts.insert(0, table("vendors")["layouts"][len(first)])
     for layout in layouts:
         roles = {role: at for at, role in enumerate(layout[: len(first)]) if role != "_"}
-        if set(PRICES) <= roles.keys() and _encloses(rows, roles):
-            return find_roles(
-                [role if role in roles else "other" for role in layout] + ["other"] * len(first), config
-            )
+        if set(PRICES) <= roles.keys() and _encloses(rows, roles) and _mean_fits(rows, roles):
+            roles = roles if "volume" in roles else roles | _traded(rows, roles)
+            names = {at: role for role, at in roles.items()}
+            return find_roles([names.get(at, "other") for at in range(len(first))], config)
     raise CandlewickError(
         f"there is no header, and the columns of {_listed(first)} are in no known order. Give their "
         "positions: read.columns.timestamp=1 read.columns.open=2 and so on."
     )
+
+
+def _mean_fits(rows: Sequence[Row], roles: Roles) -> bool:
+    if "mean" not in roles:
+        return True
+    traded = [row for row in rows if len(row) > roles["mean"] and rough_number(row[roles["mean"]])]
+    return not traded or _encloses(traded, roles | {"close": roles["mean"]})
+
+
+def _traded(rows: Sequence[Row], roles: Roles) -> Roles:
+    """The volume and the amount, among the columns after the prices."""
+    columns = np.array([list(map(rough_number, row)) for row in rows if len(row) == len(rows[0])]).T
+    high, low, close = (columns[roles[price]] for price in PRICES[1:])
+
+    def is_price(values: Floats) -> bool:
+        """A mean price or an adjusted close. Bars without trades tell nothing."""
+        known = np.isfinite(values) & (values > 0)
+        factor = (values / close)[known]
+        within = ((0.999 * low <= values) & (values <= 1.001 * high))[known]
+        steady = np.isclose(factor[1:], factor[:-1], rtol=1e-4, atol=0) & (np.diff(values[known]) != 0)
+        return bool(within.sum() > 0.8 * len(within) or steady.sum() > max(0.5 * len(steady), 3))
+
+    after = range(max(roles.values()) + 1, len(columns))
+    with np.errstate(all="ignore"):
+        volume = next((at for at in after if at == after[-1] or not is_price(columns[at])), None)
+        if volume is None:
+            return {}
+        amount = next((at for at in after if at > volume and is_price(columns[at] / columns[volume])), None)
+    return {"volume": volume} | ({} if amount is None else {"amount": amount})
 
 
 def _encloses(rows: Sequence[Row], roles: Roles) -> bool:
@@ -89,7 +121,7 @@ def _encloses(rows: Sequence[Row], roles: Roles) -> bool:
 def _named_roles(header: tuple[str, ...]) -> Roles:
     names = [_plain(name) for name in header]
     roles: Roles = {}
-    for role in (*PRICES, "timestamp", "time", "symbol", "amount", "volume"):
+    for role in (*PRICES, "timestamp", "time", "symbol", "frequency", "amount", "volume"):
         free = [at for at in range(len(names)) if at not in roles.values()]
         found = (at for alias in _aliases()[role] for at in free if fnmatchcase(names[at], alias))
         if (at := next(found, None)) is not None:

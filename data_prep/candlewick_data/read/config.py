@@ -5,7 +5,7 @@ from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
 
-ROLES = ("timestamp", "time", "symbol", *COLUMNS)
+ROLES = ("timestamp", "time", "symbol", "frequency", *COLUMNS)
 
 
 @dataclass

@@ -16,6 +16,8 @@ from candlewick_data.read.raw import RawTable, counting_from
 MAX_DOCUMENT_BYTES = 200 << 20
 _LINES_AT_ONCE = 100_000
 
+_Place = tuple[str, ...]  # the keys and symbols that a table stands under
+
 
 def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     text = stream.read(MAX_DOCUMENT_BYTES + 1)
@@ -32,10 +34,10 @@ def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
             ) from error
         yield from read_json_lines(io.BytesIO(text), config)
         return
-    for name, rows in found:
+    for name, (_, rows) in zip(_symbols([place for place, _ in found]), found, strict=True):
         for table in _read_rows(rows, config):
             table.locate = counting_from(1, "record")
-            table.symbol = name if len(found) > 1 or (name or "").isupper() else None
+            table.symbol = name
             yield table
 
 
@@ -78,36 +80,51 @@ def _read_rows(rows: Sequence[Sequence[Any]], config: ReadConfig) -> Iterator[Ra
     return read_delimited(io.BytesIO(text.getvalue().encode("utf-8-sig")), config)
 
 
-def _tables(node: Any, config: ReadConfig, name: str | None = None) -> Iterator[tuple[str | None, list[Any]]]:
-    """The tables of bars anywhere in a document, each with the key that it stands under."""
+def _symbols(places: Sequence[_Place]) -> list[str | None]:
+    """What tells each table from the others, or else its key if that is written like a ticker."""
+    shared = {key for place in places[:1] for key in place}.intersection(*places)
+    return [
+        " ".join(dict.fromkeys(key for key in place if key not in shared))
+        or next((key for key in place[-1:] if key.isupper()), None)
+        for place in places
+    ]
+
+
+def _stated_symbol(node: Any) -> _Place:
+    leaves = _leaves(node) if isinstance(node, dict) else ()
+    return tuple(str(value) for key, value in leaves if key.lower() in ("symbol", "ticker"))[:1]
+
+
+def _tables(node: Any, config: ReadConfig, place: _Place = ()) -> Iterator[tuple[_Place, list[Any]]]:
+    """The tables of bars anywhere in a document."""
     if isinstance(node, list) and node:
         if isinstance(node[0], list) and len(node[0]) >= 5:
-            yield name, node
+            yield place, node
         elif isinstance(node[0], dict) and _is_bar(node[0], config):
-            yield name, _rows(node)
+            yield place, _rows(node)
         elif isinstance(node[0], dict):
             for item in node:
-                yield from _tables(item, config, name)
+                yield from _tables(item, config, place + _stated_symbol(item))
     elif isinstance(node, dict) and node:
         first = next(iter(node.values()))
         columns = {key: value for key, value in _leaves(node) if isinstance(value, list)}
         if {"columns", "data"} <= node.keys():  # pandas, split
             index = node.get("index", range(len(node["data"])))
             yield (
-                name,
+                place,
                 [["", *node["columns"]], *([at, *row] for at, row in zip(index, node["data"], strict=True))],
             )
         elif is_header(list(node), config) and all(isinstance(column, dict) for column in node.values()):
-            yield name, [["", *node], *([at, *(column.get(at) for column in node.values())] for at in first)]
+            yield place, [["", *node], *([at, *(column.get(at) for column in node.values())] for at in first)]
         elif isinstance(first, dict) and _is_bar(first, config):  # bars under their dates
-            yield name, _rows([{"": key} | bar for key, bar in node.items()])
+            yield place, _rows([{"": key} | bar for key, bar in node.items()])
         elif is_header(list(columns), config) and any(isinstance(value, list) for value in node.values()):
             length = max(map(len, columns.values()))
             columns = {key: column for key, column in columns.items() if len(column) == length}
-            yield name, [list(columns), *zip(*columns.values(), strict=True)]
+            yield place, [list(columns), *zip(*columns.values(), strict=True)]
         else:
             for key, value in node.items():
-                yield from _tables(value, config, key)
+                yield from _tables(value, config, (*place, key))
 
 
 def _leaves(node: dict[str, Any]) -> Iterator[tuple[str, Any]]:

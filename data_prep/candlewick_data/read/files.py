@@ -1,6 +1,7 @@
 """Finds the files of local and remote sources."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from fsspec.implementations.local import LocalFileSystem
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.containers import ENDINGS, holds_candles
 from candlewick_data.read.platforms import QLIB_CLOSE, qlib_files
+
+log = logging.getLogger(__name__)
 
 WORK_FOLDER = ".prepare"  # marks a folder of shards, which is no source
 _DAY = re.compile(
@@ -67,6 +70,13 @@ def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
             raise CandlewickError(f"{source} holds no candles. Files must end in {', '.join(ENDINGS)}.")
         found |= {file.url: file for file in files}
     return list(_join_days(sorted(found.values(), key=lambda file: (without_day(file.url), file.url))))
+
+
+def warn_of_empty(urls: Sequence[str]) -> None:
+    """A file without bars may be a holiday's or hold metadata, but so looks a download that failed."""
+    if urls:
+        more = f" and {len(urls) - 5:,} more" if len(urls) > 5 else ""
+        log.warning("No bars were found in %s%s.", ", ".join(urls[:5]), more)
 
 
 def _join_days(files: list[Source]) -> Iterator[Source]:

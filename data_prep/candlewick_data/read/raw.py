@@ -16,6 +16,10 @@ class RawTable:
     locate: Callable[[int], str]  # a row's place in the source, such as "line 7"
     symbol: str | None = None
 
+    def take(self, rows: pa.Array) -> "RawTable":
+        cells = {role: column.take(rows) for role, column in self.cells.items()}
+        return RawTable(cells, self.names, lambda row: self.locate(rows[row].as_py()), self.symbol)
+
 
 class BadCellError(Exception):
     """A cell that cannot be understood. Whoever knows the file adds its name and line."""

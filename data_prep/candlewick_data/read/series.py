@@ -6,10 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, infer_step, name_of, parse_step, step_of
 from candlewick_data.read.config import ReadConfig
@@ -25,11 +27,17 @@ _DATE = re.compile(
     r"(?<!\d)(?:\d\d[-.]\d\d[-.](?P<late>(?:19|20)\d\d)"
     r"|(?P<year>(?:19|20)\d\d)(?P<month>[-_./]?(?:0[1-9]|1[0-2])(?:[-_./]?[0-3]\d(?:\d{4})?)?|[-_]?[Qq][1-4])?)(?!\d)"
 )
+_MONTHS = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
 _COPY = re.compile(
     r" ?\(\d+\)|(?<=/)part-\d+[^/]*$|(?<![a-z])(part|chunk)[-_ ]?\d+|(?<=/)(year|month|day|date)=\d*(?=/)",
     re.IGNORECASE,
 )
 _PARTITION = re.compile(r"/(?:symbol|ticker)=([^/]+)/", re.IGNORECASE)
+_FEWEST_COMPARED = 20
+_UNLIKE = 0.25  # of a typical return. Adjusting and rounding change returns by less.
 
 
 @dataclass
@@ -56,14 +64,14 @@ def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
     for piece in pieces:
         by_path[piece.origin.path].append(piece)
     spans = {path: (min(p.first for p in own), max(p.last for p in own)) for path, own in by_path.items()}
-    dumps: dict[tuple[str, str | None], list[P]] = defaultdict(list)
+    dumps: dict[tuple[str, str | None, str | None], list[P]] = defaultdict(list)
     for path in sorted(by_path, key=lambda path: (spans[path][1], path)):
         undated = _undated(path, *spans[path])
         for piece in by_path[path]:
-            dumps[undated, piece.symbol].append(piece)
+            dumps[undated, piece.symbol, piece.origin.columns.get("frequency")].append(piece)
 
     found: dict[tuple[str, str, str, int], Series[P]] = {}
-    for (undated, given), own in dumps.items():
+    for (undated, given, _), own in dumps.items():
         origin = own[0].origin
         asset_class, exchange, stated = _labels(posixpath.dirname(origin.path), origin.root)
         step = _step(own, step_of(config.frequency) if config.frequency else stated)
@@ -75,6 +83,29 @@ def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
     for series in found.values():
         series.pieces.sort(key=lambda piece: (spans[piece.origin.path][1], piece.origin.path))
     return sorted(found.values(), key=lambda s: (s.asset_class, s.exchange, s.step, s.symbol, s.folder))
+
+
+def join_pieces(pieces: Sequence[Piece], parts: Sequence[Bars]) -> Bars:
+    """The rows of one series. Overlaps may be revised or adjusted, but must move alike."""
+    for (older, before), (newer, after) in pairwise(zip(pieces, parts, strict=True)):
+        if older.first < newer.last and newer.first < older.last and _move_apart(before, after):
+            paths = " and ".join(dict.fromkeys((older.origin.path, newer.origin.path)))
+            raise CandlewickError(
+                f"The bars{f' of {newer.symbol}' if newer.symbol else ''} in {paths} are named as one "
+                "series, but have different prices at the same times. Keep each series in a folder of its "
+                "own, or name the column that tells them apart with read.columns.symbol=NAME."
+            )
+    return Bars.join(parts)
+
+
+def _move_apart(first: Bars, second: Bars) -> bool:
+    _, here, there = np.intersect1d(first.time, second.time, return_indices=True)
+    closes = np.array([first.values[3, here], second.values[3, there]])
+    returns = np.diff(np.log(closes[:, (np.isfinite(closes) & (closes > 0)).all(axis=0)]))
+    returns = returns[:, returns.any(axis=0)]
+    if returns.shape[1] < _FEWEST_COMPARED:
+        return False
+    return bool(np.median(np.abs(returns[0] - returns[1]) / np.abs(returns).max(axis=0)) > _UNLIKE)
 
 
 def _undated(path: str, first: int, last: int) -> str:
@@ -91,8 +122,24 @@ def _undated(path: str, first: int, last: int) -> str:
         is_ticker = re.match(r"\.[A-Za-z]", match.string[match.end() :])
         return "" if within_a_year and first_year <= year <= last_year and not is_ticker else match[0]
 
-    undated = _COPY.sub("", _DATE.sub(drop, _ENDINGS.sub("", path)))
+    undated = _ENDINGS.sub("", path)
+    for packaging in table("vendors")["packagings"]:
+        undated = undated.replace(f"/{packaging}/", "/")
+    if last - first <= 32 * DAY:
+        undated = _without_month(undated, (first + last) // 2)
+    undated = _COPY.sub("", _DATE.sub(drop, undated))
     return re.sub(r"(?<!:)/+", "/", re.sub(r"[-_ .]+(?=/|$)", "", undated))
+
+
+def _without_month(path: str, time: int) -> str:
+    """Drops the month of the bars in spellings that a contract may have too: Mar 2024, 03-2024, 2024-3."""
+    month = np.datetime64(time, "ns").astype("M8[M]").item()
+    if str(month.year) not in path or any(match["month"] or match["late"] for match in _DATE.finditer(path)):
+        return path
+    name = _MONTHS[month.month - 1]
+    spelt = rf"(?:{name}|{name[:3]}|0?{month.month})"
+    either_order = rf"{spelt}[-_ ./]?{month.year}|{month.year}[-_ ./]?{spelt}"
+    return re.sub(rf"(?<![a-z\d])(?:{either_order})(?![a-z\d])", "", path, flags=re.IGNORECASE)
 
 
 def _symbol(undated: str) -> str:

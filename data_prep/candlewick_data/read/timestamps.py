@@ -1,6 +1,7 @@
 """The one timestamp parser: epochs, ISO 8601, and dates as people and spreadsheets spell them."""
 
 import re
+import unicodedata
 from contextlib import suppress
 from datetime import date
 from functools import lru_cache
@@ -14,16 +15,16 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, HOUR, MINUTE, SECOND
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import BadCellError, is_text, trimmed
+from candlewick_data.tables import table
 
 MISSING = np.iinfo(np.int64).min
 _NANOSECONDS = pa.timestamp("ns")
 _DAY_AND_CLOCK = r"^(?P<day>.*?)(?:[T\s,_;]+(?P<clock>\d\d?:\d\d.*|\d{6}Z?))?$"
 _CLOCK = re.compile(
     r"(\d\d?):?(\d\d)(?::?(\d\d)(?:[.,](\d{1,9}))?)?\s*(?:([AP])\.?M\.?)?"
-    r"\s*(Z|UTC|GMT|[A-Z][A-Z]{1,2}T|[A-Z]T)?\s*(?:([-+])(\d\d?):?(\d\d)?)?",
+    r"\s*(Z|UTC|GMT|[A-Z]{1,3}T|[A-Z]+(?:/[A-Z_]+)+)?\s*(?:([-+])(\d\d?):?(\d\d)?)?",
     re.IGNORECASE,
 )
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAY = r"\b(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b"
 _UNIX_DAY = date(1970, 1, 1).toordinal()
 _SPREADSHEET_UNIX_DAY = 25569
@@ -90,6 +91,7 @@ class TimestampParser:
 
     def _from_text(self, text: pa.ChunkedArray) -> Integers:
         text = pc.replace_substring_regex(text, r"^(\d{8})(\d\d)(\d\d)(\d\d)?(?:000)?$", r"\1 \2:\3\4")
+        text = pc.replace_substring_regex(text, r"^(\d{8}|\d\d[A-Za-z]{3}\d{4})[-:](\d\d:)", r"\1 \2")
         parts = pc.extract_regex(text, _DAY_AND_CLOCK)
         days, rows = _distinct(pc.struct_field(parts, "day"))
         clocks = pc.struct_field(parts, "clock")
@@ -168,13 +170,20 @@ def _regular_order(readings: dict[str, Integers], intraday: bool, example: str) 
     return candidates[0]
 
 
+@lru_cache(maxsize=1024)
+def _month(word: str) -> int | None:
+    months = table("vendors")["months"]
+    return next((month for month, names in months.items() if word.startswith(tuple(names))), None)
+
+
 @lru_cache(maxsize=1 << 16)
 def _day(text: str, order: str) -> int:
-    words = re.findall(r"\d+|[a-z]+", re.sub(_WEEKDAY, "", text.lower()))
+    unaccented = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
+    words = re.findall(r"\d+|[a-z]+", re.sub(_WEEKDAY, "", unaccented))
     if len(words) == 1 and len(words[0]) == 8:
         words = [words[0][:4], words[0][4:6], words[0][6:]]
     numbers = [word for word in words if word.isdigit()]
-    named = [str(_MONTHS.index(word[:3]) + 1) for word in words if word[:3] in _MONTHS]
+    named = [str(_month(word)) for word in words if word.isalpha() and _month(word)]
     if len(numbers) + len(named) != len(words) or len(named) > 1:
         return MISSING
     if len(words) == 2 and numbers and len(max(numbers, key=len)) == 4:  # a month
