@@ -131,9 +131,10 @@ class _Exchange:
 
         names = {known.upper(): known for known in exchange_calendars.get_calendar_names()} | ALIASES
         if name.upper() not in names:
-            nearest = difflib.get_close_matches(name.upper(), names, n=1, cutoff=0)[0]
+            nearest = difflib.get_close_matches(name.upper(), names, n=1, cutoff=0.7)
+            hint = f"Did you mean '{nearest[0]}'?" if nearest else "Use a name such as NYSE or XSHG."
             raise CandlewickError(
-                f"No calendar for the exchange '{name}'. Did you mean '{nearest}'? "
+                f"No calendar for the exchange '{name}'. {hint} "
                 "Without an exchange, timestamps follow the history's own pattern."
             )
         self.name = names[name.upper()]

@@ -50,6 +50,12 @@ def test_generate_writes_candles():
     assert_valid(candles.iloc[:, 2:].to_numpy())
 
 
+def test_generate_names_a_lone_series_after_its_file():
+    random_walk(30).to_csv("AAPL.csv", index=False)
+    run("generate AAPL.csv --model model --bars 1 --out synthetic.csv")
+    assert pd.read_csv("synthetic.csv").symbol.tolist() == ["AAPL-synthetic-0"]
+
+
 def test_calibrate_writes_a_calibrated_bundle():
     assert (
         "Bar 4: keeps" in run("calibrate candles.csv --model model --out new --horizon 4 --effort .02").stdout
@@ -69,6 +75,7 @@ def test_calibrate_writes_a_calibrated_bundle():
             "no series 'C'. Its symbols include A, B",
         ),
         ("forecast candles.csv --model model --horizon 5 --timestamps future.txt", "3 missing"),
+        ("forecast candles.csv --model model --horizon 1 --timestamps 2021-01-04", "Give a text file"),
         ("calibrate candles.csv --model model --out .", "holds other files"),
         ("calibrate candles.csv --model model --out future.txt", "is a file"),
         ("calibrate candles.csv --model model --out new --since never", "Cannot read the date"),

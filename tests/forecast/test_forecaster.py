@@ -145,6 +145,32 @@ def test_empty_rows_and_bad_volume_do_no_harm(forecaster):
     assert_same(*(forecaster.forecast(each, 3, 4, 0).paths for each in (dirty, clean.drop([10, 11]))))
 
 
+@pytest.mark.parametrize("columns", [["low"], ["open", "high", "low"], list(COLUMNS)])
+def test_a_price_of_zero_is_a_missing_one(calibrated, columns):
+    clean, later = random_walk(70), pd.date_range("2021-01-01", periods=5)
+    dirty = clean.copy()
+    dirty.loc[[50, 69], columns] = 0
+    first, second = (
+        calibrated.forecast(each, 5, 8, 0, timestamps=later).paths for each in (dirty, clean.drop([50, 69]))
+    )
+    assert_valid(first)
+    np.testing.assert_array_equal(first, second)
+
+
+def test_a_lone_series_keeps_its_name(forecaster, tmp_path):
+    table = long_table(AAPL=random_walk(30))
+    assert forecaster.forecast(table, 1, 2, timestamps={"AAPL": ["2021-01-04"]})["AAPL"].paths.ndim == 3
+    random_walk(30).to_csv(tmp_path / "0700.HK.csv", index=False)
+    assert forecaster.generate(tmp_path / "0700.HK.csv", 1).symbol.tolist() == ["0700.HK-synthetic-0"]
+    assert forecaster.forecast(tmp_path.glob("*.csv"), 1, 2).symbols == ["0700.HK"]
+
+
+def test_numbers_serve_as_symbols_and_offsets_may_change(forecaster):
+    later = {700: ["2021-03-12 09:30-05:00", "2021-03-15 09:30-04:00"]}
+    forecast = forecaster.forecast({700: random_walk(30)}, 2, 2, timestamps=later)[700]
+    assert pd.DatetimeIndex(forecast.timestamps).strftime("%d %H:%M").tolist() == ["12 09:30", "15 09:30"]
+
+
 def test_a_split_is_adjusted_for(forecaster, caplog):
     adjusted = random_walk(50)
     unadjusted = adjusted.copy()
@@ -178,6 +204,13 @@ def test_given_timestamps_are_used(forecaster):
         ({"exchange": "NYSEE"}, "Did you mean 'NYSE'"),
         ({"candles": {"A": random_walk(30), "B": random_walk(5)}}, "of B has 5 bars"),
         ({"candles": {}}, "no candles"),
+        ({"candles": None}, "from this NoneType"),
+        ({"candles": [random_walk(30)] * 2}, "mapping from symbols"),
+        ({"candles": {"A": random_walk(30), "B": random_walk(30)[:0]}}, "^B: "),
+        ({"timestamps": ["01/02/2021", "13/02/2021"], "horizon": 2}, "dates like 2025-01-31"),
+        ({"exchange": "binance"}, "such as NYSE"),
+        ({"top_k": 2.5}, "top_k must be"),
+        ({"top_p": None}, "top_p must be"),
     ],
 )
 def test_bad_requests_are_refused(forecaster, options, message):

@@ -66,11 +66,33 @@ def test_chart_shows_the_truth_and_keeps_symbols_as_text(one, two, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "shaped",
+    [
+        lambda truth: truth.set_index("timestamp").rename(columns=str.title),
+        lambda truth: truth.assign(timestamp=truth.timestamp.dt.tz_localize("Asia/Tokyo")),
+        lambda truth: truth[::-1],
+    ],
+)
+def test_the_truth_is_read_like_any_candles(one, two, shaped):
+    truth = random_walk(5)
+    for axes in one.plot(shaped(truth)).axes[0], two.plot({"B": shaped(truth)}).axes[1]:
+        assert axes.lines[1].get_ydata()[1:].tolist() == [truth.close[4]]
+
+
+def test_a_forecast_holds_its_symbols(two):
+    assert (len(two), "B" in two, "C" in two) == (2, True, False)
+
+
+@pytest.mark.parametrize(
     ("mistake", "message"),
     [
         (lambda forecast: forecast.quantiles([10, 90]), "between 0 and 1"),
         (lambda forecast: forecast.quantiles(column="vwap"), "Unknown column"),
         (lambda forecast: forecast.returns(bars=3), "between 1 and the horizon"),
+        (lambda forecast: forecast.returns(bars=1.5), "whole number"),
+        (lambda forecast: forecast.probability_touch([1, 2, 3]), "each of the 2 series"),
+        (lambda forecast: forecast.probability_touch(np.nan), "Give one price"),
+        (lambda forecast: forecast.plot({"B": random_walk(4)}), "no bars after the history"),
         (lambda forecast: forecast["C"], "No series 'C'"),
         (lambda forecast: forecast.save("forecast.docx"), ".csv or .parquet"),
         (lambda forecast: forecast.save_plot(f"{__file__}/fan.png"), "not a writable folder"),

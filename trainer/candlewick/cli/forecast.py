@@ -167,13 +167,17 @@ def _quick_imports() -> Iterator[None]:
 
 
 def _read(sources: list[str], symbols: list[str] | None) -> "pd.DataFrame | dict[str, pd.DataFrame]":
+    from candlewick.forecast.sources import lone_symbol
     from candlewick_data.read import read_candles
 
     candles = read_candles(sources)
+    if "symbol" not in candles:
+        if symbols:
+            raise CandlewickError("The source holds a single series. Leave out --symbol.")
+        name = lone_symbol(sources)
+        return candles.assign(symbol=name) if name else candles
     if not symbols:
         return candles
-    if "symbol" not in candles:
-        raise CandlewickError("The source holds a single series. Leave out --symbol.")
     series = dict(iter(candles.groupby("symbol", sort=False)))
     if missing := [symbol for symbol in symbols if symbol not in series]:
         some = ", ".join(map(str, list(series)[:10]))

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from candlewick.forecast.correction import Correction
-from candlewick.forecast.forecaster import Candles, Forecaster, read_histories
+from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.holdout import fair_crps
 from candlewick.forecast.result import BANDS, band
+from candlewick.forecast.sources import Candles, read_histories
 from candlewick.forecast.windows import HORIZON, Holdout, Windows
 from candlewick.model.bundle import Bundle
 from candlewick_data.bars import Floats

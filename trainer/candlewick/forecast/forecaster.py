@@ -2,7 +2,6 @@
 
 import logging
 import secrets
-from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -16,20 +15,19 @@ from candlewick.forecast.correction import FEWEST_PATHS, Correction
 from candlewick.forecast.engine import Engine
 from candlewick.forecast.future import future_of
 from candlewick.forecast.hardware import choose_device, choose_precision, snapshot
-from candlewick.forecast.history import Batch, History, checked, split_series, without_jumps
+from candlewick.forecast.history import Batch, checked, without_jumps
 from candlewick.forecast.result import Forecast
 from candlewick.forecast.sampler import Sampler, context_length
 from candlewick.forecast.sampling import Sampling
+from candlewick.forecast.sources import Candles, Source, read_histories
 from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read import read_candles
+
+__all__ = ["Candles", "Forecaster", "Source", "read_histories"]
 
 log = logging.getLogger(__name__)
-
-Source = str | Path | Sequence[str | Path] | pd.DataFrame
-Candles = Source | Mapping[str, Source]
 
 CPU_MEMORY_GB, ACCELERATOR_MEMORY_GB = 0.5, 4.0
 MOST_SAMPLED_BARS = 200_000_000  # 9.6 GB of paths
@@ -117,8 +115,9 @@ class Forecaster:
         They are uncalibrated, since calibration pulls paths together. `options` are those of `forecast`.
         """
         options.setdefault("calibrated", False)
-        table = self.forecast(candles, bars, count, seed, **options).to_frame()
-        origin = table.pop("symbol") if "symbol" in table else "series"
+        forecast = self.forecast(candles, bars, count, seed, **options)
+        table = forecast.to_frame()
+        origin = table.pop("symbol") if "symbol" in table else forecast.symbols[0] or "series"
         table.insert(0, "symbol", origin + "-synthetic-" + table.pop("path").astype(str))
         return table
 
@@ -163,26 +162,6 @@ class Forecaster:
                 "Fit one on your own history with `candlewick calibrate`."
             )
         return self.correction
-
-
-def read_histories(candles: Candles) -> tuple[Sequence[History], bool]:
-    """The series, and whether results need a series axis. A mapping always gives one."""
-    if isinstance(candles, Mapping):
-        histories = [_only_series(str(symbol), source) for symbol, source in candles.items()]
-        several = True
-    else:
-        histories = split_series(read_candles(candles))
-        several = len(histories) > 1
-    if not histories:
-        raise CandlewickError("There are no candles to forecast. Give at least one series.")
-    return histories, several
-
-
-def _only_series(symbol: str, source: Source) -> History:
-    histories = split_series(read_candles(source))
-    if len(histories) != 1:
-        raise CandlewickError(f"The candles of {symbol} hold {len(histories)} series. Give one a symbol.")
-    return History(histories[0].timestamps, histories[0].bars, symbol)
 
 
 def _check_counts(series: int, horizon: int, paths: int, seed: int) -> None:

@@ -1,6 +1,7 @@
 """The timestamps to forecast: the user's own, or the market's next ones."""
 
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,18 @@ def future_of(
     if not isinstance(given, Mapping):
         shared = _parse(given)
         return np.stack([_fitted(shared, history, horizon) for history in histories])
-    return np.stack([_fitted(_parse(given.get(each.symbol, [])), each, horizon) for each in histories])
+    named = {str(symbol): timestamps for symbol, timestamps in given.items()}
+    return np.stack([_fitted(_parse(named.get(each.symbol, [])), each, horizon) for each in histories])
 
 
 def read_timestamps(file: Path) -> list[str]:
     """One to a line, after an optional heading."""
-    lines = file.read_text("utf-8-sig", errors="replace").splitlines()
+    try:
+        lines = file.expanduser().read_text("utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise CandlewickError(
+            f"Cannot read {file} ({error.strerror}). Give a text file of future timestamps, one a line."
+        ) from error
     return [line.strip() for line in lines if any(map(str.isdigit, line))]
 
 
@@ -36,11 +43,20 @@ def _parse(given: Any) -> NDArray[np.datetime64]:
         index = pd.Index(given)
         if len(index) and pd.api.types.is_numeric_dtype(index):
             raise ValueError("they are numbers")
-        return pd.DatetimeIndex(index).tz_localize(None).to_numpy("datetime64[ns]")
+        if not isinstance(index, pd.DatetimeIndex):
+            index = pd.DatetimeIndex([_wall_time(each) for each in index])
+        return index.tz_localize(None).to_numpy("datetime64[ns]")
     except (ValueError, TypeError) as error:
         raise CandlewickError(
             f"Cannot read the future timestamps ({error}). Give a list of dates like 2025-01-31 09:30."
         ) from error
+
+
+def _wall_time(moment: Any) -> pd.Timestamp:
+    """Text must be ISO, as 01/02 could be either month. Offsets may vary, as they do with summer time."""
+    return pd.Timestamp(datetime.fromisoformat(moment) if isinstance(moment, str) else moment).tz_localize(
+        None
+    )
 
 
 def _fitted(timestamps: NDArray[np.datetime64], history: History, horizon: int) -> NDArray[np.datetime64]:

@@ -81,10 +81,14 @@ def split_series(candles: pd.DataFrame) -> list[History]:
 
 def checked(history: History, length: int) -> History:
     """The last `length` bars, if a model can read them. Missing volume becomes 0, as in training."""
+    prices = history.bars[:, PRICES]
+    if len(history) and prices.min() == 0:  # a vendor's mark for a missing price, except in a spread
+        priced = prices.all(axis=1)
+        history = replace(history, timestamps=history.timestamps[priced], bars=history.bars[priced])
     name = f"The history of {history.symbol}" if history.symbol else "The history"
     if len(history) < FEWEST_BARS:
         raise CandlewickError(
-            f"{name} has {len(history)} bars, and a forecast needs at least {FEWEST_BARS}. "
+            f"{name} has {len(history)} bars with prices, and a forecast needs at least {FEWEST_BARS}. "
             "Give more bars, or leave that series out."
         )
     context = history.last(length)

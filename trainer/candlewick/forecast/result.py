@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from candlewick.forecast.files import save_chart, save_table
 from candlewick.forecast.history import CLOSE, HIGH, LOW, History
+from candlewick.forecast.sources import Candles, read_histories
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 
@@ -57,9 +59,15 @@ class Forecast:
         return f"{self!r}\n{ends.to_string(index=False, max_rows=40, float_format='{:.7g}'.format)}"
 
     def __getitem__(self, symbol: str) -> Self:
-        if symbol not in self.symbols:
+        if symbol not in self:
             raise CandlewickError(f"No series '{symbol}' in this forecast. See its `symbols`.")
-        return self._series(self.symbols.index(symbol))
+        return self._series(self.symbols.index(str(symbol)))
+
+    def __contains__(self, symbol: object) -> bool:
+        return str(symbol) in self.symbols
+
+    def __len__(self) -> int:
+        return len(self.contexts)
 
     def __iter__(self) -> Iterator[Self]:
         return map(self._series, range(len(self.contexts)))
@@ -94,6 +102,10 @@ class Forecast:
     def probability_touch(self, price: ArrayLike, bars: int | None = None) -> Floats:
         """The share of paths whose highs reach a price above the last close, or whose lows one below."""
         target, paths = np.asarray(price, np.float64)[..., None], self._first(bars)
+        if np.isnan(target).any() or (self._several and target.size not in (1, len(self))):
+            raise CandlewickError(
+                f"Give one price, or one for each of the {len(self)} series, not {price!r}."
+            )
         above, below = paths[..., HIGH].max(axis=-1) >= target, paths[..., LOW].min(axis=-1) <= target
         touched = (above | (target <= self._last_close)) & (below | (target >= self._last_close))
         share: Floats = touched.mean(axis=-1)
@@ -134,16 +146,16 @@ class Forecast:
         """Writes every path as CSV or Parquet."""
         return save_table(self.to_frame(), file)
 
-    def save_plot(self, file: str | Path, truth: pd.DataFrame | None = None) -> Path:
+    def save_plot(self, file: str | Path, truth: Candles | None = None) -> Path:
         """Writes the chart as PNG, SVG or PDF."""
         return save_chart(self.plot(truth), file)
 
-    def plot(self, truth: pd.DataFrame | None = None) -> "Figure":
+    def plot(self, truth: Candles | None = None) -> "Figure":
         """Recent candles and the fan of the close. `truth` holds the bars that followed, to draw on top."""
         from candlewick.charts.fan import Fan, fan_chart  # matplotlib is slow to import
 
         check_chartable(len(self.contexts))
-        fans = []
+        fans, true_closes = [], {} if truth is None else self._true_closes(truth)
         for series in self:
             context, closes = series.contexts[0], series.paths[..., CLOSE]
             fan = Fan(
@@ -154,7 +166,7 @@ class Forecast:
                 closes=closes,
                 median=np.median(closes, axis=0),
                 bands={level: band(closes, level, axis=0) for level in BANDS},
-                truth=None if truth is None else series._true_closes(truth),
+                truth=true_closes.get(context.symbol),
             )
             fans.append(fan)
         return fan_chart(fans)
@@ -174,8 +186,10 @@ class Forecast:
         return type(self)(self.paths[index], self.timestamps[index], [self.contexts[index]], self.calibrated)
 
     def _first(self, bars: int | None) -> Floats:
-        if bars is not None and not 1 <= bars <= self.paths.shape[-2]:
-            raise CandlewickError(f"bars must be between 1 and the horizon, {self.paths.shape[-2]}.")
+        if bars is not None and not (isinstance(bars, Integral) and 1 <= bars <= self.paths.shape[-2]):
+            raise CandlewickError(
+                f"bars must be a whole number between 1 and the horizon, {self.paths.shape[-2]}."
+            )
         return self.paths[..., :bars, :]
 
     def _table(self, values: Floats, columns: Sequence[Any]) -> pd.DataFrame:
@@ -185,14 +199,21 @@ class Forecast:
             index = pd.MultiIndex.from_arrays([symbols, index])
         return pd.DataFrame(values.reshape(len(index), -1), index, list(columns))
 
-    def _true_closes(self, truth: pd.DataFrame) -> Floats:
-        """The closes of the bars after the context, in their order: a holiday may have moved their dates."""
-        context = self.contexts[0]
-        if "symbol" in truth and context.symbol:
-            truth = truth[truth["symbol"].astype(str) == context.symbol]
-        if "timestamp" in truth:
-            truth = truth[truth["timestamp"] > context.timestamps[-1]].sort_values("timestamp")
-        return truth["close"].dropna().to_numpy(np.float64)[: len(self.timestamps)]
+    def _true_closes(self, truth: Candles) -> dict[str, Floats]:
+        """The closes of the bars after each context, in their order: a holiday may have moved their dates."""
+        histories, several = read_histories(truth)
+        known = {history.symbol: history for history in histories}
+        if not several and not self._several:
+            known = {self.symbols[0]: histories[0]}
+        closes = {}
+        for context in self.contexts:
+            if history := known.get(context.symbol):
+                later = history.bars[history.timestamps > context.timestamps[-1], CLOSE]
+                if len(later):
+                    closes[context.symbol] = later[: self.paths.shape[-2]]
+        if not closes:
+            raise CandlewickError("The truth has no bars after the history. Check its dates and symbols.")
+        return closes
 
 
 def check_chartable(series: int) -> None:

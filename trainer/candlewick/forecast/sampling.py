@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
@@ -20,11 +21,11 @@ class Sampling:
     top_p: float = 1.0
 
     def __post_init__(self) -> None:
-        if not 0 <= self.temperature < math.inf:
+        if not (isinstance(self.temperature, Real) and 0 <= self.temperature < math.inf):
             raise CandlewickError(f"The temperature must be 0 (greedy) or more, not {self.temperature}.")
-        if self.top_k < 0:
-            raise CandlewickError(f"top_k must be 0 (every token) or more, not {self.top_k}.")
-        if not 0 < self.top_p <= 1:
+        if not (isinstance(self.top_k, Integral) and self.top_k >= 0):
+            raise CandlewickError(f"top_k must be a whole number, or 0 for every token, not {self.top_k}.")
+        if not (isinstance(self.top_p, Real) and 0 < self.top_p <= 1):
             raise CandlewickError(f"top_p must be above 0 and at most 1, not {self.top_p}.")
 
     @property
