@@ -112,3 +112,10 @@ def test_a_mean_price_is_not_the_volume_after_a_start_without_trades(tmp_path):
     idle = [[1710513000 + 60 * at, 11, 11, 11, 11, 0, 0, 0] for at in range(200)]
     (tmp_path / "A.json").write_text(json.dumps([*idle, [1710525000, 11, 12, 10, 11, 10.8, 700, 3]]))
     assert read_candles(tmp_path).volume.sum() == 700
+
+
+def test_a_table_of_an_unread_kind_in_a_folder_gets_a_warning(tmp_path, caplog):
+    random_walk(50).to_csv(tmp_path / "A.csv", index=False)
+    (tmp_path / "B.XLS").write_bytes(b"old")
+    assert len(read_candles(tmp_path)) == 50
+    assert "B.XLS" in caplog.text

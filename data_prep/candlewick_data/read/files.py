@@ -24,6 +24,7 @@ _DAY = re.compile(
     r"(?<!\d)(?:(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]\d[-.]?[0-3]\d[-.]?(?:19|20)\d\d)(?!\d)"
 )
 _VERSION_KEYS = ("size", "mtime", "created", "ETag", "etag", "LastModified", "updated")
+_UNREAD_ENDINGS = (".xls", ".ods", ".zst", ".7z", ".rar", ".tar", ".h5", ".pkl")
 _JOINED_BYTES = 64 << 20
 _JOINED_FILES = 250
 
@@ -75,8 +76,11 @@ def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
 def warn_of_empty(urls: Sequence[str]) -> None:
     """A file without bars may be a holiday's or hold metadata, but so looks a download that failed."""
     if urls:
-        more = f" and {len(urls) - 5:,} more" if len(urls) > 5 else ""
-        log.warning("No bars were found in %s%s.", ", ".join(urls[:5]), more)
+        log.warning("No bars were found in %s.", _some(urls))
+
+
+def _some(urls: Sequence[str]) -> str:
+    return ", ".join(urls[:5]) + (f" and {len(urls) - 5:,} more" if len(urls) > 5 else "")
 
 
 def _join_days(files: list[Source]) -> Iterator[Source]:
@@ -110,6 +114,8 @@ def _files_of(source: str) -> Iterator[Source]:
         else:
             listing = dict(_walk(start)) if local else system.find(start, detail=True)
             chosen = _candle_files(start, list(listing))
+            if unread := [name for name in listing if name.lower().endswith(_UNREAD_ENDINGS)]:
+                log.warning("Left out %s: unpack such files, or save them as CSV or Parquet.", _some(unread))
         for name in chosen:
             parts = [listing[part] for part in (name, *qlib_files(name)) if part in listing]
             url, root = (name, start) if local else map(system.unstrip_protocol, (name, start))
@@ -127,7 +133,7 @@ def _walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in names:
-            if holds_candles(name) or name.endswith(".bin"):
+            if holds_candles(name) or name.lower().endswith((".bin", *_UNREAD_ENDINGS)):
                 status = Path(parent, name).stat()
                 yield (
                     f"{parent}/{name}",
