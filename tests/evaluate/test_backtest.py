@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from candlewick import CandlewickError, backtest
 from candlewick.evaluate.config import StrategyConfig
 from candlewick.evaluate.trading.backtest import BASKET, INDEX
-from candlewick.evaluate.trading.market import Market
+from candlewick.evaluate.trading.market import Market, index_returns
 from candlewick.evaluate.trading.performance import Period, drawdown
+from candlewick.evaluate.trading.signals import read_signals
 from candlewick.evaluate.trading.strategy import simulate
 from tests.evaluate.support import Walker
 from tests.support import random_walk
@@ -189,6 +190,43 @@ def test_an_unadjusted_split_is_pointed_out(tmp_path):
     candles = stocks(6, 20)
     candles.loc[10:19, ["open", "high", "low", "close"]] /= 2
     assert "S00 on 2020-01-15" in on_signals(candles, 0.0, tmp_path).warnings[0]
+
+
+def test_signals_that_cannot_be_checked_or_choose_nothing_are_flagged(tmp_path):
+    candles = stocks(8, 20)
+    noise = pd.Series(np.random.default_rng(0).random(len(candles)))
+    (unknown,) = on_signals(candles, noise, tmp_path).warnings
+    assert "training dates are unknown" in unknown
+    assert "chooses nothing on 19 of 19 bars" in on_signals(candles, 0.0, tmp_path).warnings[1]
+    _, left_out, idle = on_signals(candles, noise.where(candles["symbol"] < "S05"), tmp_path).warnings
+    assert "no signal for 3 of the stocks in the basket, such as S05" in left_out
+    assert "chooses nothing" in idle
+
+
+def test_na_is_a_missing_signal_but_a_real_symbol(tmp_path):
+    candles = stocks(2, 3).replace({"symbol": {"S00": "NA", "S01": "001"}})
+    candles.assign(signal=[1, NAN, 3, 4, 5, 6]).to_csv(tmp_path / "signals.csv", na_rep="NA")
+    market = Market.of(candles)
+    signals = pd.DataFrame(read_signals(tmp_path / "signals.csv", market), columns=market.symbols)
+    np.testing.assert_array_equal(signals[["NA", "001"]].T, [[1, NAN, 3], [4, 5, 6]])
+
+
+@pytest.mark.parametrize("price", [0, NAN, np.inf])
+def test_the_index_keeps_its_level_over_a_bad_price(price):
+    index = random_walk(5).assign(open=10.0, close=[10, 11, price, 22, 22])
+    assert index_returns(index, index["timestamp"].to_numpy()) == pytest.approx([0, 0.1, 0, 1, 0])
+
+
+def test_the_index_is_read_in_the_zone_of_the_stocks(tmp_path):
+    def in_utc(candles, name):
+        candles.assign(timestamp=candles["timestamp"].dt.tz_localize("UTC")).to_csv(
+            tmp_path / name, index=False
+        )
+        return tmp_path / name
+
+    data, index = in_utc(stocks(3, 40), "stocks.csv"), in_utc(random_walk(40, frequency="B"), "index.csv")
+    settings = {"context": 32, "strategy": {"top": 1}, "read": {"timezone": "Asia/Tokyo"}}
+    assert len(backtest(data, "last-price", tmp_path / "out", settings, index).benchmarks[INDEX]) == 8
 
 
 def test_mistakes_are_named(shards, candles, tmp_path):

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from candlewick import CandlewickError, backtest, write_report
 from candlewick.cli import app
+from candlewick.forecast.files import save_table
 from candlewick.report.terminal import show_evaluation
 from tests.evaluate.support import Walker, evaluate, write_markets
 from tests.support import candlewick, random_bundle, random_walk
@@ -70,6 +71,18 @@ def test_names_stay_text_in_the_page_the_charts_the_terminal_and_csv(results, ca
     assert "\x1b[2J" not in shown
     (trades,) = results.glob("trades/*.csv")
     assert pd.read_csv(trades)["symbol"].str.startswith("'=1+").all()
+
+
+def test_no_text_in_a_csv_is_a_formula(tmp_path):
+    table = pd.DataFrame({"model": ["=a", "b"], "@kind": pd.Categorical(["c", " +d"]), "value": [-1, 2]})
+    lines = save_table(table.set_axis([0, 0]), tmp_path / "table.csv").read_text().splitlines()
+    assert lines == ["model,'@kind,value", "'=a,c,-1", "b,' +d,2"]
+
+
+def test_a_warning_says_which_study_it_is_about(results):
+    text = Page((results / "report.html").read_text()).text
+    assert f"Forecasts: {NAME} was fitted" in text
+    assert "Trading: The training dates" in text
 
 
 @pytest.mark.slow

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm, pearsonr, spearmanr
-from sklearn.metrics import r2_score
 
 from candlewick.evaluate.inference import Sample
 from candlewick.evaluate.model import DECILES, Prediction
@@ -30,6 +29,7 @@ def test_a_case_worked_on_paper():
     mean_error, half_mean_gap = (0.375 + 0.125 + 0.375) / 3, (0.5 + 0.75 + 0.25) / 6
     assert row["crps"] == pytest.approx((mean_error - half_mean_gap) / 0.5, abs=1e-6)
     assert row["brier"] == pytest.approx((1 / 3) ** 2 - (2 / 9) / 2, abs=1e-6)
+    assert row["median_mae"] == pytest.approx((0.25 - 0.125) / 0.5)
     assert (row["direction"], row["coverage_80"]) == (1, 1)
 
 
@@ -50,6 +50,7 @@ def test_a_perfect_model_scores_the_same_with_few_paths_as_with_exact_deciles(co
     sampled = score(Prediction(paths=normal(1, 4000, 10, count)), truth).by_window.mean()
     # Uncorrected, the pinball loss would be higher by 1 / count.
     assert sampled["pinball"] == pytest.approx(stated["pinball"], rel=0.4 / count)
+    assert sampled["median_mae"] == pytest.approx(stated["median_mae"], rel=0.4 / count)
     for scores in (stated, sampled):
         assert scores["brier"] == pytest.approx(0.25, abs=0.003)
         assert scores["coverage_80"] == pytest.approx(0.8, abs=0.01)
@@ -86,7 +87,7 @@ def test_the_three_correlations_and_volatility_match_their_definitions():
             [spearmanr(day)[0] for day in np.transpose(ends).reshape(4, 6, 2)]
         ),
         "volatility_mae": np.abs(true - guessed).mean(),
-        "volatility_r2": r2_score(true, guessed),
+        "volatility_r2": 1 - np.square(true - guessed).mean() / true.var(),
     }
     assert means[list(expected)].to_dict() == pytest.approx(expected, rel=1e-4)
 

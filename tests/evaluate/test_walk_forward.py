@@ -73,6 +73,17 @@ def test_the_verdict_finds_a_real_difference_and_no_other(shards, tmp_path):
     assert saved["leaderboard"]["right"]["crps"]["value"] == crps.value
 
 
+def test_beating_a_single_path_is_not_passed_off_as_skill(shards, tmp_path):
+    models = {"band": Walker(paths=200), "few": Walker(paths=10)}
+    results = evaluate(shards, models, tmp_path, since="2021-01-01", classes=["stock"], windows=200)
+    bands, single, _ = results.comparisons
+    assert str(single).startswith("band is better than last-price")
+    assert "needs no skill" in str(single)
+    assert "needs no skill" not in str(bands)
+    assert single.change.high < -0.2 < single.median_change.low < 0 < single.median_change.high
+    assert [each.split(",")[0] for each in results.warnings if "paths" in each] == ["few has just 10 paths"]
+
+
 def test_a_short_period_gives_no_verdict(shards, tmp_path):
     results = evaluate(shards, {"wide": Walker(width=4)}, tmp_path, since="2023-06-01", classes=["stock"])
     assert results.verdict[0].startswith("The period is too short")
@@ -132,6 +143,14 @@ def test_saved_forecasts_are_not_reused_after_a_change(shards, bundle, tmp_path,
     assert crps("shared", **settings) == crps("fresh", **settings) != before
 
 
+def test_saved_forecasts_are_not_reused_once_timestamps_are_guessed_anew(shards, tmp_path, monkeypatch):
+    evaluate(shards, {"a": (walker := Walker(version=1))}, tmp_path)
+    (upgrade := tmp_path / "calendars.py").write_text("")
+    monkeypatch.setattr("candlewick_data.calendars.__file__", str(upgrade))
+    evaluate(shards, {"a": walker}, tmp_path)
+    assert len(walker.calls) == 120
+
+
 def test_a_function_without_a_version_and_a_damaged_file_are_run_again(shards, tmp_path):
     plain, versioned = Walker(), Walker(version=1)
     for _ in range(2):
@@ -165,6 +184,16 @@ def test_a_table_for_the_exported_windows_scores_as_its_function_does(shards, tm
     assert pinball[["deciles", "paths"]].tolist() == pytest.approx(pinball[["f", "g"]].tolist())
     with pytest.raises(CandlewickError, match="no full forecast for step 1"):
         evaluate(shards, tables, tmp_path, context=40)
+    pd.concat(sampled).assign(close=0.01).to_parquet(tables["paths"])
+    with pytest.raises(CandlewickError, match="not returns"):
+        evaluate(shards, tables, tmp_path)
+
+
+def test_a_module_that_fails_to_import_is_named(shards, tmp_path, monkeypatch):
+    (tmp_path / "unfinished.py").write_text("def forecast(:")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(CandlewickError, match=r"SyntaxError.*line 1"):
+        evaluate(shards, "unfinished:forecast", tmp_path)
 
 
 def test_the_papers_preset_gives_each_frequency_its_span(shards, bundle, tmp_path):
@@ -197,6 +226,10 @@ def test_shards_may_be_at_a_url_and_results_never_go_among_the_data(shards, tmp_
         (["/no/such/model"], {}, "No model folder"),
         ({"f": lambda *_: [1.0, 2.0]}, {}, "its shape is"),
         ({"f": lambda *_: np.full(4, np.nan)}, {}, "missing or infinite"),
+        ({"f": lambda *_: np.full(4, 0.01)}, {}, "not returns"),
+        ({"f": lambda candles: 1}, {}, "takes 1 positional argument.* and the timestamps"),
+        ({"f": lambda candles, _: candles["Close"]}, {}, r"KeyError: 'Close', at line \d+ of .*test_walk"),
+        (["g=garch"], {}, "keeps its own name"),
     ],
 )
 def test_mistakes_are_named(shards, tmp_path, models, settings, message):

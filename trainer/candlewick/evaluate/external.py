@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,7 @@ class Function(Model):
             self.fingerprint = hash_of(place, str(version), file and hash_file(Path(file)), config.seed)
 
     def predict(self, inputs: Inputs) -> Prediction:
-        answers = [
-            self.function(frame_of(context), pd.DatetimeIndex(future))
-            for context, future in zip(inputs.contexts, inputs.futures, strict=True)
-        ]
+        answers = list(map(self._answer, inputs.contexts, map(pd.DatetimeIndex, inputs.futures)))
         tabular = isinstance(answers[0], pd.DataFrame)
         try:
             shaped = [answer[DECILE_COLUMNS].T if tabular else np.atleast_2d(answer) for answer in answers]
@@ -49,8 +47,18 @@ class Function(Model):
                 f"[paths, {inputs.horizon}], or as a DataFrame with columns q0.1 to q0.9."
             ) from error
         if tabular:
-            return Prediction.of_deciles(closes.swapaxes(1, 2), inputs)
-        return Prediction.of_paths(closes, inputs)
+            return _of_prices(self.name, Prediction.of_deciles(closes.swapaxes(1, 2), inputs))
+        return _of_prices(self.name, Prediction.of_paths(closes, inputs))
+
+    def _answer(self, context: History, future: pd.DatetimeIndex) -> Any:
+        try:
+            return self.function(frame_of(context), future)
+        except Exception as error:
+            raise CandlewickError(
+                f"{self.name} failed on {context.symbol} at {pd.Timestamp(context.timestamps[-1])} "
+                f"({_cause(error)}). It is called with candles, whose columns are symbol, timestamp, "
+                f"{', '.join(COLUMNS)}, and the timestamps to forecast."
+            ) from error
 
 
 class Table(Model):
@@ -72,8 +80,8 @@ class Table(Model):
     def predict(self, inputs: Inputs) -> Prediction:
         closes = self.look_up(inputs.ids, inputs.horizon)
         if self.has_deciles:
-            return Prediction.of_deciles(closes, inputs)
-        return Prediction.of_paths(closes.swapaxes(1, 2), inputs)
+            return _of_prices(self.name, Prediction.of_deciles(closes, inputs))
+        return _of_prices(self.name, Prediction.of_paths(closes.swapaxes(1, 2), inputs))
 
     def look_up(self, ids: Sequence[str], horizon: int) -> Floats:
         """[windows, horizon, paths or deciles]"""
@@ -92,8 +100,10 @@ def import_function(spec: str) -> Callable[..., Any]:
         sys.path.append(here)  # as `python -m` does, and a console script does not
     try:
         function: Callable[..., Any] = pkgutil.resolve_name(spec)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise CandlewickError(f"Cannot import {spec} ({error}). Check the name and the folder.") from error
+    except Exception as error:  # importing runs the module
+        raise CandlewickError(
+            f"Cannot import {spec} ({type(error).__name__}: {error}). Check its name, folder and code."
+        ) from error
     if not callable(function):
         raise CandlewickError(f"{spec} cannot be called. Name a function.")
     return function
@@ -103,7 +113,10 @@ def read_table(file: Path) -> pd.DataFrame:
     try:
         if file.suffix.lower() == ".parquet":
             return pd.read_parquet(file)
-        return pd.read_csv(file, dtype={"window": str, "symbol": str}, keep_default_na=False)
+        missing = {"signal": ["", "NA", "NaN", "nan", "NULL", "null"]}  # elsewhere, NA may be a ticker
+        return pd.read_csv(
+            file, dtype={"window": str, "symbol": str}, keep_default_na=False, na_values=missing
+        )
     except (OSError, ValueError) as error:
         raise CandlewickError(f"Cannot read the table {file} ({error}). Give CSV or Parquet.") from error
 
@@ -111,3 +124,20 @@ def read_table(file: Path) -> pd.DataFrame:
 def frame_of(context: History) -> pd.DataFrame:
     columns = dict(zip(COLUMNS, context.bars.T, strict=True))
     return pd.DataFrame({"symbol": context.symbol, "timestamp": context.timestamps} | columns)
+
+
+def _of_prices(name: str, prediction: Prediction) -> Prediction:
+    """Returns or z-scores, taken for prices, would pass for a model that expects every market to crash."""
+    if prediction.mean is not None and np.median(prediction.mean[:, 0]) < -0.5:
+        raise CandlewickError(
+            f"{name} forecasts that most prices halve in one bar. Give closes in the units of the candles, "
+            "not returns or scaled values."
+        )
+    return prediction
+
+
+def _cause(error: Exception) -> str:
+    """With the line of the function that raised it. The first frame is our call."""
+    frames = traceback.extract_tb(error.__traceback__)[1:2]
+    place = "".join(f", at line {frame.lineno} of {frame.filename}" for frame in frames)
+    return f"{type(error).__name__}: {error}{place}"

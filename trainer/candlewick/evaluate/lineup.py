@@ -45,6 +45,8 @@ def open_model(name: str, spec: Spec, config: StudyConfig) -> Model:
         if spec != name:
             raise CandlewickError(f"'{name}' is the name of a baseline. Call your model something else.")
         return Baseline(name, config)
+    if isinstance(spec, str) and spec in BASELINES and not Path(spec).exists():
+        raise CandlewickError(f"A baseline keeps its own name. Give '{spec}' alone.")
     if isinstance(spec, Bundle):
         return Kronos(name, spec, config)
     if callable(spec):

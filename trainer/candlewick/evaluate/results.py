@@ -12,11 +12,12 @@ from statsmodels.stats.multitest import multipletests
 
 from candlewick.evaluate.inference import FEWEST_BLOCKS, Estimate, Sample
 from candlewick.evaluate.model import DECILES
-from candlewick.evaluate.scores import Scores
+from candlewick.evaluate.scores import FEWEST_PATHS_TO_HALVE, Scores
 
 TITLES = {
     "crps": "CRPS",
     "pinball": "Pinball",
+    "median_mae": "Median's MAE",
     "coverage_80": "80% band covers",
     "brier": "Brier",
     "direction": "Direction",
@@ -42,8 +43,20 @@ class Comparison:
     score: str  # the one that decides: CRPS, or the best that both models have
     change: Estimate  # of that score, as a share of the other's
     p: float = math.nan  # after Holm's correction for the number of comparisons
+    # The change in the median's MAE, if just one of the two is a single path. Only that is a fair contest.
+    median_change: Estimate | None = None
 
     def __str__(self) -> str:
+        if (median := self.median_change) is None:
+            return self._finding
+        interval = "" if math.isnan(median.p) else f" (95% interval {median.low:+.1%} to {median.high:+.1%})"
+        return (
+            f"{self._finding} A band needs no skill to beat a single path: "
+            f"the MAE of the median differs by {median.value:+.1%}{interval}."
+        )
+
+    @property
+    def _finding(self) -> str:
         change, title = self.change, TITLES[self.score]
         size = f"{title} {change.value:+.1%}"
         if math.isnan(self.p):
@@ -110,6 +123,12 @@ def summarise(
         for name, each in scores.items()
         if "coverage_80" in each.by_bar
     }
+    warnings = warnings + [
+        f"{name} has just {each.paths} paths, so its pinball loss, MAE and coverage look worse than they "
+        f"are. Give at least {FEWEST_PATHS_TO_HALVE} to judge those."
+        for name, each in scores.items()
+        if 1 < each.paths < FEWEST_PATHS_TO_HALVE
+    ]
     verdict = list(map(str, comparisons))
     parts = boards_by("asset_class"), boards_by("frequency")
     return Evaluation(warnings, scope, verdict, board, comparisons, *parts, by_horizon, reliability)
@@ -141,9 +160,15 @@ def _pairs(scores: Mapping[str, Scores], sample: Sample, contenders: list[str]) 
         theirs = scores[against].by_window
         differences = _means(scores[model].by_window - theirs, sample)
         if key := next((key for key in ("crps", "pinball", "volatility_mae") if key in differences), None):
-            gap, base = differences[key], sample.mean(theirs[key].to_numpy()).value or math.nan
-            change = Estimate(gap.value / base, gap.low / base, gap.high / base, gap.p)
-            yield Comparison(model, against, differences, key, change)
+            change, median = _relative(differences[key], theirs[key], sample), None
+            if "median_mae" in differences and (scores[model].paths == 1) != (scores[against].paths == 1):
+                median = _relative(differences["median_mae"], theirs["median_mae"], sample)
+            yield Comparison(model, against, differences, key, change, median_change=median)
+
+
+def _relative(gap: Estimate, theirs: pd.Series, sample: Sample) -> Estimate:
+    base = sample.mean(theirs.to_numpy()).value or math.nan
+    return Estimate(gap.value / base, gap.low / base, gap.high / base, gap.p)
 
 
 def _reliability(by_window: pd.DataFrame, sample: Sample) -> dict[str, list[float]]:

@@ -1,5 +1,6 @@
 """Scores of each window. Every reported figure is a weighted mean of one of these."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +16,7 @@ from candlewick_data.bars import Floats
 
 FEWEST_PATHS_TO_HALVE = 18  # nine paths reach the outer deciles
 FEWEST_ASSETS = 5  # in a cross-section
+LOSSES = ("crps", "pinball", "median_mae")  # in units of a typical move
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Scores:
 
     by_bar: dict[str, Floats]  # [windows, horizon]
     by_window: pd.DataFrame
+    paths: float = math.inf  # the fewest of any window. Stated deciles count as infinitely many
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -30,7 +33,8 @@ class Scores:
             return pd.concat([pd.DataFrame(part.by_bar[name]) for part in parts]).to_numpy()
 
         by_window = pd.concat([part.by_window for part in parts], ignore_index=True)
-        return cls({name: padded(name) for name in parts[0].by_bar}, by_window)
+        by_bar = {name: padded(name) for name in parts[0].by_bar}
+        return cls(by_bar, by_window, min(part.paths for part in parts))
 
 
 def score(prediction: Prediction, truth: Truth) -> Scores:
@@ -42,7 +46,7 @@ def score(prediction: Prediction, truth: Truth) -> Scores:
     if (mean := prediction.mean) is not None:
         by_bar, deciles, chance_up = _distribution_scores(prediction, closes)
         typical = np.outer(truth.typical_returns, np.sqrt(np.arange(1, closes.shape[1] + 1)))
-        by_bar |= {name: by_bar[name] / typical for name in ("crps", "pinball") if name in by_bar}
+        by_bar |= {name: by_bar[name] / typical for name in LOSSES if name in by_bar}
         columns |= {name: pd.DataFrame(values).mean(axis=1).to_numpy() for name, values in by_bar.items()}
         if "coverage_80" in by_bar:
             below = (np.sign(deciles - closes[..., None]).mean(axis=1) + 1) / 2
@@ -57,7 +61,8 @@ def score(prediction: Prediction, truth: Truth) -> Scores:
         }
     if closes.shape[1] > 1 and (variance := _variance(prediction)) is not None:
         columns |= {"forecast_variance": variance, "true_variance": _realised(closes)}
-    return Scores(by_bar, pd.DataFrame(columns, index=range(len(closes)), dtype=float))
+    paths = math.inf if prediction.paths is None else prediction.paths.shape[-1]
+    return Scores(by_bar, pd.DataFrame(columns, index=range(len(closes)), dtype=float), paths)
 
 
 def pooled(by_window: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
@@ -107,7 +112,7 @@ def _distribution_scores(
     if (paths := prediction.paths) is None:
         assert prediction.deciles is not None
         deciles, count = prediction.deciles, np.inf
-        scores["pinball"], chance = _pinball(deciles, closes), _chance_up(deciles)
+        scores, chance = _decile_losses(deciles, closes), _chance_up(deciles)
     else:
         ordered, count = np.sort(paths), paths.shape[-1]
         deciles, chance = deciles_of(ordered), (np.sign(paths).mean(axis=-1) + 1) / 2
@@ -117,12 +122,14 @@ def _distribution_scores(
             if count > 1
             else np.abs(paths[..., 0] - closes)
         )
-        scores["pinball"] = _pinball(deciles, closes)
+        scores |= _decile_losses(deciles, closes)
         if count >= FEWEST_PATHS_TO_HALVE:
             # Deciles of N paths lose about 1/N to noise, and those of half the paths twice that. Taking it
             # out lets sampled paths stand beside a model that states its deciles.
-            halves = [_pinball(deciles_of(np.sort(half)), closes) for half in np.array_split(paths, 2, -1)]
-            scores["pinball"] = 2 * scores["pinball"] - np.mean(halves, axis=0)
+            a, b = (
+                _decile_losses(deciles_of(np.sort(half)), closes) for half in np.array_split(paths, 2, -1)
+            )
+            scores |= {name: 2 * scores[name] - (a[name] + b[name]) / 2 for name in a}
 
     up, moved = (closes > 0).astype(float), np.where(closes == 0, np.nan, 1)
     scores["brier"] = scoringrules.brier_score(up, chance) * moved
@@ -133,10 +140,10 @@ def _distribution_scores(
     return scores, deciles, chance
 
 
-def _pinball(deciles: Returns, closes: Returns) -> Floats:
-    """Doubled, to be on the scale of CRPS."""
+def _decile_losses(deciles: Returns, closes: Returns) -> dict[str, Floats]:
+    """Pinball losses are doubled, to be on the scale of CRPS. That of the median is then its error."""
     losses = scoringrules.quantile_score(closes[..., None], deciles, DECILES.astype(np.float32))
-    return np.asarray(2 * losses.mean(axis=-1))
+    return {"pinball": 2 * losses.mean(axis=-1), "median_mae": 2 * losses[..., len(DECILES) // 2]}
 
 
 def _chance_up(deciles: Returns) -> Floats:

@@ -89,7 +89,7 @@ def _scores(store: Store, batches: list[Windows], truths: list[Truth], windows: 
             parts.append(score(store.forecast(batch.key, batch.inputs), truth))
             progress.advance(len(batch))
     scores = Scores.join(parts)
-    return Scores(scores.by_bar, pooled(scores.by_window, windows.table))
+    return Scores(scores.by_bar, pooled(scores.by_window, windows.table), scores.paths)
 
 
 def _export(batches: list[Windows], out: Path) -> None:

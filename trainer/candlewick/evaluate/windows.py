@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +15,13 @@ from numpy.typing import NDArray
 from candlewick.evaluate.config import SHORTEST_CONTEXT, EvaluateConfig, SpanConfig
 from candlewick.evaluate.model import Inputs
 from candlewick.forecast.history import CLOSE, History
+from candlewick_data import calendars
 from candlewick_data.bars import Floats, Integers
-from candlewick_data.calendars import MOST_BARS_READ, future_timestamps
 from candlewick_data.clean import CleaningConfig
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
 from candlewick_data.shards import Shards
-from candlewick_data.storage import hash_of
+from candlewick_data.storage import hash_file, hash_of
 
 BATCH_WINDOWS, BATCH_BARS = 256, 2_000_000  # the most in one saved file, counting the bars of every path
 MOST_SEGMENTS = 5000  # of a group, whose timestamps are held in memory while windows are drawn
@@ -53,7 +54,8 @@ class Windows:
 
     @property
     def key(self) -> str:
-        return hash_of(self.table["window"].tolist())
+        """Covers the code that guesses their future timestamps, which are inputs too."""
+        return hash_of(self.table["window"].tolist(), hash_file(Path(calendars.__file__)))
 
     def by_horizon(self) -> Iterator["Windows"]:
         return (Windows(self.shards, rows) for _, rows in self.table.groupby("horizon"))
@@ -86,10 +88,10 @@ class Windows:
     def _futures(self) -> NDArray[np.datetime64]:
         """Guessed from the past, since the true timestamps would give away halts."""
         pasts = [
-            self.shards.read(segment, max(first - MOST_BARS_READ, 0), first)[0].view("M8[ns]")
+            self.shards.read(segment, max(first - calendars.MOST_BARS_READ, 0), first)[0].view("M8[ns]")
             for segment, first in self._rows("segment", "first")
         ]
-        return future_timestamps(pasts, int(self.table["horizon"].max()))
+        return calendars.future_timestamps(pasts, int(self.table["horizon"].max()))
 
     def _rows(self, *columns: str) -> "zip[tuple]":  # type: ignore[type-arg]
         return zip(*(self.table[column].tolist() for column in columns), strict=True)

@@ -1,6 +1,7 @@
 """Writes tables and charts, whole or not at all."""
 
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 TABLES = (".csv", ".parquet")
 CHARTS = (".png", ".svg", ".pdf")
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], sources: Iterable[str]) -> None:
@@ -47,13 +49,16 @@ def save_table(table: pd.DataFrame, file: str | Path) -> Path:
     with _draft_of(file) as draft:
         if file.suffix.lower() == ".parquet":
             table.to_parquet(draft, index=False)
-        elif "symbol" in table:
-            # A spreadsheet runs a cell that starts like a formula, unless a quote marks it as text.
-            symbols = table["symbol"].str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
-            table.assign(symbol=symbols).to_csv(draft, index=False)
         else:
-            table.to_csv(draft, index=False)
+            texts = {name: column.map(_as_text) for name, column in table.items() if column.dtype.kind == "O"}
+            guarded = pd.DataFrame(dict(table.items()) | texts).rename(columns=_as_text)
+            guarded.to_csv(draft, index=False)
     return file
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet runs a cell that starts like a formula, unless a quote marks it as text."""
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
 def save_chart(figure: "Figure", file: str | Path) -> Path:

@@ -14,7 +14,7 @@ FACTS = {
     "excess_kurtosis": "Excess kurtosis",
     "clustering": "Clustering",
 }
-DISTRIBUTION, RANKING = list(TITLES)[:5], list(TITLES)[5:]
+DISTRIBUTION, RANKING = list(TITLES)[:6], list(TITLES)[6:]
 
 
 class Cell(NamedTuple):
@@ -46,8 +46,8 @@ def cell(figure: Any, style: str = ".3f") -> Cell:
 
 def leaderboard(results: Json) -> Table:
     note = (
-        "Lower CRPS, pinball loss and Brier score are better. The first two are in units of the context's "
-        "typical move. A coin has a Brier score of 0.250."
+        "Lower CRPS, pinball loss, MAE and Brier score are better. The first three are in units of the "
+        "context's typical move. A coin has a Brier score of 0.250."
     )
     return Table("Leaderboard", "Model", _rows(results["leaderboard"], DISTRIBUTION), note)
 

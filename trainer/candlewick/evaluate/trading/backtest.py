@@ -64,7 +64,7 @@ def backtest(
     times = market.times[bars]
     benchmarks = {BASKET: market.basket(bars)}
     if index is not None:
-        benchmarks[INDEX] = index_returns(read_candles(index), times)
+        benchmarks[INDEX] = index_returns(read_candles(index, timezone=config.read.timezone), times)
 
     warnings = [*training_warnings(lineup, int(times.view(np.int64)[0])), *_data_warnings(market, bars)]
     for model in lineup:
@@ -75,7 +75,12 @@ def backtest(
     years = (market.times[-1] - market.times[0]) / np.timedelta64(1, "D") / 365.25
     period = Period(times, float((len(market.times) - 1) / years), config.seed)
     performances, rivals = dict[str, Performance](), dict(benchmarks)
-    for name in specs:
+    for name, spec in specs.items():
+        if is_table(spec):
+            warnings.append(
+                f"{name} is a table, so its training dates are unknown, and may overlap this test."
+            )
+        warnings += _signal_warnings(name, signals[name], market, bars, config.strategy.top)
         ledger = simulate(market, signals[name], bars, config.strategy, config.random_runs, config.seed)
         rank_ic = cross_sectional_rank_ic(signals[name], market, bars, config.horizon)
         performances[name] = period.performance(ledger, rivals, rank_ic)
@@ -153,6 +158,21 @@ def _data_warnings(market: Market, bars: range) -> Iterator[str]:
             f"{len(jumps):,} of the opens are over {SPLIT_GAP:.0%} from the close before, as for "
             f"{market.symbols[stock]} on {pd.Timestamp(market.times[bar]):%Y-%m-%d}. They count as gains and "
             "losses, so check that the prices are adjusted for splits."
+        )
+
+
+def _signal_warnings(name: str, signals: Floats, market: Market, bars: range, top: int) -> Iterator[str]:
+    """What would leave the result to cash or to the order of the symbols, not to the model."""
+    known = pd.DataFrame(signals[bars.start - 1 : bars.stop - 1])
+    if len(left_out := np.flatnonzero(market.trading[bars].any(axis=0) & known.isna().all().to_numpy())):
+        yield (
+            f"{name} has no signal for {len(left_out):,} of the stocks in the basket, such as "
+            f"{market.symbols[left_out[0]]}. Check their symbols, and that they have a full context."
+        )
+    if idle := int(((known.count(axis=1) <= top) | (known.min(axis=1) == known.max(axis=1))).sum()):
+        yield (
+            f"{name} chooses nothing on {idle:,} of {len(bars):,} bars: its signals are all equal there, "
+            f"or no more than the {top} that are held."
         )
 
 

@@ -27,8 +27,8 @@ class Market:
 
     @classmethod
     def of(cls, candles: pd.DataFrame) -> Self:
-        """From a table of `read_candles`. A row with a price of zero or less counts as missing."""
-        histories = split_series(candles[(candles[list(PRICES)] > 0).all(axis=1)])
+        """From a table of `read_candles`."""
+        histories = split_series(_priced(candles))
         if len(histories) < 2:
             raise CandlewickError("A backtest ranks stocks, and the data has just one. Give many.")
         steps = {infer_step(each.timestamps.view(np.int64)) for each in histories if len(each) > 100} - {None}
@@ -82,7 +82,7 @@ def index_returns(candles: pd.DataFrame, times: NDArray[np.datetime64]) -> Float
     """The returns of one series over `times`, bought at the first open."""
     if "symbol" in candles:
         raise CandlewickError("The index must be a single series. Give a file that holds only that one.")
-    prices = candles.set_index("timestamp")
+    prices = _priced(candles).set_index("timestamp")
     if times[0] not in prices.index or prices.index[-1] < times[-1]:
         raise CandlewickError(
             f"The index must have bars from {pd.Timestamp(times[0])} to {pd.Timestamp(times[-1])}. "
@@ -91,3 +91,9 @@ def index_returns(candles: pd.DataFrame, times: NDArray[np.datetime64]) -> Float
     prices = prices.reindex(times, method="ffill")
     levels = np.append(prices["open"].iloc[0], prices["close"])
     return np.asarray(levels[1:] / levels[:-1] - 1)
+
+
+def _priced(candles: pd.DataFrame) -> pd.DataFrame:
+    """A row counts as missing unless all its prices are positive and finite."""
+    prices = candles[list(PRICES)]
+    return candles[((prices > 0) & (prices < np.inf)).all(axis=1)]
