@@ -8,4 +8,3 @@ tokenizer:
 predictor:
   steps: 1200
   lr: 2.0e-3
-  sampled_coarse: 0.1

@@ -85,7 +85,7 @@ def test_a_model_scaled_by_its_whole_window_fails_and_the_recipe_repairs_it(walk
     tuning = read_settings("repair", ON_CPU)
     finetune(leaky, walks, tmp_path / "repaired", tuning)
     result = audit(tmp_path / "repaired", walks=150)
-    assert np.abs(pulls(result)).mean() < 0.4
+    assert (np.abs(pulls(result)) < 0.4).all()
     assert not result.failed
 
 
