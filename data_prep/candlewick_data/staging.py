@@ -1,6 +1,8 @@
 """Copies shards from a URL or a slow shared disk to a node's own."""
 
 import shutil
+import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -11,10 +13,23 @@ from filelock import FileLock
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
 from candlewick_data.read.files import file_system
-from candlewick_data.shards import MANIFEST, Shards, parse_manifest
+from candlewick_data.shards import INDEX, MANIFEST, Shards, parse_manifest
 from candlewick_data.storage import DRAFTS, draft_in, hash_file, writing
 
 _COPIES_AT_ONCE = 8
+
+
+def holds_shards(sources: Sequence[str | Path]) -> bool:
+    """Whether the sources are one finished set of shards, rather than candles."""
+    system, path = file_system(str(sources[0]))
+    return len(sources) == 1 and all(system.isfile(f"{path}/{name}") for name in (MANIFEST, INDEX))
+
+
+def open_shards(source: str | Path, local_dir: str | Path | None = None) -> Shards:
+    """In place, or from a copy under `local_dir`. Shards at a URL are always copied."""
+    if local_dir or "://" in str(source):
+        source = stage_shards(source, local_dir or Path(tempfile.gettempdir()) / "candlewick-shards")
+    return Shards(source)
 
 
 def stage_shards(source: str | Path, local_dir: str | Path) -> Path:

@@ -133,21 +133,20 @@ def calibrate(
     from candlewick.forecast import calibration
     from candlewick.forecast.files import check_writable
     from candlewick.model.bundle import Bundle, check_destination
-    from candlewick_data.shards import MANIFEST, Shards
+    from candlewick_data.staging import holds_shards, open_shards
 
     check_writable(out)
     check_destination(out)
     bundle = Bundle.load(model, tokenizer)
-    if len(sources) > 1 or not Path(sources[0], MANIFEST).is_file():
+    if not holds_shards(sources):
         fitted = calibration.calibrate_on_history(
             bundle, sources, effort, since=since, horizon=horizon, device=device
         )
     elif since:
         raise CandlewickError("Shards are calibrated on their validation split. Leave out --since.")
     else:
-        fitted = (
-            calibration.calibrate(bundle, Shards(sources[0]), effort, horizon=horizon, device=device) or {}
-        )
+        shards = open_shards(sources[0])
+        fitted = calibration.calibrate(bundle, shards, effort, horizon=horizon, device=device) or {}
     if not fitted:
         raise CandlewickError("Nothing was written. Prepare the shards with a longer validation split.")
     bundle.calibration = fitted

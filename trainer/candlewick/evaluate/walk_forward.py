@@ -24,10 +24,9 @@ from candlewick.forecast.history import CLOSE, PRICES
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.progress import Progress
-from candlewick_data.read.files import file_system
 from candlewick_data.settings import build_settings
-from candlewick_data.shards import MANIFEST, Shards
-from candlewick_data.staging import stage_shards
+from candlewick_data.shards import Shards
+from candlewick_data.staging import holds_shards, open_shards
 
 log = logging.getLogger(__name__)
 
@@ -74,10 +73,9 @@ def evaluate_models(
 
 
 def _shards_of(sources: list[str | Path], out: Path, config: EvaluateConfig) -> Shards:
-    first, own = str(sources[0]), out / "evaluation-shards"
-    system, path = file_system(first)
-    if len(sources) == 1 and system.isfile(f"{path}/{MANIFEST}"):
-        return Shards(stage_shards(first, own) if "://" in first else first)
+    if holds_shards(sources):
+        return open_shards(sources[0])
+    own = out / "evaluation-shards"
     prepare(sources, own, PrepareConfig(read=config.read))
     return Shards(own)
 

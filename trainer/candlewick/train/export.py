@@ -12,10 +12,10 @@ from candlewick.train.comparison import Comparison
 from candlewick.train.config import TrainConfig
 from candlewick.train.models import assemble
 from candlewick.train.run import Record, Run
-from candlewick.train.sources import open_shards
 from candlewick_data.errors import CandlewickError
 from candlewick_data.settings import build_settings
 from candlewick_data.shards import Shards
+from candlewick_data.staging import open_shards
 
 log = logging.getLogger(__name__)
 

@@ -19,13 +19,14 @@ from candlewick.train.overview import overview
 from candlewick.train.plan import Plan, Settings, check_tuning_settings, machine_settings, make_plan
 from candlewick.train.run import Run
 from candlewick.train.signals import on_stop_signal
-from candlewick.train.sources import PREPARE_KEYS, Sources, open_shards
+from candlewick.train.sources import PREPARE_KEYS, Sources
 from candlewick.train.validation import changed_tokens
 from candlewick.train.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
 from candlewick_data.shards import Shards
+from candlewick_data.staging import open_shards
 
 log = logging.getLogger(__name__)
 

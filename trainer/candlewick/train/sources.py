@@ -1,4 +1,4 @@
-"""From what `--data` names to open shards."""
+"""From what `--data` names to a folder or URL of shards."""
 
 import logging
 import tempfile
@@ -11,10 +11,9 @@ from candlewick.train.config import TrainConfig
 from candlewick.train.plan import Settings
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
-from candlewick_data.read.files import file_system
 from candlewick_data.settings import build_settings, check_keys
-from candlewick_data.shards import MANIFEST, Shards
-from candlewick_data.staging import stage_shards
+from candlewick_data.shards import Shards
+from candlewick_data.staging import holds_shards
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +30,7 @@ class Sources:
         check_keys(settings, TrainConfig, PrepareConfig)
         paths = [str(data)] if isinstance(data, str | Path) else list(map(str, data))
         preparing = {key: settings[key] for key in sorted(settings.keys() & PREPARE_KEYS)}
-        if raw_allowed and not (len(paths) == 1 and _holds_shards(paths[0])):
+        if raw_allowed and not holds_shards(paths):
             return cls(paths, build_settings(PrepareConfig, preparing))
         if Path(paths[0]).is_file():
             raise CandlewickError(
@@ -54,21 +53,4 @@ class Sources:
         if self.preparation:
             log.info("%s", prepare(self.paths, folder, self.preparation))
             return str(folder.resolve())
-        return self.paths[0] if _is_url(self.paths[0]) else str(Path(self.paths[0]).resolve())
-
-
-def open_shards(location: str | Path, local_copy: str | None = None) -> Shards:
-    if local_copy or _is_url(str(location)):
-        location = stage_shards(
-            str(location), Path(local_copy or Path(tempfile.gettempdir()) / "candlewick-shards")
-        )
-    return Shards(location)
-
-
-def _holds_shards(location: str) -> bool:
-    system, path = file_system(location)
-    return bool(system.isfile(f"{path}/{MANIFEST}"))
-
-
-def _is_url(location: str) -> bool:
-    return "://" in location
+        return self.paths[0] if "://" in self.paths[0] else str(Path(self.paths[0]).resolve())
