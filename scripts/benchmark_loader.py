@@ -45,10 +45,12 @@ def main(folder):
             f"{segments.bars.sum():,} bars in {len(segments):,} segments: first batch after {seconds:.2f} s, "
             f"with a peak of {(peak - before) / 1e6:.0f} MB over the {before / 1e6:.0f} MB of imports"
         )
-    windows, began = start(folder), time.perf_counter()
-    for step in range(STEPS):
-        windows.batch(step, 0, BATCH)
-    print(f"{STEPS * BATCH / (time.perf_counter() - began):,.0f} normalised 512-bar windows a second")
+    windows = start(folder)
+    for number, name in enumerate(("at first", "once the files are cached")):
+        began = time.perf_counter()
+        for step in range(number * STEPS, (number + 1) * STEPS):
+            windows.batch(step, 0, BATCH)
+        print(f"{STEPS * BATCH / (time.perf_counter() - began):,.0f} windows of 512 bars a second {name}")
 
 
 if __name__ == "__main__":

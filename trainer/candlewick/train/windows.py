@@ -1,14 +1,13 @@
 """Windows cut from shards. Window g of a run depends on the seed and g, and on nothing else."""
 
-import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from candlewick.model.inputs import CLIP, Scale, calendar_fields
+from candlewick.model.inputs import CALENDAR_ROWS, CLIP, Scale, calendar_fields
 from candlewick.train.config import STAGES, StageName, TrainConfig
 from candlewick_data.bars import COLUMNS
 from candlewick_data.mixture import MixtureConfig, group_shares
@@ -24,6 +23,8 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 FULL_VALIDATION_BARS = 2000
 # Normalising is twice as fast on pieces that stay in a core's cache.
 BARS_IN_CACHE = 8192
+# numpy copies a broadcast operand into its buffer unless rows are longer than that.
+SHORT_BUFFER = 64
 
 
 class Cuts(NamedTuple):
@@ -121,8 +122,7 @@ class Windows:
         """Timestamps [windows, window] and raw bars [windows, window, 6], padded with each last bar."""
         count, window = len(cuts.segment), self.config.window
         timestamps = np.empty((count, window), np.int64)
-        # Stored a column at a time: numpy is several times slower along rows of six.
-        bars = np.empty((count, len(COLUMNS), window)).transpose(0, 2, 1)
+        bars = self._by_column(count, len(COLUMNS), np.float64)
         spans = zip(cuts.segment.tolist(), cuts.start.tolist(), cuts.length.tolist(), strict=True)
         for row, (segment, start, length) in enumerate(spans):
             timestamps[row, :length], bars[row, :length] = self.shards.read(segment, start, start + length)
@@ -135,14 +135,21 @@ class Windows:
         return timestamps.view("datetime64[ns]"), bars
 
     def _inputs(self, cuts: Cuts) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        size = max(BARS_IN_CACHE // self.config.window, 1)
-        bars, calendars = [], []
-        for number in range(math.ceil(len(cuts.segment) / size)):
-            part = cuts.part(number, size)
-            timestamps, raw = self.read(part)
-            bars.append(Scale.of(raw, part.context).normalise(raw))
-            calendars.append(calendar_fields(timestamps))
-        return np.concatenate(bars), np.concatenate(calendars)
+        count, size = len(cuts.segment), max(BARS_IN_CACHE // self.config.window, 1)
+        bars = self._by_column(count, len(COLUMNS), np.float32)
+        calendar = self._by_column(count, len(CALENDAR_ROWS), np.int32)
+        with np.errstate():  # restores the buffer's size
+            np.setbufsize(SHORT_BUFFER)
+            for number, first in enumerate(range(0, count, size)):
+                part = cuts.part(number, size)
+                timestamps, raw = self.read(part)
+                bars[first : first + size] = Scale.of(raw, part.context).normalise(raw)
+                calendar[first : first + size] = calendar_fields(timestamps)
+        return bars, calendar
+
+    def _by_column(self, count: int, columns: int, dtype: type[np.generic]) -> NDArray[Any]:
+        """[count, window, columns], stored a column at a time: numpy is slow along short rows."""
+        return np.empty((count, columns, self.config.window), dtype).transpose(0, 2, 1)
 
     def _first_origin(self, segment: Integers | slice) -> Integers:
         """A short segment settles for a shorter context, rather than being dropped."""
