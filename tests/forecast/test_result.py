@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from candlewick import Forecaster
 from candlewick.forecast.history import History
 from candlewick.forecast.result import Forecast
 from candlewick_data.errors import CandlewickError
-from tests.support import random_walk
+from tests.support import random_bundle, random_walk
 
 HOURS = pd.date_range("2020-01-01", periods=6, freq="1h").to_numpy("datetime64[ns]")
 
@@ -101,3 +102,9 @@ def test_a_forecast_holds_its_symbols(two):
 def test_mistakes_are_named(two, mistake, message):
     with pytest.raises(CandlewickError, match=message):
         mistake(two)
+
+
+def test_an_unnamed_truth_belongs_to_the_only_series_of_a_mapping():
+    candles = random_walk(44)
+    forecast = Forecaster(random_bundle()).forecast({"S&P 500": candles[:40]}, horizon=4, paths=2)
+    assert forecast.plot(candles).axes[0].lines[1].get_ydata()[1:].tolist() == candles.close[40:].tolist()

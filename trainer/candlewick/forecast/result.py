@@ -203,7 +203,7 @@ class Forecast:
         """The closes of the bars after each context, in their order: a holiday may have moved their dates."""
         histories, several = read_histories(truth)
         known = {history.symbol: history for history in histories}
-        if not several and not self._several:
+        if not several and len(self.contexts) == 1:
             known = {self.symbols[0]: histories[0]}
         closes = {}
         for context in self.contexts:
