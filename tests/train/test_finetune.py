@@ -145,6 +145,12 @@ def test_a_file_that_has_grown_is_refused_and_the_run_keeps_its_shards(model, tm
     assert "from step 3" in train(run / "shards", run, ["predictor.steps=4"], model=model)
 
 
+def test_lora_without_peft_is_refused_before_training(shards, model, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "peft", None)
+    with pytest.raises(CandlewickError, match="pip install peft"):
+        finetune(model, shards, tmp_path, settings("lora.rank=2"), dry_run=True)
+
+
 def test_a_dry_run_on_raw_files_writes_nothing(model, tmp_path, capsys):
     random_walk(2500).to_csv(tmp_path / "prices.csv", index=False)
     finetune(

@@ -1,5 +1,6 @@
 """A model before and after fine-tuning, on the same validation data."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +9,7 @@ import pandas as pd
 from candlewick.forecast.holdout import score
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import weights_hash
-from candlewick.train.config import MachineConfig, TrainConfig
+from candlewick.train.config import STAGES, MachineConfig, TrainConfig
 from candlewick.train.launch import expected_world
 from candlewick.train.objectives import PredictorObjective, TokenizerObjective
 from candlewick.train.validation import changed_tokens, validate
@@ -60,14 +61,11 @@ class Comparison:
 def _scores(bundle: Bundle, shards: Shards, config: TrainConfig) -> dict[str, float]:
     machine = MachineConfig(accelerator="cpu" if config.accelerator == "cpu" else "auto")
     world = World(expected_world(machine).device)
-    tokenizer, predictor = bundle.tokenizer.to(world.device), bundle.predictor.to(world.device)
-    rebuilt = validate(
-        TokenizerObjective(tokenizer), Windows(shards, config, "tokenizer", "validation"), world
-    )
-    predicted = validate(
-        PredictorObjective(predictor, tokenizer), Windows(shards, config, "predictor", "validation"), world
-    )
-    tokenizer.cpu().eval(), predictor.cpu().eval()
+    tokenizer = deepcopy(bundle.tokenizer).to(world.device)
+    predictor = deepcopy(bundle.predictor).to(world.device)
+    held_out = {stage: Windows(shards, config, stage, "validation") for stage in STAGES}
+    rebuilt = validate(TokenizerObjective(tokenizer), held_out["tokenizer"], world)
+    predicted = validate(PredictorObjective(predictor, tokenizer), held_out["predictor"], world)
     forecast = score(bundle, shards, config.calibration.effort or 1.0)
     return {
         "Reconstruction MSE": rebuilt["mse_full"],

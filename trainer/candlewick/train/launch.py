@@ -49,7 +49,8 @@ def expected_world(machine: MachineConfig) -> World:
     """This process's place among the ranks, without contacting any."""
     gpus = 0 if machine.accelerator == "cpu" else torch.cuda.device_count()
     gpus = gpus or int(machine.accelerator == "cuda")  # a dry run may plan for cards that are elsewhere
-    rank, local_rank, size, local_size = 0, 0, *[machine.devices or gpus or 1] * 2
+    rank = local_rank = 0
+    size = local_size = machine.devices or gpus or 1
     if _launched():
         _adopt_slurm_ranks()
         rank, local_rank, size = (int(os.environ[name]) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))

@@ -11,7 +11,6 @@ from candlewick.model.tokenizer import Tokenizer
 from candlewick.train.checkpoints import Checkpoint
 from candlewick.train.config import LoraConfig, TrainConfig
 from candlewick.train.run import Run
-from candlewick_data.errors import CandlewickError
 
 LORA_TARGETS = ["qkv", "out", "gate_up", "down", "query", "kv"]
 
@@ -51,9 +50,7 @@ def assemble(run: Run, config: TrainConfig, checkpoint: Checkpoint | None) -> Bu
 
 def _add_adapters(predictor: Predictor, lora: LoraConfig) -> Any:
     """Freezes the predictor and adds LoRA adapters to it, in place."""
-    try:
-        import peft
-    except ImportError as error:
-        raise CandlewickError("lora.rank needs peft. Install it with `pip install peft`.") from error
+    import peft  # an extra
+
     settings = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=LORA_TARGETS)
     return peft.LoraModel(predictor, settings, "default")

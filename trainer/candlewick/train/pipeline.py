@@ -129,9 +129,8 @@ class _Job:
     def _train(self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World) -> None:
         journal, stop = Journal(self.run, config), Event()
         with on_stop_signal(stop.set):
-            from candlewick.train.fit import (
-                Fitter,
-            )  # Lightning takes seconds to import, so the checks go first
+            # Lightning takes seconds to import, so the checks go first.
+            from candlewick.train.fit import Fitter
 
             fitter = Fitter(self.run, config, shards, start, world, journal, stop)
             world.on_leader(journal.open)

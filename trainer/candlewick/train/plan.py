@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
+from importlib.util import find_spec
 from typing import Any
 
 from candlewick.model.bundle import Bundle
@@ -60,6 +61,7 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     config = resolved()
     _check(config, world, start)
     settle_machine(config, world)
+    _check_packages(config)
     check_keys(config.mixture, MixtureConfig, prefix="mixture.")
     mixture = build_settings(MixtureConfig, asdict(shards.mixture), config.mixture)
     check_names(shards.groups, mixture)
@@ -110,6 +112,15 @@ def _bars_by_split(shards: Shards) -> dict[str, int]:
                 "and split.test_from."
             )
     return {split: int(span.sum()) for split, span in spans.items()}
+
+
+def _check_packages(config: TrainConfig) -> None:
+    for wanted, feature, package in (
+        (config.lora.rank, "LoRA", "peft"),
+        (config.zero_stage, "ZeRO", "deepspeed"),
+    ):
+        if wanted and not find_spec(package):
+            raise CandlewickError(f"{feature} needs {package}. Install it with `pip install {package}`.")
 
 
 def _check(config: TrainConfig, world: World, start: Bundle | None) -> None:
