@@ -1,7 +1,6 @@
 """slurm/pretrain.sh on a real cluster of two nodes."""
 
 import subprocess
-import time
 from functools import partial
 
 import pytest
@@ -34,23 +33,11 @@ class Job:
         return self.ask("squeue", "--noheader", "--states=all", f"--jobs={self.id}", f"--Format={name}")
 
     def wait_until(self, condition):
-        def reached():
-            if self.field("State") == "PENDING":
-                # A requeued job would otherwise be held back for a while.
-                update = ["scontrol", "update", f"JobId={self.id}", "StartTime=now", "TimeLimit=60"]
-                subprocess.run(update, env=self.env)
-            return condition() or self.has_ended()
-
-        wait_for(reached, seconds=400, every=0.3)
+        wait_for(lambda: condition() or self.has_ended(), seconds=400, every=0.3)
         assert condition(), f"{self.field('State')}\n{self.log.read_text()}"
 
     def has_ended(self):
-        """Asks twice, in case the job is between one attempt and the next."""
-        for pause in (2, 0):
-            if self.field("State") not in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"):
-                return False
-            time.sleep(pause)
-        return True
+        return self.field("State") in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
 
     def is_training(self, attempt):
         attempts = self.log.read_text().split("Global batch")[1:] if self.log.exists() else []
@@ -88,10 +75,14 @@ def test_the_time_limit_and_a_forced_requeue_each_save_and_resume_but_a_cancel_i
 ):
     run = tmp_path / "run"
     job = Job(slurm, shards, run, "tokenizer.steps=1000000", options=["--time=60"])
-    near_the_limit = ["scontrol", "update", f"JobId={job.id}", "TimeLimit=5"]
-    for attempt, command in enumerate([near_the_limit, ["scontrol", "requeue", job.id], ["scancel", job.id]]):
-        job.wait_until(partial(job.is_training, attempt))
-        job.ask(*command)
+    job.wait_until(partial(job.is_training, 0))
+    job.ask("scontrol", "update", f"JobId={job.id}", "TimeLimit=5")
+    job.wait_until(lambda: job.field("State") == "PENDING")
+    job.ask("scontrol", "update", f"JobId={job.id}", "TimeLimit=60")
+    job.wait_until(partial(job.is_training, 1))
+    job.ask("scontrol", "requeue", job.id)
+    job.wait_until(partial(job.is_training, 2))
+    job.ask("scancel", job.id)
     assert job.outcome() == ("CANCELLED", 2), job.log.read_text()
     assert job.log.read_text().count("Stopped and saved") == 3
 
