@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from candlewick_data.errors import CandlewickError
+from candlewick_data.storage import writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,7 +46,8 @@ def check_writable(path: Path) -> None:
 
 def save_table(table: pd.DataFrame, file: str | Path) -> Path:
     file = check_output(file, TABLES)
-    with _draft_of(file) as draft:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with writing(file) as draft:
         if file.suffix.lower() == ".parquet":
             table.to_parquet(draft, index=False)
         else:
@@ -63,17 +64,7 @@ def _as_text(cell: object) -> object:
 
 def save_chart(figure: "Figure", file: str | Path) -> Path:
     file = check_output(file, CHARTS)
-    with _draft_of(file) as draft:
-        figure.savefig(draft)
-    return file
-
-
-@contextmanager
-def _draft_of(file: Path) -> Iterator[Path]:
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".draft-{os.getpid()}{file.suffix}")
-    try:
-        yield draft
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    with writing(file) as draft:
+        figure.savefig(draft, format=file.suffix[1:].lower())
+    return file
