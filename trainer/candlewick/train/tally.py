@@ -40,9 +40,11 @@ class Tally:
         metrics["coarse_codes_used"] = (coarse > 0).double().mean().item()
         metrics["fine_codes_used"] = (fine > 0).double().mean().item()
         metrics["unigram_loss"] = (_entropy(coarse) + _entropy(fine)) / 2
-        for name in sorted(set(self.classes)) if by_class else ():
+        if by_class is None:
+            return metrics
+        for name in sorted(set(self.classes)):
             part = sums[torch.tensor([each == name for each in self.classes])].sum(0)
-            if by_class and part[2]:
+            if part[2]:
                 metrics[f"{by_class}/{name}"] = (part[3 + self.names.index(by_class)] / part[2]).item()
         return metrics
 
