@@ -1,6 +1,7 @@
 """The predictor gives the next bar's coarse token, then its fine token given the coarse one."""
 
 from collections.abc import Sequence
+from types import EllipsisType
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +11,11 @@ from candlewick.model.config import FINE_HEADS, PredictorConfig
 from candlewick.model.inputs import CALENDAR_ROWS
 from candlewick.model.layers import Attend, RMSNorm, Transformer, causal_attention, join_heads, split_heads
 
-# How many of the official model's matrices each fused layer holds.
-FUSED = {"qkv": 3, "kv": 2, "gate_up": 2}
+# The hidden layers of either model, and how many of the official model's matrices each holds.
+HIDDEN_MATRICES = {"qkv": 3, "out": 1, "gate_up": 2, "down": 1, "query": 1, "kv": 2}
+
+# Indexes [batch, bars]: every position, or a mask of some.
+Positions = Tensor | EllipsisType
 
 
 class FineHead(nn.Module):
@@ -29,9 +33,9 @@ class FineHead(nn.Module):
         key, value = split_heads(self.kv(hidden), 2 * FINE_HEADS).chunk(2, 1)
         return key, value
 
-    def forward(self, hidden: Tensor, coarse: Tensor, attend: Attend) -> Tensor:
+    def forward(self, hidden: Tensor, coarse: Tensor, attend: Attend, at: Positions) -> Tensor:
         mixed = attend(split_heads(self.query(coarse), FINE_HEADS), *self.keys_values(hidden))
-        logits: Tensor = self.logits(self.norm(hidden + self.out(join_heads(mixed))))
+        logits: Tensor = self.logits(self.norm(hidden[at] + self.out(join_heads(mixed)[at])))
         return logits
 
 
@@ -68,8 +72,10 @@ class Predictor(nn.Module):
         hidden: Tensor = self.norm(self.trunk(x, positions, caches))
         return hidden
 
-    def fine_logits(self, hidden: Tensor, next_coarse: Tensor, attend: Attend = causal_attention) -> Tensor:
-        logits: Tensor = self.fine_head(hidden, self.coarse_embedding(next_coarse), attend)
+    def fine_logits(
+        self, hidden: Tensor, next_coarse: Tensor, attend: Attend = causal_attention, at: Positions = ...
+    ) -> Tensor:
+        logits: Tensor = self.fine_head(hidden, self.coarse_embedding(next_coarse), attend, at)
         return logits
 
     def _initialise(self) -> None:
@@ -77,7 +83,7 @@ class Predictor(nn.Module):
             if isinstance(module, nn.Embedding):
                 nn.init.normal_(module.weight, std=self.config.d_model**-0.5)
             elif isinstance(module, nn.Linear):
-                for matrix in module.weight.detach().chunk(FUSED.get(name.rpartition(".")[2], 1)):
+                for matrix in module.weight.detach().chunk(HIDDEN_MATRICES.get(name.rpartition(".")[2], 1)):
                     nn.init.xavier_normal_(matrix)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)

@@ -1,6 +1,6 @@
-"""What differs between strategies: how a step is guarded, and where Adam's state lives."""
+"""What differs between strategies: how a step is guarded, and where the optimizer's state lives."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -8,12 +8,12 @@ from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvir
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 from torch import Tensor, nn
 
+from candlewick.train.optimizer import Layout, fresh_state
 from candlewick.train.world import World
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
 
-
-class Backend(Protocol):
+class Backend(Layout, Protocol):
+    world: World
     strategy: Strategy
 
     def before_step(self) -> None:
@@ -22,18 +22,18 @@ class Backend(Protocol):
     def gradient_norm(self) -> Tensor:
         """Of the step just taken, before clipping. If it is not finite, every rank skipped the step."""
 
-    def gather(self, parameter: nn.Parameter) -> tuple[Tensor, dict[str, Tensor]]:
+    def gather(self, parameter: nn.Parameter, moments: Iterable[str]) -> tuple[Tensor, dict[str, Tensor]]:
         """A parameter's whole value and moments. All ranks call this together."""
 
     def restore(self, moments: Mapping[nn.Parameter, Mapping[str, Tensor]], step: int) -> None:
-        """Sets Adam's state. Moments that are not given are zero."""
+        """Sets the optimizer's state. Moments that are not given are zero."""
 
 
 class Replicated:
     """One device, or DDP: every rank holds everything."""
 
     def __init__(self, world: World, distributed: bool, clip: float) -> None:
-        self.clip, self._norm = clip, torch.zeros(())
+        self.world, self.clip, self._norm = world, clip, torch.zeros(())
         self.strategy: Strategy = SingleDeviceStrategy(world.device)
         if distributed:
             # DDP regroups its buckets after a first step, which reorders sums of three or more terms, so a
@@ -49,24 +49,27 @@ class Replicated:
         optimizer: Any = self.strategy.optimizers[0]
         gradients = [p.grad for group in optimizer.param_groups for p in group["params"]]
         self._norm = nn.utils.get_total_norm(gradients)
-        # Fused AdamW reads these two on the device, so clipping and skipping cost no pass and no sync.
+        # The optimizer reads these two on the device, so clipping and skipping cost no sync.
         optimizer.grad_scale = ((self._norm + 1e-6) / self.clip).clamp(min=1)
         optimizer.found_inf = (~self._norm.isfinite()).float()
 
     def gradient_norm(self) -> Tensor:
         return self._norm
 
-    def gather(self, parameter: nn.Parameter) -> tuple[Tensor, dict[str, Tensor]]:
+    def gather(self, parameter: nn.Parameter, moments: Iterable[str]) -> tuple[Tensor, dict[str, Tensor]]:
         state = self.strategy.optimizers[0].state[parameter]
-        return parameter.detach(), {key: state[key] for key in MOMENTS}
+        return parameter.detach(), {key: state[key] for key in moments}
 
     def restore(self, moments: Mapping[nn.Parameter, Mapping[str, Tensor]], step: int) -> None:
-        for parameter, saved in moments.items():
-            state = self.strategy.optimizers[0].state[parameter] = adam_state(parameter, step)
-            for key, value in saved.items():
-                state[key].copy_(value)
+        optimizer = self.strategy.optimizers[0]
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                state = optimizer.state[parameter] = fresh_state(group, parameter, step)
+                for key, value in moments[parameter].items():
+                    state[key].copy_(value)
 
+    def whole(self, held: Tensor, shape: torch.Size) -> Tensor:
+        return held
 
-def adam_state(parameter: Tensor, step: int) -> dict[str, Tensor]:
-    count = torch.tensor(float(step), device=parameter.device)
-    return {"step": count} | {key: torch.zeros_like(parameter) for key in MOMENTS}
+    def held(self, whole: Tensor, shape: torch.Size) -> Tensor:
+        return whole

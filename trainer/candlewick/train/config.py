@@ -15,16 +15,17 @@ StageName = Literal["tokenizer", "predictor"]
 STAGES: tuple[StageName, ...] = ("tokenizer", "predictor")
 SIZES = ("tiny", "mini", "small", "base", "large")
 
+# Both tables go by the last part of a key. Any other number must be at least 0.
 _CHOICES = {
+    "optimizer": ("muon", "adamw"),
     "strategy": ("auto", "ddp", "zero1", "zero2", "zero3"),
     "accelerator": ("auto", "cpu", "cuda"),
     "precision": ("auto", "bf16", "fp32"),
 }
-# By the last part of a key. Any other number must be at least 0.
 _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("batch_size", "micro_batch_size", "devices", "keep", "windows"), (1, math.inf)),
     **dict.fromkeys(("every_steps", "log_every_steps", "max_skipped_steps", "patience"), (1, math.inf)),
-    **dict.fromkeys(("sampled_coarse", "zero_volume", "final_lr_share"), (0, 1)),
+    **dict.fromkeys(("sampled_coarse", "zero_volume", "mirror", "final_lr_share"), (0, 1)),
     **dict.fromkeys(("beta1", "beta2"), (0, 0.9999)),
     "seed": (0, 2**63),
     "window": (8, 16_384),
@@ -36,6 +37,7 @@ _RANGES: dict[str, tuple[float, float]] = {
 @dataclass
 class StageConfig:
     steps: int = MISSING
+    optimizer: str = "adamw"
     lr: float = MISSING
     warmup_steps: int = MISSING
     final_lr_share: float = 0.03
@@ -62,6 +64,7 @@ class TokenizerStageConfig(StageConfig):
 class PredictorStageConfig(StageConfig):
     architecture: PredictorConfig = MISSING
     sampled_coarse: float = 1.0
+    hide_dates: bool = False
 
 
 @dataclass
@@ -118,12 +121,13 @@ class MachineConfig:
 
     def __post_init__(self) -> None:
         for key, value in flatten(asdict(self)):
-            low, high = _RANGES.get(key.rpartition(".")[2], (0, math.inf))
+            name = key.rpartition(".")[2]
+            low, high = _RANGES.get(name, (0, math.inf))
             if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
                 allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
                 raise CandlewickError(f"{key} must be {allowed}, not {value}.")
-            if key in _CHOICES and value not in _CHOICES[key]:
-                raise CandlewickError(f"{key} must be one of {', '.join(_CHOICES[key])}, not '{value}'.")
+            if name in _CHOICES and value not in _CHOICES[name]:
+                raise CandlewickError(f"{key} must be one of {', '.join(_CHOICES[name])}, not '{value}'.")
         if self.offload and self.strategy == "ddp":
             raise CandlewickError("offload=true needs ZeRO. Leave strategy at auto, or set it to zero2.")
 
@@ -140,6 +144,7 @@ class TrainConfig(MachineConfig):
     window: int = MISSING
     min_context: int = 32
     zero_volume: float = 0.05
+    mirror: float = 0.0
     mixture: dict[str, Any] = field(default_factory=dict)  # laid over the weights recorded in the shards
     tokenizer: TokenizerStageConfig = field(default_factory=TokenizerStageConfig)
     predictor: PredictorStageConfig = field(default_factory=PredictorStageConfig)

@@ -6,13 +6,11 @@ import torch
 
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import load_model
-from candlewick.model.predictor import Predictor
+from candlewick.model.predictor import HIDDEN_MATRICES, Predictor
 from candlewick.model.tokenizer import Tokenizer
 from candlewick.train.checkpoints import Checkpoint
 from candlewick.train.config import LoraConfig, TrainConfig
 from candlewick.train.run import Run
-
-LORA_TARGETS = ["qkv", "out", "gate_up", "down", "query", "kv"]
 
 
 def build_tokenizer(config: TrainConfig, start: Bundle | None, checkpoint: Checkpoint | None) -> Tokenizer:
@@ -34,6 +32,8 @@ def build_predictor(
     predictor = Predictor(config.predictor.architecture)
     if start:
         predictor.load_state_dict(start.predictor.state_dict())
+    if config.predictor.hide_dates:
+        _hide_dates(predictor)
     adapters = _add_adapters(predictor, config.lora) if config.lora.rank else None
     if checkpoint:
         predictor.load_state_dict(checkpoint.weights())
@@ -48,9 +48,16 @@ def assemble(run: Run, config: TrainConfig, checkpoint: Checkpoint | None) -> Bu
     return Bundle(load_model(Tokenizer, run.tokenizer), predictor, record.context, record.last_training_date)
 
 
+def _hide_dates(predictor: Predictor) -> None:
+    """A table whose rows are all the same tells nothing, and the official classes still load it."""
+    for field in ("day", "month"):
+        table = predictor.calendar[field].get_parameter("weight").requires_grad_(False)
+        table.copy_(table.mean(0))
+
+
 def _add_adapters(predictor: Predictor, lora: LoraConfig) -> Any:
     """Freezes the predictor and adds LoRA adapters to it, in place."""
     import peft  # an extra
 
-    settings = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=LORA_TARGETS)
+    settings = peft.LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=list(HIDDEN_MATRICES))
     return peft.LoraModel(predictor, settings, "default")

@@ -1,4 +1,4 @@
-"""The losses of the two stages. Each traces as one graph, with no data-dependent shape."""
+"""The losses of the two stages. On a GPU or compiled, no shape depends on the data."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candlewick.model.inputs import CLIP
-from candlewick.model.predictor import Predictor
+from candlewick.model.predictor import Positions, Predictor
 from candlewick.model.quantizer import bsq_loss, to_tokens
 from candlewick.model.tokenizer import Tokenizer
 from candlewick.train.windows import CLOSE, Batch
@@ -60,11 +60,13 @@ class PredictorObjective(nn.Module):
                 coarse, fine = self.encode(batch.bars)
             # Position t predicts bar t + 1. The last one wraps round to bar 0, which is never scored.
             next_coarse, next_fine, scored = (each.roll(-1, 1) for each in (coarse, fine, batch.scored))
+            at = _worth_scoring(scored)
             hidden = self.model(coarse, fine, batch.calendar)
-            coarse_logits = self.model.coarse_logits(hidden).float()
-            fine_logits = self.model.fine_logits(hidden, self._condition(coarse_logits, next_coarse)).float()
-        coarse_loss = _cross_entropy(coarse_logits, next_coarse)
-        fine_loss = _cross_entropy(fine_logits, next_fine)
+            coarse_logits = self.model.coarse_logits(hidden[at]).float()
+            condition = self._condition(coarse_logits, next_coarse, at)
+            fine_logits = self.model.fine_logits(hidden, condition, at=at).float()
+        coarse_loss = _cross_entropy(coarse_logits, next_coarse, at)
+        fine_loss = _cross_entropy(fine_logits, next_fine, at)
         per_bar = {
             "loss": (coarse_loss + fine_loss) / 2,
             "coarse_loss": coarse_loss,
@@ -73,20 +75,28 @@ class PredictorObjective(nn.Module):
         }
         return Outcome(_by_window(per_bar, scored), coarse, fine)
 
-    def _condition(self, logits: Tensor, true: Tensor) -> Tensor:
+    def _condition(self, logits: Tensor, true: Tensor, at: Positions) -> Tensor:
         """The coarse token that the fine head sees. Validation gives it the true one: a joint likelihood."""
         if not self.training or self.sampled_coarse == 0:
             return true
         point, choice = torch.rand(2, *true.shape, device=true.device)
-        sampled = (logits.detach().softmax(-1).cumsum(-1)[..., :-1] < point[..., None]).sum(-1)
+        sampled = true.clone()
+        sampled[at] = (logits.detach().softmax(-1).cumsum(-1)[..., :-1] < point[at][..., None]).sum(-1)
         return torch.where(choice < self.sampled_coarse, sampled, true)
 
 
 Objective = TokenizerObjective | PredictorObjective
 
 
-def _cross_entropy(logits: Tensor, tokens: Tensor) -> Tensor:
-    return F.cross_entropy(logits.flatten(0, 1), tokens.flatten(), reduction="none").view_as(tokens)
+def _worth_scoring(scored: Tensor) -> Positions:
+    """Most bars are context, and need no logits. But counting the rest would stall a GPU or break a graph."""
+    return scored if scored.is_cpu and not torch.compiler.is_compiling() else ...
+
+
+def _cross_entropy(logits: Tensor, tokens: Tensor, at: Positions) -> Tensor:
+    losses, wanted = logits.new_zeros(tokens.shape), tokens[at]
+    losses[at] = F.cross_entropy(logits.flatten(0, -2), wanted.flatten(), reduction="none").view_as(wanted)
+    return losses
 
 
 def _by_window(per_bar: dict[str, Tensor], scored: Tensor) -> dict[str, Tensor]:

@@ -129,6 +129,10 @@ def _check(config: TrainConfig, world: World, start: Bundle | None) -> None:
             raise CandlewickError(f"{stage}.steps must be at least 1.")
     if config.lora.rank and not start:
         raise CandlewickError("LoRA adapts a trained model. Use it with `candlewick finetune`.")
+    if config.lora.rank and config.predictor.optimizer == "muon":
+        raise CandlewickError(
+            "Muon updates whole matrices, which LoRA freezes. Set predictor.optimizer=adamw."
+        )
     if config.batch_size % (multiple := world.size * (config.micro_batch_size or 1)):
         raise CandlewickError(
             f"batch_size ({config.batch_size}) must be a multiple of {multiple}: the number of ranks "

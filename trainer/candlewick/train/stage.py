@@ -1,4 +1,4 @@
-"""The Lightning module of either stage: one objective, AdamW and a schedule."""
+"""The Lightning module of either stage: one objective, an optimizer and a schedule."""
 
 from typing import Any
 
@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from candlewick.train.backends import MOMENTS, Backend
+from candlewick.train.backends import Backend
 from candlewick.train.checkpoints import Checkpoint, StageState
 from candlewick.train.config import STAGES
 from candlewick.train.loader import MicroBatches
 from candlewick.train.objectives import Objective, Outcome
+from candlewick.train.optimizer import Optimizer
 from candlewick.train.windows import Batch
 
 
@@ -36,13 +37,9 @@ class Stage(lightning.LightningModule):
         return outcome
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        trained, schedule = self._parameters_that(train=True).values(), self.schedule
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in trained if p.ndim > 1], "weight_decay": schedule.weight_decay},
-            {"params": [p for p in trained if p.ndim == 1], "weight_decay": 0.0},
-        ]
-        groups = [group for group in groups if group["params"]]
-        return torch.optim.AdamW(groups, schedule.lr, (schedule.beta1, schedule.beta2), fused=True)
+        trained, bf16 = self._parameters_that(train=True), self.config.precision == "bf16"
+        self.optimizer = Optimizer(trained, self.schedule, self.backend, self.backend.world, bf16)
+        return self.optimizer
 
     def on_fit_start(self) -> None:
         self.objective.train()
@@ -50,7 +47,7 @@ class Stage(lightning.LightningModule):
     def restore_optimizer(self) -> None:
         saved = self.resume.moments() if self.resume else {}
         moments = {
-            parameter: {key: saved[f"{name}.{key}"] for key in MOMENTS if saved}
+            parameter: {key: saved[f"{name}.{key}"] for key in self.optimizer.moments[parameter] if saved}
             for name, parameter in self._parameters_that(train=True).items()
         }
         self.backend.restore(moments, self.state.step - self.state.skipped_steps)
@@ -72,14 +69,14 @@ class Stage(lightning.LightningModule):
         self.backend.before_step()
 
     def gather(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Whole weights and Adam's moments, in rank 0's host memory. All ranks call this together."""
+        """Whole weights and moments, in rank 0's host memory. All ranks call this together."""
         weights = dict(self._frozen)
         moments: dict[str, Tensor] = {}
         for name, parameter in self._parameters_that(train=True).items():
-            value, state = self.backend.gather(parameter)
+            value, state = self.backend.gather(parameter, self.optimizer.moments[parameter])
             if self.global_rank == 0:
                 weights[name] = value.to("cpu", copy=True)
-                moments |= {f"{name}.{key}": state[key].to("cpu", copy=True) for key in MOMENTS}
+                moments |= {f"{name}.{key}": state[key].to("cpu", copy=True) for key in state}
         return weights, moments
 
     def _parameters_that(self, train: bool) -> dict[str, nn.Parameter]:

@@ -17,6 +17,7 @@ Split = Literal["train", "validation"]
 Integers = NDArray[np.int64]
 
 CLOSE, VOLUME = COLUMNS.index("close"), COLUMNS.index("volume")
+UPSIDE_DOWN = [COLUMNS.index(price) for price in ("open", "low", "high", "close")]
 # Steps of the golden ratio spread any run of windows evenly over the data, with no repeats.
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A class and frequency counts fully in validation once it has this many bars there.
@@ -36,6 +37,7 @@ class Cuts(NamedTuple):
     length: Integers
     first_scored: Integers
     without_volume: NDArray[np.bool_]
+    mirrored: NDArray[np.bool_]
 
     def part(self, number: int, size: int) -> "Cuts":
         return Cuts._make(column[number * size : (number + 1) * size] for column in self)
@@ -82,7 +84,8 @@ class Windows:
         size, window = self.config.batch_size, self.config.window
         stream = np.random.PCG64(self._seed)
         offset = np.uint64(stream.random_raw())
-        context_draw, volume_draw = np.random.Generator(stream.advance(2 * step * size)).random((size, 2)).T
+        draws = np.random.Generator(stream.advance(3 * step * size)).random((size, 3)).T
+        context_draw, volume_draw, mirror_draw = draws
         numbers = np.arange(step * size, (step + 1) * size, dtype=np.uint64)
         point = ((offset + numbers * GOLDEN) >> np.uint64(12)) / 2**52 * self._edges[-1]
 
@@ -97,7 +100,9 @@ class Windows:
         # The tokenizer is scored on the context too, as far back as the split goes.
         first_scored = context if self.stage == "predictor" else np.maximum(self._begin[segment] - start, 0)
         without_volume = (volume_draw < self.config.zero_volume) & (self.split == "train")
-        return Cuts(segment, start, context, np.minimum(end - start, window), first_scored, without_volume)
+        mirrored = (mirror_draw < self.config.mirror) & (self.split == "train")
+        length = np.minimum(end - start, window)
+        return Cuts(segment, start, context, length, first_scored, without_volume, mirrored)
 
     def batch(self, step: int, part: int, size: int) -> Batch:
         """Micro-batch number `part` of a step, when each holds `size` windows."""
@@ -132,6 +137,7 @@ class Windows:
                     bars[row, length - 1],
                 )
         bars[cuts.without_volume, :, VOLUME:] = 0
+        bars[cuts.mirrored, :, :VOLUME] = -bars[cuts.mirrored][..., UPSIDE_DOWN]
         return timestamps.view("datetime64[ns]"), bars
 
     def _inputs(self, cuts: Cuts) -> tuple[NDArray[np.float32], NDArray[np.int32]]:

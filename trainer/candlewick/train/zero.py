@@ -1,11 +1,12 @@
 """DeepSpeed ZeRO under Lightning, on GPUs or CPU ranks."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import deepspeed
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from deepspeed.utils import (
     safe_get_full_fp32_param,
@@ -19,8 +20,8 @@ from lightning.pytorch.plugins import DeepSpeedPrecision
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, Strategy
 from torch import Tensor, nn
 
-from candlewick.train.backends import MOMENTS, adam_state
 from candlewick.train.config import TrainConfig
+from candlewick.train.optimizer import fresh_state
 from candlewick.train.world import World
 
 # DeepSpeed's default of 500 million would set aside gigabytes for even the smallest model.
@@ -42,6 +43,7 @@ class Sharded:
             "zero_optimization": zero,
             "train_micro_batch_size_per_gpu": config.micro_batch_size,
             "gradient_clipping": clip,
+            "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW needs no compiler
         }
         # On CPU, DeepSpeed would first spend 40 s compiling this.
@@ -64,17 +66,16 @@ class Sharded:
     def gradient_norm(self) -> Tensor:
         return torch.as_tensor(torch.inf if self._zero.overflow else self._zero._global_grad_norm)
 
-    def gather(self, parameter: nn.Parameter) -> tuple[Tensor, dict[str, Tensor]]:
-        moments = {key: safe_get_full_optimizer_state(parameter, key) for key in MOMENTS}
-        return safe_get_full_fp32_param(parameter), moments
+    def gather(self, parameter: nn.Parameter, moments: Iterable[str]) -> tuple[Tensor, dict[str, Tensor]]:
+        state = {key: safe_get_full_optimizer_state(parameter, key) for key in moments}
+        return safe_get_full_fp32_param(parameter), state
 
     def restore(self, moments: Mapping[nn.Parameter, Mapping[str, Tensor]], step: int) -> None:
         # DeepSpeed's setters need state that Adam would otherwise only make in its first step.
         zero = self._zero
-        for flat in (
-            zero.fp32_partitioned_groups_flat if self.stage == 3 else zero.single_partition_of_fp32_groups
-        ):
-            zero.optimizer.state[flat] = adam_state(flat, step)
+        flats = zero.fp32_partitioned_groups_flat if self.stage == 3 else zero.single_partition_of_fp32_groups
+        for group, flat in zip(zero.optimizer.param_groups, flats, strict=True):
+            zero.optimizer.state[flat] = fresh_state(group, flat, step)
         if self.stage < 3:
             zero._lazy_init_hp_params_optimizer_state()
         for parameter, saved in moments.items():
@@ -87,6 +88,20 @@ class Sharded:
                     safe_set_local_optimizer_state(
                         parameter, padded.chunk(self.world.size)[self.world.rank], key
                     )
+
+    def whole(self, held: Tensor, shape: torch.Size) -> Tensor:
+        """ZeRO-1 and ZeRO-2 cut the flat group into a piece for each rank. ZeRO-3 cuts each parameter."""
+        cuts = shape[0] if self.stage == 3 else 1
+        pieces = held.new_empty(self.world.size, held.numel(), device=self.world.device)
+        dist.all_gather(list(pieces), held.flatten().to(self.world.device))
+        padded = pieces.view(self.world.size, cuts, -1).transpose(0, 1).flatten(1)
+        return padded[:, : shape.numel() // cuts].reshape(shape)
+
+    def held(self, whole: Tensor, shape: torch.Size) -> Tensor:
+        cuts = len(whole) if self.stage == 3 else 1
+        rows, piece = whole.view(cuts, -1), shape.numel() // cuts
+        mine = rows[:, self.world.rank * piece :][:, :piece]
+        return F.pad(mine, (0, piece - mine.size(1))).reshape(shape)
 
 
 class _AnyDeviceStrategy(DeepSpeedStrategy):
