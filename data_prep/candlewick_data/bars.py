@@ -18,7 +18,7 @@ Flags = NDArray[np.bool_]
 @dataclass(frozen=True, slots=True)
 class Bars:
     time: Integers  # [bars], naive nanoseconds
-    values: Floats  # [columns, bars], so that each column is contiguous
+    values: Floats  # [columns, bars], so that each column is contiguous. Any covariates follow the six.
 
     def __len__(self) -> int:
         return len(self.time)
@@ -38,6 +38,14 @@ class Bars:
     @property
     def prices(self) -> Floats:
         return self.values[: len(PRICES)]
+
+    @property
+    def candles(self) -> Floats:
+        return self.values[: len(COLUMNS)]
+
+    @property
+    def covariates(self) -> Floats:
+        return self.values[len(COLUMNS) :]
 
     def where(self, wanted: Flags | np.bool_) -> Self:
         return self if wanted.all() else self[np.asarray(wanted)]

@@ -118,7 +118,7 @@ def clean(rows: Bars, step: int, config: CleaningConfig) -> Cleaned:
 def _repair(bars: Bars) -> tuple[Bars, dict[str, Flags]]:
     highest, lowest = bars.prices.max(axis=0), bars.prices.min(axis=0)
     outside = ((highest > bars.values[1]) | (lowest < bars.values[2])) & (lowest > 0) & (highest < np.inf)
-    impossible = ~((bars.values[4:] >= 0) & (bars.values[4:] < np.inf))
+    impossible = ~((bars.candles[4:] >= 0) & (bars.candles[4:] < np.inf))
     repairs = {
         "high or low inside the bar": outside,
         "negative or infinite volume": impossible.any(axis=0) & (lowest > 0) & (highest < np.inf),
@@ -128,13 +128,13 @@ def _repair(bars: Bars) -> tuple[Bars, dict[str, Flags]]:
     values = bars.values.copy()
     np.copyto(values[1], highest, where=outside)
     np.copyto(values[2], lowest, where=outside)
-    values[4:][impossible | impossible[0]] = 0
+    values[4:6][impossible | impossible[0]] = 0
     return Bars(bars.time, values), repairs
 
 
 def _removals(bars: Bars, rules: Rules, config: CleaningConfig) -> dict[str, Flags]:
     """Bars that go, by reason. The series is cut where they were."""
-    prices, (_, high, low, close, volume, _) = bars.prices, bars.values
+    prices, (_, high, low, close, volume, _) = bars.prices, bars.candles
     # A long stretch of moving prices without volume is a market that reports none, not one that is idle.
     unreported = min(rules.min_bars, len(bars))
     return {
@@ -148,7 +148,7 @@ def _removals(bars: Bars, rules: Rules, config: CleaningConfig) -> dict[str, Fla
 
 def _breaks(bars: Bars, step: int, rules: Rules, config: CleaningConfig) -> dict[str, Flags]:
     """Bars that start a new segment, by reason."""
-    open_, high, low, close, volume, _ = bars.values
+    open_, high, low, close, volume, _ = bars.candles
     without_volume, close_only = _runs(volume == 0, rules.min_bars), _runs(high == low, rules.min_bars)
     between = {
         "halt": np.diff(bars.time) > max(int(config.halt_days * DAY), config.halt_bars * step),

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow.parquet
 
 from candlewick_data.bars import COLUMNS, Floats, Integers
+from candlewick_data.covariates import Held
 from candlewick_data.errors import CandlewickError
 from candlewick_data.mixture import Group, MixtureConfig
 from candlewick_data.progress import Progress
@@ -62,25 +63,35 @@ class Shards:
         self.last_training_bar: str = manifest["last_training_bar"]
         self.groups = [Group(**group) for group in manifest["groups"]]
         self.mixture = MixtureConfig(**manifest["mixture"])
+        self.covariates: Held = {each["name"]: each["categories"] for each in manifest.get("covariates", [])}
         for name, file in manifest["files"].items():
             self._check_size(name, file["size"])
         self._check_hash(INDEX)
-        self.segments = _read_index(self.folder / INDEX)
+        self.segments = Segments(*_read_index(self.folder / INDEX, [each.name for each in fields(Segments)]))
+        if self.covariates:
+            (self._covariates_offset,) = _read_index(self.folder / INDEX, ["covariates_offset"])
         self._files = _OpenFiles([f"{self.folder.resolve()}/{name}" for name in self.hashes if name != INDEX])
 
     def read(self, segment: int, start: int, stop: int) -> tuple[Integers, Floats]:
         """Timestamps [bars] in nanoseconds, and values [bars, 6]."""
-        index, count = self.segments, stop - start
-        if not 0 <= start <= stop <= index.bars.item(segment):
-            raise IndexError(f"Bars {start} to {stop} are outside segment {segment}.")
-        shard = index.shard.item(segment)
+        index, count, shard = self.segments, stop - start, self._shard_of(segment, start, stop)
         file = self._files[shard]
         time, values = np.empty(count, np.int64), np.empty((count, len(COLUMNS)))
         size = os.preadv(file, (time.data,), index.time_offset.item(segment) + 8 * start)
         size += os.preadv(file, (values.data,), index.bars_offset.item(segment) + _BAR_BYTES * start)
         if size != (8 + _BAR_BYTES) * count:
-            raise CandlewickError(f"{self._files.paths[shard]} was cut short while in use. {_REMEDY}")
+            raise self._cut_short(shard)
         return time, values
+
+    def read_covariates(self, segment: int, start: int, stop: int) -> dict[str, Floats]:
+        """Each covariate's values [bars]. A missing one is NaN, and a label is its code."""
+        if not self.covariates:
+            return {}
+        shard, values = self._shard_of(segment, start, stop), np.empty((stop - start, len(self.covariates)))
+        offset = self._covariates_offset.item(segment) + 8 * len(self.covariates) * start
+        if os.preadv(self._files[shard], (values.data,), offset) != values.nbytes:
+            raise self._cut_short(shard)
+        return dict(zip(self.covariates, values.T, strict=True))
 
     def symbols(self) -> list[str]:
         """The symbol of each segment."""
@@ -101,6 +112,14 @@ class Shards:
         if pending:
             with suppress(OSError):  # the folder may be read-only
                 notes.write_text("\n".join(stamps.values()))
+
+    def _shard_of(self, segment: int, start: int, stop: int) -> int:
+        if not 0 <= start <= stop <= self.segments.bars.item(segment):
+            raise IndexError(f"Bars {start} to {stop} are outside segment {segment}.")
+        return self.segments.shard.item(segment)
+
+    def _cut_short(self, shard: int) -> CandlewickError:
+        return CandlewickError(f"{self._files.paths[shard]} was cut short while in use. {_REMEDY}")
 
     def _stamp(self, name: str) -> str:
         status = self._check_size(name, self.manifest["files"][name]["size"])
@@ -148,18 +167,15 @@ def format_manifest(content: dict[str, Any]) -> bytes:
     return json.dumps(content | {"hash": hash_of(content)}, indent=1).encode()
 
 
-def _read_index(path: Path) -> Segments:
-    """A batch at a time, so that the index is in memory only once."""
-    names, file = (
-        [field.name for field in fields(Segments)],
-        pyarrow.parquet.ParquetFile(path, pre_buffer=False),
-    )
+def _read_index(path: Path, names: list[str]) -> Integers:
+    """[names, segments], a batch at a time, so that the index is in memory only once."""
+    file = pyarrow.parquet.ParquetFile(path, pre_buffer=False)
     columns, start = np.empty((len(names), file.metadata.num_rows), np.int64), 0
     for batch in file.iter_batches(8192, columns=names, use_threads=False):
         # to_numpy would import pandas.
         columns[:, start : start + len(batch)] = [np.from_dlpack(batch[name]) for name in names]
         start += len(batch)
-    return Segments(*columns)
+    return columns
 
 
 class _OpenFiles(dict[int, int]):

@@ -25,3 +25,8 @@ class PrepareConfig:
     def __post_init__(self) -> None:
         if self.shard_rows < 1 or (self.workers is not None and self.workers < 1):
             raise CandlewickError("shard_rows and workers must be 1 or more.")
+        if self.resample.to and self.read.covariate_names:
+            raise CandlewickError(
+                "resample.to cannot carry covariates, as a level needs its last value, a flow its sum and an "
+                "event its maximum. Build the coarser bars and their covariates first, and give those files."
+            )

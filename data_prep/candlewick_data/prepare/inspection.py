@@ -38,7 +38,7 @@ class Inspection:
         for path, origin in origins.items():
             absent = {"volume": "none, so 0", "amount": "none, so volume × mean price"}
             names = absent | {role: repr(name) for role, name in origin.columns.items()}
-            rows = [[f"  {role}", names[role]] for role in ROLES if role in names]
+            rows = [[f"  {role}", names[role]] for role in dict.fromkeys([*ROLES, *names]) if role in names]
             text = format_table([*rows, ["  time zone", origin.zone]], left=2)
             texts[text] += 1
             examples.setdefault(text, path)
@@ -114,4 +114,9 @@ def inspect_shards(folder: str | Path) -> str:
         [["Class", "Exchange", "Frequency", "Training", "Validation", "Test", "Weighted"], *rows], left=3
     )
     dates = f"Validation from {shards.validation_from}, test from {shards.test_from}."
-    return f"{table}\n\n{dates} Every file is intact."
+    covariates = "".join(
+        f"Covariate {each['name']}: {len(each['categories']) if each['categories'] else 'numeric'}"
+        f"{' categories' * bool(each['categories'])}, on {each['observed']:,} bars.\n"
+        for each in shards.manifest.get("covariates", [])
+    )
+    return f"{table}\n\n{covariates}{dates} Every file is intact."

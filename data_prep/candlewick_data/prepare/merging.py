@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import xxhash
 
+from candlewick_data.covariates import check_category_count
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
 from candlewick_data.mixture import Group
@@ -46,13 +47,17 @@ def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: Prepar
     sizes = summarise_groups(groups, index, config.mixture)
 
     files = {str(shard.name): {"size": shard.size, "hash": shard.hash} for shard in written}
-    facts = {
+    facts: dict[str, Any] = {
         "validation_from": iso(dates[0]),
         "test_from": iso(dates[1]),
         "last_training_bar": iso(max(last_training)),
         "mixture": asdict(config.mixture),
         "groups": [asdict(group) for group in groups],
     }
+    if names := config.read.covariate_names:
+        facts["covariates"] = [_covariate(name, real) for name in names]
+    else:
+        del index["covariates_offset"]
     publish(out, index, files, facts)
     return Summary(out, iso(dates[0]), iso(dates[1]), sizes, outcomes, skipped, len(written))
 
@@ -72,6 +77,17 @@ def publish(out: Path, index: dict[str, Any], files: dict[str, Any], facts: dict
         for path, content in contents.items():
             with writing(path) as file:
                 file.write(content)
+
+
+def _covariate(name: str, outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    if not (observed := sum(outcome.observed[name] for outcome in outcomes)):
+        raise CandlewickError(
+            f"No bar has a value of the covariate '{name}'. Check its name, and that its values are on "
+            "rows that have prices."
+        )
+    categories = sorted({label for outcome in outcomes for label in outcome.categories.get(name, ())})
+    check_category_count(name, len(categories))
+    return {"name": name, "categories": categories or None, "observed": observed}
 
 
 def _index_rows(

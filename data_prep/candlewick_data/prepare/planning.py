@@ -45,7 +45,9 @@ class Part:
 
     def load(self, config: PrepareConfig) -> Bars:
         if self.group.synthetic:
-            return synthetic_market(config.synthetic.seed, self.number, step_of(self.group.frequency))
+            bars = synthetic_market(config.synthetic.seed, self.number, step_of(self.group.frequency))
+            missing = np.full((len(config.read.covariate_names), len(bars)), np.nan)
+            return Bars(bars.time, np.vstack([bars.values, missing]))
         parts = (piece.load() for piece in self.pieces)
         if self.span:
             parts = (bars[np.arange(*np.searchsorted(bars.time, self.span))] for bars in parts)
@@ -74,6 +76,8 @@ def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> 
 
 def _signed_parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> Iterator[Part]:
     rules = hash_of(RECIPE, asdict(config.cleaning), config.resample.stamped_at)
+    if names := config.read.covariate_names:
+        rules = hash_of(rules, {name: name in config.read.categorical for name in names})
     # A frequency is built from the finest series of a symbol that can give it, unless the symbol has it.
     steps: dict[tuple[str, str, str], set[int]] = defaultdict(set)
     for series in found:

@@ -11,11 +11,12 @@ from typing import IO, Any
 import numpy as np
 import xxhash
 
-from candlewick_data.bars import COLUMNS, Bars
+from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare.workspace import RECIPE, Workspace, load_records, save_record
 from candlewick_data.read.chunks import Origin, UnreadableError
 from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.covariates import AbsentCovariateError
 from candlewick_data.read.files import Source
 from candlewick_data.read.pieces import Piece, Pieces, read_source
 from candlewick_data.storage import hash_of
@@ -23,12 +24,13 @@ from candlewick_data.storage import hash_of
 
 @dataclass(frozen=True, slots=True)
 class ParkedPiece(Piece):
+    columns: int
     digest: str
     offset: int
     rows_file: str
 
     def load(self) -> Bars:
-        words = np.empty((1 + len(COLUMNS), self.rows), np.int64)
+        words = np.empty((1 + self.columns, self.rows), np.int64)
         descriptor = os.open(self.rows_file, os.O_RDONLY)
         try:
             os.preadv(descriptor, (words.data,), self.offset)
@@ -61,7 +63,12 @@ def read_batch(sources: Sequence[Source], workspace: Workspace, config: ReadConf
             failure = error  # the sources before it need not be read again
     save_record(workspace.reads, name, {"size": (workspace.rows / name).stat().st_size, "sources": entries})
     if failure:
-        raise CandlewickError(f"{failure}\nTo skip such files, set read.skip_unreadable=true.") from failure
+        remedy = (
+            "To take it as missing in such files, set read.fill_absent=true."
+            if isinstance(failure.__cause__, AbsentCovariateError)
+            else "To skip such files, set read.skip_unreadable=true."
+        )
+        raise CandlewickError(f"{failure}\n{remedy}") from failure
 
 
 def load_readings(sources: Sequence[Source], workspace: Workspace, config: ReadConfig) -> dict[str, Reading]:
@@ -95,13 +102,13 @@ def _park(parking: IO[bytes], pieces: Pieces) -> dict[str, Any]:
         for column in (bars.time, *bars.values):
             digest.update(data := np.ascontiguousarray(column).data)
             parking.write(data)
-        notes.append((len(origins) - 1, *piece.fields()[1:], digest.hexdigest(), offset))
+        notes.append((len(origins) - 1, *piece.fields()[1:], len(bars.values), digest.hexdigest(), offset))
     return {"origins": origins, "pieces": notes}
 
 
 def _parked_pieces(entry: dict[str, Any], root: str, rows_file: str) -> list[ParkedPiece]:
     origins = [Origin(path, root, columns, zone) for path, columns, zone in entry["origins"]]
     return [
-        ParkedPiece(origins[at], symbol, rows, first, last, step, digest, offset, rows_file)
-        for at, symbol, rows, first, last, step, digest, offset in entry["pieces"]
+        ParkedPiece(origins[at], symbol, rows, first, last, step, labels, columns, digest, offset, rows_file)
+        for at, symbol, rows, first, last, step, labels, columns, digest, offset in entry["pieces"]
     ]

@@ -14,7 +14,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from candlewick_data.bars import Floats, Integers
+from candlewick_data.bars import Bars
 
 _BLOCK = 512  # a tar member is a header block, then its content padded to whole blocks
 _importing = Lock()
@@ -27,19 +27,18 @@ class TarOfSegments:
             self._tar = _tar_writer()(self, encoder=False, mtime=0, compress=False)
         self._offset = 0
 
-    def add(self, key: str, time: Integers, values: Floats, facts: dict[str, Any]) -> tuple[int, int]:
-        """The offsets of the first timestamp and the first bar."""
-        members = {
-            "bars.npy": _npy(values),
-            "json": json.dumps(facts).encode(),
-            "time.npy": _npy(time.view("M8[ns]")),
-        }
+    def add(self, key: str, bars: Bars, facts: dict[str, Any]) -> list[int]:
+        """The offsets of the first timestamp, the first bar, and the first row of any covariates."""
+        arrays = {"time.npy": bars.time.view("M8[ns]"), "bars.npy": bars.candles.T}
+        if len(bars.covariates):
+            arrays["covariates.npy"] = bars.covariates.T
+        members = {name: _npy(array) for name, array in arrays.items()} | {"json": json.dumps(facts).encode()}
         self._tar.write({"__key__": key} | members)
         ends = {}
         for name in sorted(members):  # the order that TarWriter uses
             ends[name] = self._offset + _BLOCK + len(members[name])
             self._offset = ends[name] + -ends[name] % _BLOCK
-        return ends["time.npy"] - time.nbytes, ends["bars.npy"] - values.nbytes
+        return [ends[name] - array.nbytes for name, array in arrays.items()]
 
     def write(self, data: bytes) -> None:
         """The stream that TarWriter writes to, hashed on its way to the disk."""

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from candlewick_data.bars import COLUMNS, Floats, Integers
+from candlewick_data.bars import COLUMNS, Bars, Floats
 from candlewick_data.clean import Cleaned, Ledger, clean
+from candlewick_data.covariates import labels_in
 from candlewick_data.frequency import step_of
 from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
@@ -29,6 +30,7 @@ class Segment(NamedTuple):
     last: int
     time_offset: int
     bars_offset: int
+    covariates_offset: int = 0
 
 
 class Cut(TypedDict):
@@ -54,6 +56,8 @@ class Outcome:
     landmarks: list[int]  # evenly spread over its bars, to choose the split's dates from
     cuts: dict[str, Cut]  # a sample, by reason
     segments: list[Segment] = field(default_factory=list)
+    observed: dict[str, int] = field(default_factory=dict)  # by covariate: the kept bars that have a value
+    categories: dict[str, list[str]] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"group": vars(self.group), "ledger": vars(self.ledger)}
@@ -98,11 +102,12 @@ def write_shard(
             )
             for outcome, segments in results:
                 facts = vars(outcome.group) | {"symbol": outcome.symbol}
+                facts |= {"covariates": list(outcome.observed)} if outcome.observed else {}
                 outcomes.append(replace(outcome, segments=[]))
-                for number, (time, values) in enumerate(segments):
+                for number, bars in enumerate(segments):
                     key = f"{part.signature[:16]}-{outcome.group.frequency}-{number}"
-                    offsets = tar.add(key, time, values, facts)
-                    outcomes[-1].segments.append(Segment(len(time), int(time[0]), int(time[-1]), *offsets))
+                    span = bars.time.item(0), bars.time.item(-1)
+                    outcomes[-1].segments.append(Segment(len(bars), *span, *tar.add(key, bars, facts)))
     finally:
         digest = tar.close()
     name = f"shard-{digest[:16]}.tar" if any(outcome.segments for outcome in outcomes) else None
@@ -131,15 +136,20 @@ def _is_sound(path: Path, shard: Shard) -> bool:
     return status.st_mtime_ns == shard.written or hash_file(path) == shard.hash
 
 
-Results = Iterator[tuple[Outcome, Iterator[tuple[Integers, Floats]]]]
+Results = Iterator[tuple[Outcome, Iterator[Bars]]]
 
 
 def _copy(folder: Path, name: str | None, outcomes: list[Outcome]) -> Results:
-    def load(segment: Segment) -> tuple[Integers, Floats]:
-        path = folder / str(name)
-        time = np.fromfile(path, np.int64, segment.bars, offset=segment.time_offset)
-        values = np.fromfile(path, np.float64, segment.bars * len(COLUMNS), offset=segment.bars_offset)
-        return time, values.reshape(segment.bars, -1)
+    path = folder / str(name)
+
+    def table(rows: int, columns: int, offset: int) -> Floats:
+        return np.fromfile(path, np.float64, rows * columns, offset=offset).reshape(rows, columns)
+
+    def load(segment: Segment) -> Bars:
+        values = table(segment.bars, len(COLUMNS), segment.bars_offset)
+        if covariates := len(outcomes[0].observed):
+            values = np.hstack([values, table(segment.bars, covariates, segment.covariates_offset)])
+        return Bars(np.fromfile(path, np.int64, segment.bars, offset=segment.time_offset), values.T)
 
     return ((outcome, map(load, outcome.segments)) for outcome in outcomes)
 
@@ -170,7 +180,13 @@ def _clean(part: Part, config: PrepareConfig, pictured: set[str]) -> Results:
             landmarks=time[np.arange(_LANDMARKS) * len(time) // _LANDMARKS].tolist() if segments else [],
             cuts={reason: _picture(cleaned, cleaned.first_cuts[reason]) for reason in reasons},
         )
-        yield outcome, ((segment.time, segment.values.T) for segment in segments)
+        for at, name in enumerate(config.read.covariate_names):
+            values = np.concatenate([np.zeros(0), *(segment.covariates[at] for segment in segments)])
+            outcome.observed[name] = int(np.count_nonzero(~np.isnan(values)))
+            if name in config.read.categorical:
+                labels = (label for piece in part.pieces for label in piece.labels)
+                outcome.categories[name] = labels_in(values, labels)
+        yield outcome, iter(segments)
 
 
 def _picture(cleaned: Cleaned, cut: int) -> Cut:

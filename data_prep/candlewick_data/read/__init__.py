@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from candlewick_data.bars import COLUMNS, Bars
+from candlewick_data.covariates import codes_of, labels_in
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.chunks import parse_tables
 from candlewick_data.read.columnar import read_frame
@@ -39,7 +40,8 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
     """Candles from a file, folder, URL or DataFrame, oldest first. The options are those of `ReadConfig`.
 
     The columns are timestamp, open, high, low, close, volume and amount, after `symbol` if there are
-    several series. Rows without prices are left out, and of rows with one time the last is kept.
+    several series, and then any covariates. Rows without prices are left out, and of rows with one time the
+    last is kept.
     """
     import pandas as pd
 
@@ -52,7 +54,12 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
             f"{'The DataFrame' if isinstance(source, pd.DataFrame) else source} holds no bars."
         )
     bars = Bars.join(parts)
-    candles = pd.DataFrame(bars.values.T, columns=list(COLUMNS))
+    candles = pd.DataFrame(bars.values.T, columns=[*COLUMNS, *config.covariate_names])
+    labels = {label for series in found for piece in series.pieces for label in piece.labels}
+    for name in dict.fromkeys(config.categorical):
+        categories = labels_in(codes := candles[name].to_numpy(), labels)
+        places = pd.Index(codes_of(categories)).get_indexer(pd.Index(codes))
+        candles[name] = pd.Categorical.from_codes(places, pd.Index(categories, dtype="str"))
     candles.insert(0, "timestamp", bars.time.view("M8[ns]"))
     if len(found) > 1:
         candles.insert(0, "symbol", pd.Index(_distinct_names(found)).repeat([len(part) for part in parts]))

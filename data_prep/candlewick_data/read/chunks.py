@@ -62,6 +62,7 @@ class Chunk:
     bars: Bars
     symbols: pa.DictionaryArray  # of each row, or None
     symbol: str | None  # of rows that have none
+    labels: list[str]  # of categorical covariates
 
 
 def read_chunks(source: Source, config: ReadConfig) -> Iterator[Chunk]:
@@ -81,13 +82,13 @@ def parse_tables(
                 member, (TimestampParser(config), NumberParser(config.decimal))
             )
             try:
-                bars, symbols = parse_cells(raw, times, numbers)
+                bars, symbols, labels = parse_cells(raw, times, numbers, config)
             except CandlewickError:
                 path = member
                 raise
             if len(bars):
                 encoded = None if symbols is None else symbols.combine_chunks().dictionary_encode()
-                yield Chunk(Origin(member, root, raw.names, times.zone), bars, encoded, raw.symbol)
+                yield Chunk(Origin(member, root, raw.names, times.zone), bars, encoded, raw.symbol, labels)
     except (CandlewickError, *_DAMAGE) as error:
         raise UnreadableError(path, str(error)) from error
 
@@ -132,7 +133,8 @@ def _continues(before: Chunk, chunk: Chunk) -> bool:
 
 def _drain(pool: list[Chunk]) -> Chunk:
     symbols = pa.concat_arrays([chunk.symbols for chunk in pool])
-    joined = replace(pool[0], bars=Bars.join([chunk.bars for chunk in pool]), symbols=symbols)
+    labels = list({label for chunk in pool for label in chunk.labels})
+    joined = replace(pool[0], bars=Bars.join([chunk.bars for chunk in pool]), symbols=symbols, labels=labels)
     pool.clear()
     return joined
 

@@ -11,6 +11,7 @@ import numpy as np
 from candlewick_data.bars import PRICES, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ROLES, ReadConfig
+from candlewick_data.read.covariates import covariate_roles
 from candlewick_data.read.numbers import rough_number
 from candlewick_data.tables import table
 
@@ -22,7 +23,10 @@ REQUIRED = ("timestamp", *PRICES)
 
 def find_roles(header: Row, config: ReadConfig) -> Roles:
     """The roles of a header's columns. A missing time or price is refused."""
-    roles = dict(_named_roles(tuple(header)))
+    covariates = covariate_roles(header, config)
+    # A covariate called `value` or `time_to_expiry` must not be taken for the amount or the time.
+    free = ("other" if at in covariates.values() else name for at, name in enumerate(header))
+    roles = _named_roles(tuple(free)) | covariates
     for role, name in config.columns.items():
         position = _position(header, role, str(name))
         roles = {other: at for other, at in roles.items() if other != role and at != position}

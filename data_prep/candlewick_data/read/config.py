@@ -1,4 +1,6 @@
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
 from zoneinfo import available_timezones
 
 from candlewick_data.bars import COLUMNS
@@ -26,6 +28,11 @@ class ReadConfig:
     exchange: str | None = None
     frequency: str | None = None
     skip_unreadable: bool = False
+    # Further columns to keep, by name. Those in `categorical` hold labels, and need not be in both lists.
+    covariates: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    # Whether a file may lack a covariate's column, whose values are then missing.
+    fill_absent: bool = False
 
     def __post_init__(self) -> None:
         if unknown := sorted(self.columns.keys() - set(ROLES)):
@@ -36,3 +43,18 @@ class ReadConfig:
             raise CandlewickError(f"'{self.timezone}' is not a time zone. Write it like America/New_York.")
         if self.frequency:
             step_of(self.frequency)
+        for name in self.covariate_names:
+            if not name or name.lower() in ("timestamp", "symbol", *COLUMNS):
+                raise CandlewickError(
+                    f"A covariate cannot be called '{name}'. Name a column other than the candles' own."
+                )
+
+    @property
+    def covariate_names(self) -> list[str]:
+        return sorted({*map(str, self.covariates), *map(str, self.categorical)})
+
+    def keeping(self, covariates: Iterable[str], categorical: Iterable[str] = ()) -> Self:
+        """With these covariates as well."""
+        return replace(
+            self, covariates=[*self.covariates, *covariates], categorical=[*self.categorical, *categorical]
+        )

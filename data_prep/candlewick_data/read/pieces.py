@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from candlewick_data.bars import Bars
+from candlewick_data.covariates import labels_in
 from candlewick_data.frequency import infer_step
 from candlewick_data.read.chunks import Chunk, Origin, UnreadableError, pooled, read_chunks
 from candlewick_data.read.config import ReadConfig
@@ -24,9 +25,10 @@ class Piece:
     first: int
     last: int
     step: int | None
+    labels: list[str]  # of its categorical covariates
 
-    def fields(self) -> tuple[Origin, str | None, int, int, int, int | None]:
-        return self.origin, self.symbol, self.rows, self.first, self.last, self.step
+    def fields(self) -> tuple[Origin, str | None, int, int, int, int | None, list[str]]:
+        return self.origin, self.symbol, self.rows, self.first, self.last, self.step, self.labels
 
 
 Pieces = Iterator[tuple[Piece, Bars]]
@@ -60,7 +62,8 @@ def pieces_of(chunks: Iterable[Chunk]) -> Pieces:
                     "of its own, name it with read.columns.time=NAME.",
                 )
             span = bars.time.item(0), bars.time.item(-1)
-            yield Piece(chunk.origin, symbol or chunk.symbol, len(bars), *span, infer_step(bars.time)), bars
+            step, labels = infer_step(bars.time), labels_in(bars.covariates, chunk.labels)
+            yield Piece(chunk.origin, symbol or chunk.symbol, len(bars), *span, step, labels), bars
 
 
 def _by_symbol(chunk: Chunk) -> Iterator[tuple[str | None, Bars]]:
