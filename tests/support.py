@@ -52,3 +52,20 @@ def random_bundle(size="tiny", seed=0, **changes):
     tokenizer = Tokenizer(TokenizerConfig(**preset["tokenizer"]["architecture"] | changes))
     predictor = Predictor(PredictorConfig(**preset["predictor"]["architecture"] | changes))
     return Bundle(tokenizer.eval(), predictor.eval(), preset["window"])
+
+
+def eventful_walk(bars, seed=0):
+    """A random walk whose volatility triples where `event` is "earnings". `noise` tells nothing."""
+    rng = np.random.default_rng([seed, 1])
+    event = rng.random(bars) < 0.15
+    candles = random_walk(bars, seed, volatility=np.append(0, np.repeat(np.where(event, 0.03, 0.01), 4)))
+    noise = np.where(rng.random(bars) < 0.1, np.nan, rng.normal(size=bars))
+    return candles.assign(event=np.where(event, "earnings", "none"), noise=noise)
+
+
+def with_covariates(bundle, *covariates):
+    """The bundle, reading these with random weights."""
+    bundle.predictor.read_covariates(covariates)
+    weight = bundle.predictor.projection.weight
+    torch.nn.init.normal_(weight, std=0.3, generator=torch.Generator().manual_seed(0))
+    return bundle

@@ -103,8 +103,8 @@ def test_a_released_predictor_finds_its_tokenizer_in_the_hub_cache(tmp_path):
 
 
 def test_a_later_format_is_refused(saved):
-    edit_json(saved / "candlewick.json", format_version=2)
-    with pytest.raises(CandlewickError, match="format 2"):
+    edit_json(saved / "candlewick.json", format_version=3)
+    with pytest.raises(CandlewickError, match="format 3"):
         Bundle.load(saved)
 
 

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,6 +14,8 @@ from candlewick_data.errors import CandlewickError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from candlewick.model.covariates import Covariate
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -27,6 +29,7 @@ Temperature = Annotated[float, Option(help="Below 1 narrows the paths; 0 is gree
 TopK = Annotated[int, Option(help="Draw from this many of the likeliest tokens; 0 is all.")]
 TopP = Annotated[float, Option(help="Draw from the likeliest tokens that hold this probability.")]
 Exchange = Annotated[str | None, Option(help="Take holidays from this exchange, such as NYSE or XSHG.")]
+Future = Annotated[Path | None, Option(help="Known-future covariates over the horizon: .csv or .parquet.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default the fastest.")]
 Precision = Annotated[str | None, Option(help="float32 or bfloat16. By default the faster.")]
 Memory = Annotated[float | None, Option(help="Working memory of a batch.")]
@@ -45,6 +48,7 @@ def forecast(
     symbols: Symbols = None,
     exchange: Exchange = None,
     timestamps: Annotated[Path | None, Option(help="A text file of future timestamps, one a line.")] = None,
+    future: Future = None,
     temperature: Temperature = 1.0,
     top_k: TopK = 0,
     top_p: TopP = 1.0,
@@ -62,11 +66,11 @@ def forecast(
         from candlewick.forecast.future import read_timestamps
         from candlewick.forecast.result import check_chartable
 
-    check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], sources)
-    candles = _read(sources, symbols)
+    check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*sources, future])
+    forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
+    candles = _read(sources, symbols, forecaster.covariates)
     if plot and (symbols or "symbol" in candles):
         check_chartable(len(set(symbols or candles["symbol"])))
-    forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
     result = forecaster.forecast(
         candles,
         horizon,
@@ -77,6 +81,7 @@ def forecast(
         top_p=top_p,
         timestamps=read_timestamps(timestamps) if timestamps else None,
         exchange=exchange,
+        future=future,
         calibrated=calibrated,
         raw=raw,
     )
@@ -96,6 +101,7 @@ def generate(
     seed: Seed = None,
     symbols: Symbols = None,
     exchange: Exchange = None,
+    future: Future = None,
     temperature: Temperature = 1.0,
     top_k: TopK = 0,
     top_p: TopP = 1.0,
@@ -109,11 +115,19 @@ def generate(
         from candlewick.forecast.files import TABLES, check_outputs, save_table
         from candlewick.forecast.forecaster import Forecaster
 
-    check_outputs([(out, TABLES)], sources)
-    candles = _read(sources, symbols)
+    check_outputs([(out, TABLES)], [*sources, future])
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
+    candles = _read(sources, symbols, forecaster.covariates)
     table = forecaster.generate(
-        candles, bars, count, seed, exchange=exchange, temperature=temperature, top_k=top_k, top_p=top_p
+        candles,
+        bars,
+        count,
+        seed,
+        exchange=exchange,
+        future=future,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
     )
     log.info("Wrote %s series of %s bars to %s", len(table) // bars, bars, save_table(table, out))
 
@@ -131,6 +145,7 @@ def calibrate(
 ) -> None:
     """Fit the centre and width of a model's forecasts to your own history."""
     from candlewick.forecast import calibration
+    from candlewick.forecast.covariates import check_data
     from candlewick.forecast.files import check_writable
     from candlewick.model.bundle import Bundle, check_destination
     from candlewick_data.staging import holds_shards, open_shards
@@ -146,6 +161,7 @@ def calibrate(
         raise CandlewickError("Shards are calibrated on their validation split. Leave out --since.")
     else:
         shards = open_shards(sources[0])
+        check_data(bundle.covariates, shards.covariates)
         fitted = calibration.calibrate(bundle, shards, effort, horizon=horizon, device=device) or {}
     if not fitted:
         raise CandlewickError("Nothing was written. Prepare the shards with a longer validation split.")
@@ -165,11 +181,12 @@ def _quick_imports() -> Iterator[None]:
         gc.enable()
 
 
-def _read(sources: list[str], symbols: list[str] | None) -> "pd.DataFrame | dict[str, pd.DataFrame]":
-    from candlewick.forecast.sources import lone_symbol
-    from candlewick_data.read import read_candles
+def _read(
+    sources: list[str], symbols: list[str] | None, covariates: "Sequence[Covariate]"
+) -> "pd.DataFrame | dict[str, pd.DataFrame]":
+    from candlewick.forecast.sources import lone_symbol, read_with
 
-    candles = read_candles(sources)
+    candles = read_with(covariates, sources)
     if "symbol" not in candles:
         if symbols:
             raise CandlewickError("The source holds a single series. Leave out --symbol.")

@@ -112,7 +112,7 @@ def _generation(model: Kronos, windows: Windows) -> dict[str, Any]:
     """One uncalibrated path for each window, beside what really followed."""
     normalised, returns = [], []
     for batch in windows.batches(paths=1):
-        inputs, truth = batch.inputs(), batch.truth()
+        inputs, truth = batch.inputs(model.covariates), batch.truth()
         with quietly():
             sampled = model.forecaster.sampler(GENERATION).sample(
                 inputs.contexts, inputs.futures, 1, model.seed

@@ -16,7 +16,7 @@ from candlewick_data.storage import hash_of
 class Kronos(Model):
     def __init__(self, name: str, bundle: Bundle, config: StudyConfig) -> None:
         self.name, self.bundle, self.seed = name, bundle, config.seed
-        self.forecaster = Forecaster(bundle, config.device)
+        self.forecaster, self.covariates = Forecaster(bundle, config.device), bundle.covariates
         self.sampling, self.paths = config.kronos.sampling, config.kronos.paths or config.paths
         calibration = bundle.calibration if config.kronos.calibrated and not self.sampling.greedy else None
         self.correction = self.forecaster.correction if calibration else None
@@ -29,6 +29,7 @@ class Kronos(Model):
             [weights_hash(bundle.tokenizer), weights_hash(bundle.predictor)],
             [asdict(bundle.tokenizer.config), asdict(bundle.predictor.config), bundle.context, calibration],
             [asdict(self.sampling), self.paths, self.seed, str(self.forecaster.dtype)],
+            list(map(asdict, self.covariates)),
             code_hash("model/*.py", "forecast/*.py", "evaluate/kronos.py"),
         )
 

@@ -14,6 +14,7 @@ from candlewick.evaluate.model import Model
 from candlewick.evaluate.peers import peer_kind
 from candlewick.forecast.files import TABLES
 from candlewick.model.bundle import Bundle
+from candlewick.model.covariates import Covariate
 from candlewick.model.hub import locate
 from candlewick.model.official import read_json
 from candlewick_data.errors import CandlewickError
@@ -60,6 +61,10 @@ def open_model(name: str, spec: Spec, config: StudyConfig) -> Model:
     if alone and (peer := peer_kind(read_json(folder / "config.json"))):
         return peer(name, folder, config)
     return Kronos(name, Bundle.load(spec, config.kronos.tokenizer if alone else None), config)
+
+
+def covariates_of(models: Iterable[Model]) -> list[Covariate]:
+    return [covariate for model in models for covariate in model.covariates]
 
 
 def is_table(spec: Spec) -> bool:

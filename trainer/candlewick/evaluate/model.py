@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from candlewick.forecast.history import CLOSE, History
+from candlewick.model.covariates import Covariate
 from candlewick_data.bars import Floats
 from candlewick_data.storage import hash_file, hash_of
 
@@ -18,7 +19,10 @@ Returns = NDArray[np.float32]
 
 
 class Inputs(NamedTuple):
-    """All that a model sees: copies of the bars up to each origin, and timestamps guessed from those."""
+    """All that a model sees: copies of the bars up to each origin, and timestamps guessed from those.
+
+    The contexts carry the model's own covariates, of which only the known-future ones pass the origin.
+    """
 
     ids: Sequence[str]
     contexts: Sequence[History]
@@ -71,6 +75,7 @@ class Model:
     # The last bar that it was trained or calibrated on, if that is known.
     fitted_until: str | None = None
     pretrained = True
+    covariates: tuple[Covariate, ...] = ()
 
     def predict(self, inputs: Inputs) -> Prediction:
         raise NotImplementedError

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,18 @@ from candlewick.evaluate.config import EvaluateConfig
 from candlewick.evaluate.diagnostics import diagnose
 from candlewick.evaluate.external import Table, frame_of
 from candlewick.evaluate.kronos import Kronos
-from candlewick.evaluate.lineup import Specs, named, open_model, training_warnings
+from candlewick.evaluate.lineup import Specs, covariates_of, named, open_model, training_warnings
 from candlewick.evaluate.results import Evaluation, summarise
 from candlewick.evaluate.scores import Scores, deciles_of, pooled, score
 from candlewick.evaluate.store import Store, check_folder, save_json
 from candlewick.evaluate.windows import Truth, Windows, draw_windows
+from candlewick.forecast.covariates import check_data, reading
 from candlewick.forecast.files import save_table
 from candlewick.forecast.history import CLOSE, PRICES
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.progress import Progress
+from candlewick_data.read.config import ReadConfig
 from candlewick_data.settings import build_settings
 from candlewick_data.shards import Shards
 from candlewick_data.staging import holds_shards, open_shards
@@ -51,7 +54,10 @@ def evaluate_models(
     baselines = {name: name for name in config.baselines if name not in specs}
     lineup = [open_model(name, spec, config) for name, spec in (specs | baselines).items()]
 
-    windows = draw_windows(_shards_of(sources, out, config), config)
+    covariates = covariates_of(lineup)
+    shards = _shards_of(sources, out, reading(covariates, config.read))
+    check_data(covariates, shards.covariates)
+    windows = draw_windows(shards, config)
     warnings = training_warnings(lineup, int(windows.table["first_bar"].min()))
     batches = list(windows.batches(config.paths))
     if config.export_windows:
@@ -72,11 +78,11 @@ def evaluate_models(
     return results
 
 
-def _shards_of(sources: list[str | Path], out: Path, config: EvaluateConfig) -> Shards:
+def _shards_of(sources: list[str | Path], out: Path, read: ReadConfig) -> Shards:
     if holds_shards(sources):
         return open_shards(sources[0])
     own = out / "evaluation-shards"
-    prepare(sources, own, PrepareConfig(read=config.read))
+    prepare(sources, own, PrepareConfig(read=read))
     return Shards(own)
 
 
@@ -84,7 +90,8 @@ def _scores(store: Store, batches: list[Windows], truths: list[Truth], windows: 
     parts = []
     with Progress(f"{store.model.name}: windows", len(windows)) as progress:
         for batch, truth in zip(batches, truths, strict=True):
-            parts.append(score(store.forecast(batch.key, batch.inputs), truth))
+            inputs = partial(batch.inputs, store.model.covariates)
+            parts.append(score(store.forecast(batch.key, inputs), truth))
             progress.advance(len(batch))
     scores = Scores.join(parts)
     return Scores(scores.by_bar, pooled(scores.by_window, windows.table), scores.paths)

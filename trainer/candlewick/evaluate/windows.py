@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from candlewick.evaluate.config import SHORTEST_CONTEXT, EvaluateConfig, SpanConfig
 from candlewick.evaluate.model import Inputs
+from candlewick.forecast.covariates import visible
 from candlewick.forecast.history import CLOSE, History
+from candlewick.model.covariates import Covariate
 from candlewick_data import calendars
 from candlewick_data.bars import Floats, Integers
 from candlewick_data.clean import CleaningConfig
@@ -66,12 +68,17 @@ class Windows:
             size = int(np.clip(BATCH_BARS // (paths * part.table["horizon"].max()), 1, BATCH_WINDOWS))
             yield from (part[start : start + size] for start in range(0, len(part), size))
 
-    def inputs(self) -> Inputs:
-        """Reads no bar past an origin."""
+    def inputs(self, covariates: Sequence[Covariate] = ()) -> Inputs:
+        """Gives nothing from past an origin but the values of known-future covariates."""
         contexts = []
-        for segment, start, first, symbol in self._rows("segment", "start", "first", "symbol"):
+        for segment, start, first, horizon, symbol in self._rows(
+            "segment", "start", "first", "horizon", "symbol"
+        ):
             time, bars = self.shards.read(segment, start, first)
-            contexts.append(History(time.view("M8[ns]"), bars, symbol))
+            values = visible(
+                covariates, self.shards.read_covariates(segment, start, first + horizon), len(bars)
+            )
+            contexts.append(History(time.view("M8[ns]"), bars, symbol, values))
         return Inputs(self.table["window"].tolist(), contexts, self._futures.copy())
 
     def truth(self) -> Truth:

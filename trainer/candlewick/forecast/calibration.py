@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from candlewick.forecast.correction import Correction
+from candlewick.forecast.covariates import check_columns
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.holdout import fair_crps
 from candlewick.forecast.result import BANDS, band
@@ -36,6 +37,7 @@ def calibrate(
     bundle: Bundle, shards: Shards, effort: float = 1.0, *, horizon: int = HORIZON, device: str | None = None
 ) -> dict[str, Any] | None:
     """A calibration from the validation split, for `Bundle.calibration`. `effort` scales the work."""
+    check_columns(bundle.covariates, shards.covariates)
     calibration = _calibrate(bundle, Holdout.of_shards(shards), effort, horizon, device)
     if calibration is None:
         log.warning("The validation split is too short to calibrate on, so the model stays uncalibrated.")
@@ -53,7 +55,7 @@ def calibrate_on_history(
 ) -> dict[str, Any]:
     """A calibration from the bars since a date: by default, those after the model's last training day."""
     start = _start(since, bundle.last_training_date)
-    holdout = Holdout.of_histories(read_histories(candles)[0], start)
+    holdout = Holdout.of_histories(read_histories(candles, bundle.covariates)[0], start)
     calibration = _calibrate(bundle, holdout, effort, horizon, device)
     if calibration is None:
         period = "" if start is None else f" from {pd.Timestamp(start):%Y-%m-%d} on"
@@ -106,7 +108,7 @@ def _calibrate(
     if forecaster.device.type == "cpu":
         parameters = sum(weight.numel() for weight in bundle.predictor.parameters())
         count = int(np.clip(CPU_PARAMETER_WINDOWS / parameters, FEWEST_WINDOWS, MOST_WINDOWS))
-    windows = holdout.draw(math.ceil(count * effort), bundle.context, horizon)
+    windows = holdout.draw(math.ceil(count * effort), bundle.context, horizon, covariates=bundle.covariates)
     if windows is None:
         return None
     correction = fit(windows.sample(forecaster, PATHS), windows)

@@ -37,7 +37,7 @@ class Engine:
         with self._running():
             tokens, lengths = self._encode(batch), self._tensor(batch.lengths)
             rollout = Rollout(self.predictor, sampling, self._tensor(calendar), self._tensor(uniforms))
-            rollout.prefill(tokens, self._tensor(batch.calendar), lengths, self.dtype)
+            rollout.prefill(tokens, self._tensor(batch.calendar), lengths, self.dtype, self._features(batch))
             self._finish(rollout)
             future = rollout.tokens.unflatten(1, uniforms.shape[:2])
             del rollout  # frees its caches for the decoder's
@@ -60,7 +60,8 @@ class Engine:
 
     def embed(self, batch: Batch) -> NDArray[np.float32]:
         with self._running():
-            hidden: Tensor = self.predictor(*self._encode(batch), self._tensor(batch.calendar))
+            calendar, features = self._tensor(batch.calendar), self._features(batch)
+            hidden: Tensor = self.predictor(*self._encode(batch), calendar, features=features)
             return last_bars(hidden, self._tensor(batch.lengths))[:, 0].numpy(force=True)
 
     def bytes_needed(self, context: int, horizon: int) -> tuple[int, int]:
@@ -87,6 +88,9 @@ class Engine:
         scores = self._tensor(batch.scores)
         parts = pieces(len(scores), scores.size(1) * self.encoder.config.d_model, self.device)
         return torch.cat([torch.stack(self.encoder.encode(scores[series])) for series in parts], 1)
+
+    def _features(self, batch: Batch) -> Tensor | None:
+        return None if batch.features is None else self._tensor(batch.features)
 
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.as_tensor(array, device=self.device)

@@ -19,9 +19,11 @@ CHARTS = (".png", ".svg", ".pdf")
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
-def check_outputs(outputs: Iterable[tuple[Path | None, Collection[str]]], sources: Iterable[str]) -> None:
+def check_outputs(
+    outputs: Iterable[tuple[Path | None, Collection[str]]], sources: Iterable[str | Path | None]
+) -> None:
     """Checks each file that is wanted against its formats, and that it replaces no source or other output."""
-    taken = {Path(source).expanduser().resolve() for source in sources}
+    taken = {Path(source).expanduser().resolve() for source in sources if source}
     for file in (check_output(file, suffixes).resolve() for file, suffixes in outputs if file):
         if file in taken:
             raise CandlewickError(f"{file} is also a source or another output. Choose another name.")

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from candlewick.forecast.correction import FEWEST_PATHS, Correction
+from candlewick.forecast.covariates import warn_of_empty, with_future
 from candlewick.forecast.engine import Engine
 from candlewick.forecast.future import future_of
 from candlewick.forecast.hardware import choose_device, choose_precision, snapshot
@@ -24,6 +25,7 @@ from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
+from candlewick_data.read.schedule import Schedule
 
 __all__ = ["Candles", "Forecaster", "Source", "read_histories"]
 
@@ -50,6 +52,7 @@ class Forecaster:
         if not 0 < memory_gb < np.inf:
             raise CandlewickError(f"The memory budget must be above 0 GB, not {memory_gb}.")
         self.context, self.memory = bundle.context, int(memory_gb * 1e9)
+        self.covariates = bundle.covariates
         self.correction = Correction.read(bundle.calibration) if bundle.calibration else None
         models = snapshot(bundle.tokenizer, self.device), snapshot(bundle.predictor, self.device)
         self._engines = {dtype: Engine(*models, dtype) for dtype in {self.dtype, torch.float32}}
@@ -80,6 +83,7 @@ class Forecaster:
         top_p: float = 1.0,
         timestamps: Any = None,
         exchange: str | None = None,
+        future: Schedule | None = None,
         calibrated: bool = True,
         raw: bool = False,
     ) -> Forecast:
@@ -88,14 +92,19 @@ class Forecaster:
         `candles` is what `read_candles` takes, or a mapping from symbols to that. Future timestamps follow
         the history's own pattern and the `exchange`'s calendar, unless given as `timestamps`: one sequence,
         or a mapping from symbols to them. `raw` skips adjusting, anchoring, calibration and repair.
+
+        A model's covariates are columns of `candles`. `future` is a table of the known-future ones over the
+        horizon: their columns, timestamp, and symbol if the series differ.
         """
         sampling = Sampling(temperature, top_k, top_p)
-        histories, several = read_histories(candles)
+        histories, several = read_histories(candles, self.covariates)
         seed = secrets.randbits(63) if seed is None else seed
         _check_counts(len(histories), horizon, paths, seed)
         contexts = [checked(history, context_length(self.context, horizon)) for history in histories]
         contexts = contexts if raw else without_jumps(contexts)
         futures = future_of(histories, horizon, timestamps, exchange)
+        contexts = with_future(self.covariates, contexts, futures, future)
+        warn_of_empty(self.covariates, contexts)
 
         # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
         correction = self._correction() if calibrated and not raw and not sampling.greedy else None
@@ -123,12 +132,12 @@ class Forecaster:
 
     def embed(self, candles: Candles) -> NDArray[np.float32]:
         """The predictor's hidden state after the last bar: [d_model], or [series, d_model] for several."""
-        histories, several = read_histories(candles)
+        histories, several = read_histories(candles, self.covariates)
         contexts = without_jumps([checked(history, self.context) for history in histories])
         engine = self._engines[self.dtype]
         states = np.empty((len(contexts), engine.predictor.config.d_model), np.float32)
         for members in self.sampler(Sampling()).batches(contexts, paths=0, horizon=0):
-            states[members] = engine.embed(Batch.of([contexts[index] for index in members]))
+            states[members] = engine.embed(Batch.of([contexts[index] for index in members], self.covariates))
         return states if several else states[0]
 
     def encode(self, candles: Source) -> Tokens:

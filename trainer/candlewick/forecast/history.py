@@ -3,16 +3,18 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from candlewick.model.covariates import Covariate, Values, features
 from candlewick.model.inputs import Scale, calendar_fields
-from candlewick_data.bars import COLUMNS, Floats
+from candlewick_data.bars import COLUMNS, Flags, Floats
 from candlewick_data.clean import CleaningConfig
+from candlewick_data.covariates import codes_of
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, infer_step
 
@@ -28,16 +30,31 @@ class History:
     timestamps: NDArray[np.datetime64]  # [bars], oldest first
     bars: Floats  # [bars, 6]
     symbol: str = ""
+    covariates: Values = field(default_factory=dict)  # known-future ones may run past the last bar
 
     def __len__(self) -> int:
         return len(self.bars)
 
     def last(self, count: int) -> Self:
-        return replace(self, timestamps=self.timestamps[-count:], bars=self.bars[-count:])
+        start = max(len(self) - count, 0)
+        covariates = {name: values[start:] for name, values in self.covariates.items()}
+        return replace(
+            self, timestamps=self.timestamps[start:], bars=self.bars[start:], covariates=covariates
+        )
 
-    def followed_by(self, timestamps: NDArray[np.datetime64], bars: Floats) -> Self:
+    def where(self, wanted: Flags) -> Self:
+        dropped = np.flatnonzero(~wanted)
+        covariates = {name: np.delete(values, dropped) for name, values in self.covariates.items()}
+        return replace(
+            self, timestamps=self.timestamps[wanted], bars=self.bars[wanted], covariates=covariates
+        )
+
+    def followed_by(self, timestamps: NDArray[np.datetime64], bars: Floats, after: int = 0) -> Self:
+        """With further bars, which come `after` so many that are left out."""
+        gap = slice(len(self), len(self) + after)
         return replace(
             self,
+            covariates={name: np.delete(values, gap) for name, values in self.covariates.items()},
             timestamps=np.concatenate([self.timestamps, timestamps]),
             bars=np.concatenate([self.bars, bars]),
         )
@@ -57,34 +74,47 @@ class Batch(NamedTuple):
     calendar: NDArray[np.int32]  # [series, bars, 5]
     lengths: NDArray[np.int64]
     scale: Scale
+    features: NDArray[np.float32] | None  # [series, bars + horizon, n]: each context's, then its horizon's
 
     @classmethod
-    def of(cls, contexts: Sequence[History]) -> Self:
+    def of(cls, contexts: Sequence[History], covariates: Sequence[Covariate] = (), horizon: int = 0) -> Self:
         lengths = np.array([len(context) for context in contexts])
         padded = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
         rows = padded + (lengths.cumsum() - lengths)[:, None]
         bars = np.concatenate([context.bars for context in contexts])[rows]
         timestamps = np.concatenate([context.timestamps for context in contexts])[rows]
         scale = Scale.of(bars, lengths)
-        return cls(scale.normalise(bars), calendar_fields(timestamps), lengths, scale)
+        values = [context.covariates for context in contexts]
+        extra = features(covariates, values, lengths, bars.shape[1] + horizon) if covariates else None
+        return cls(scale.normalise(bars), calendar_fields(timestamps), lengths, scale, extra)
 
 
 def split_series(candles: pd.DataFrame) -> list[History]:
     """The series of a table from `read_candles`."""
     timestamps = candles["timestamp"].to_numpy("datetime64[ns]")
     bars = candles[list(COLUMNS)].to_numpy(np.float64)
+    names = candles.columns.difference(["symbol", "timestamp", *COLUMNS])
+    covariates = {name: _values(candles[name]) for name in names}
     if "symbol" not in candles:
-        return [History(timestamps, bars)]
+        return [History(timestamps, bars, "", covariates)]
     series = candles.groupby("symbol", sort=False).indices
-    return [History(timestamps[rows], bars[rows], str(symbol)) for symbol, rows in series.items()]
+    return [
+        History(timestamps[rows], bars[rows], str(symbol), {name: covariates[name][rows] for name in names})
+        for symbol, rows in series.items()
+    ]
+
+
+def _values(column: pd.Series) -> Floats:
+    if column.dtype != "category":
+        return column.to_numpy(np.float64)
+    return np.append(codes_of(column.cat.categories), np.nan)[column.cat.codes.to_numpy()]
 
 
 def checked(history: History, length: int) -> History:
     """The last `length` bars, if a model can read them. Missing volume becomes 0, as in training."""
     prices = history.bars[:, PRICES]
     if len(history) and prices.min() == 0:  # a vendor's mark for a missing price, except in a spread
-        priced = prices.all(axis=1)
-        history = replace(history, timestamps=history.timestamps[priced], bars=history.bars[priced])
+        history = history.where(np.asarray(prices.all(axis=1)))
     name = f"The history of {history.symbol}" if history.symbol else "The history"
     if len(history) < FEWEST_BARS:
         raise CandlewickError(
@@ -94,7 +124,7 @@ def checked(history: History, length: int) -> History:
     context = history.last(length)
     bars = context.bars.copy()
     bars[:, TRADING] = np.nan_to_num(bars[:, TRADING], posinf=0, neginf=0).clip(min=0)
-    return History(context.timestamps.copy(), bars, context.symbol)
+    return replace(context, timestamps=context.timestamps.copy(), bars=bars)
 
 
 def without_jumps(contexts: Sequence[History]) -> list[History]:

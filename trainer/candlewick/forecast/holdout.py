@@ -20,7 +20,8 @@ def score(bundle: Bundle, shards: Shards, effort: float = 1.0) -> dict[str, floa
 
     CRPS is in units of the context's typical move, in which a Gaussian random walk's best score is 0.71.
     """
-    windows = Holdout.of_shards(shards).draw(max(round(WINDOWS * effort), 1), bundle.context)
+    count = max(round(WINDOWS * effort), 1)
+    windows = Holdout.of_shards(shards).draw(count, bundle.context, covariates=bundle.covariates)
     if windows is None:
         raise CandlewickError("The validation split has no bars to score. Prepare a longer one.")
     sampled = windows.sample(Forecaster(bundle), PATHS)

@@ -25,8 +25,19 @@ class Rollout:
         self.tokens = calendar.new_zeros((2, series * self.paths, self.horizon), dtype=torch.long)
         self.bar = self.tokens.new_zeros(1)  # the latest one drawn; on the device, for a CUDA graph
 
-    def prefill(self, tokens: Tensor, calendar: Tensor, lengths: Tensor, dtype: torch.dtype) -> None:
-        """Reads the contexts' tokens [2, series, bars] and draws the first bar of every path."""
+    def prefill(
+        self,
+        tokens: Tensor,
+        calendar: Tensor,
+        lengths: Tensor,
+        dtype: torch.dtype,
+        features: Tensor | None = None,
+    ) -> None:
+        """Reads the contexts' tokens [2, series, bars] and draws the first bar of every path.
+
+        In `features` [series, bars + horizon, n], each horizon follows its own context without padding.
+        """
+        self.features = features
         model, config = self.predictor, self.predictor.config
         self.cursor = Cursor(lengths, tokens.size(-1), self.paths, self.horizon - 1)
         self.caches = [KVCache(self.cursor, config.n_heads, config.d_model, dtype) for _ in model.trunk]
@@ -34,7 +45,8 @@ class Rollout:
         latest = []
         for series in pieces(len(lengths), tokens.size(-1) * config.d_model, tokens.device):
             caches = [partial(cache.prefill, series) for cache in self.caches]
-            hidden = model(*tokens[:, series], calendar[series], caches=caches)
+            known = None if features is None else features[series, : tokens.size(-1)]
+            hidden = model(*tokens[:, series], calendar[series], caches=caches, features=known)
             self.fine_cache.store(series, *model.fine_head.keys_values(hidden))
             latest.append(last_bars(hidden, lengths[series]))
         self._draw(torch.cat(latest).repeat_interleave(self.paths, 0), self.bar)
@@ -47,9 +59,16 @@ class Rollout:
             self.calendar.index_select(1, self.bar),
             self.cursor.positions,
             [cache.extend for cache in self.caches],
+            self._features_at(self.cursor.positions),
         )
         self._draw(hidden, self.bar + 1)
         self.bar += 1  # only now, as the cursor holds this tensor
+
+    def _features_at(self, positions: Tensor) -> Tensor | None:
+        """[series * paths, 1] to [series * paths, 1, n]."""
+        if self.features is None:
+            return None
+        return self.features.take_along_dim(positions.view(-1, self.paths, 1), 1).flatten(0, 1)[:, None]
 
     def _draw(self, hidden: Tensor, bar: Tensor) -> None:
         for_coarse, for_fine = self.uniforms.index_select(1, bar)[:, 0].unbind(1)

@@ -77,8 +77,9 @@ class Sampler:
             per_row = sum(self.engine.bytes_needed(length, ahead.stop - done))
             for chunk in chunks(len(rows), self.memory // per_row):
                 series, path = rows[chunk].T
+                latest = slice(max(done - length, 0), done)
                 continued = [
-                    contexts[s].followed_by(futures[s, :done][-length:], result[s, p, :done][-length:])
+                    contexts[s].followed_by(futures[s, latest], result[s, p, latest], after=latest.start)
                     for s, p in rows[chunk]
                 ]
                 result[series, path, ahead] = self._sample_window(
@@ -92,7 +93,8 @@ class Sampler:
     def _sample_window(
         self, contexts: list[History], futures: NDArray[np.datetime64], uniforms: NDArray[np.float32]
     ) -> Floats:
-        batch, calendar = Batch.of(contexts), calendar_fields(futures)
+        batch = Batch.of(contexts, self.engine.predictor.covariates, futures.shape[1])
+        calendar = calendar_fields(futures)
         per_context, per_path = self.engine.bytes_needed(len(contexts[0]), futures.shape[1])
         room = (self.memory // len(contexts) - per_context) // per_path
         parts = [

@@ -1,28 +1,50 @@
 """From whatever a user passes as candles to the history of each series."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
+from candlewick.forecast.covariates import check_data, held_by, reading
 from candlewick.forecast.history import History, split_series
+from candlewick.model.covariates import Covariate
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read import read_candles
+from candlewick_data.read.chunks import UnreadableError
+from candlewick_data.read.covariates import AbsentCovariateError
 
 Source = str | Path | Sequence[str | Path] | pd.DataFrame
 Candles = Source | Mapping[str, Source]
 
 
-def read_histories(candles: Candles) -> tuple[Sequence[History], bool]:
+def read_histories(candles: Candles, covariates: Sequence[Covariate] = ()) -> tuple[Sequence[History], bool]:
     """The series, and whether results need a series axis. A mapping always gives one."""
     if not isinstance(candles, Mapping):
-        histories = _read(candles)
+        histories = _read(candles, covariates)
         return histories, len(histories) > 1
     if not candles:
         raise CandlewickError("There are no candles to forecast. Give at least one series.")
-    return [_only_series(str(symbol), source) for symbol, source in candles.items()], True
+    return [_only_series(str(symbol), source, covariates) for symbol, source in candles.items()], True
+
+
+def read_with(covariates: Sequence[Covariate], source: Source) -> pd.DataFrame:
+    """Candles, with the columns of a model's covariates."""
+    if not covariates:
+        return read_candles(source)
+    try:
+        candles = read_candles(source, **asdict(reading(covariates)))
+    except UnreadableError as error:
+        if not isinstance(error.__cause__, AbsentCovariateError):
+            raise
+        hint = " read_candles drops a column unless it is named in covariates= or categorical=."
+        raise CandlewickError(
+            f"{error} The model reads {', '.join(map(str, covariates))}."
+            + hint * isinstance(source, pd.DataFrame)
+        ) from error
+    check_data(covariates, held_by(candles))
+    return candles
 
 
 def lone_symbol(source: Source) -> str:
@@ -33,7 +55,7 @@ def lone_symbol(source: Source) -> str:
     return Path(first).stem if "://" not in first and Path(first).expanduser().is_file() else ""
 
 
-def _read(source: Source) -> list[History]:
+def _read(source: Source, covariates: Sequence[Covariate]) -> list[History]:
     if isinstance(source, Iterator | set):  # such as a glob
         source = list(source)
     parts = source if isinstance(source, list | tuple) else [source]
@@ -42,13 +64,13 @@ def _read(source: Source) -> list[History]:
             f"Cannot read candles from this {type(source).__name__}. Give a DataFrame, a path, "
             "a list of paths, or a mapping from symbols to one of those."
         )
-    histories = split_series(read_candles(source))
+    histories = split_series(read_with(covariates, source))
     return histories if len(histories) > 1 else [replace(histories[0], symbol=lone_symbol(source))]
 
 
-def _only_series(symbol: str, source: Source) -> History:
+def _only_series(symbol: str, source: Source, covariates: Sequence[Covariate]) -> History:
     try:
-        histories = _read(source)
+        histories = _read(source, covariates)
     except CandlewickError as error:
         raise CandlewickError(f"{symbol}: {error}") from error
     if len(histories) != 1:

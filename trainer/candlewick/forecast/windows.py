@@ -9,10 +9,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from candlewick.forecast.covariates import visible
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.history import CLOSE, FEWEST_BARS, History
 from candlewick.forecast.sampler import context_length
 from candlewick.forecast.sampling import Sampling
+from candlewick.model.covariates import Covariate, Values
 from candlewick_data.bars import Bars, Floats, Integers
 from candlewick_data.clean import CleaningConfig, clean
 from candlewick_data.frequency import DAY, infer_step, name_of
@@ -76,6 +78,7 @@ class Holdout:
     first: Integers
     stop: Integers
     read: Callable[[int, int, int], tuple[Integers, Floats]]  # as `Shards.read`
+    read_covariates: Callable[[int, int, int], Values]
 
     @classmethod
     def of_shards(cls, shards: Shards) -> Self:
@@ -85,7 +88,9 @@ class Holdout:
         synthetic = np.array([group.synthetic for group in shards.groups], bool)[segments.group]
         has_real = (segments.test_start > segments.validation_start)[~synthetic].any()
         stop = np.where(synthetic & has_real, 0, segments.test_start)
-        return cls(names[segments.group], segments.validation_start, stop, shards.read)
+        return cls(
+            names[segments.group], segments.validation_start, stop, shards.read, shards.read_covariates
+        )
 
     @classmethod
     def of_histories(cls, histories: Sequence[History], since: np.datetime64 | None) -> Self:
@@ -93,7 +98,9 @@ class Holdout:
         cleaning = CleaningConfig()
         segments, names = list[Bars](), []
         for history in histories:
-            bars = Bars(history.timestamps.view(np.int64), history.bars.T)
+            bars = Bars(
+                history.timestamps.view(np.int64), np.vstack([history.bars.T, *history.covariates.values()])
+            )
             step = infer_step(bars.time) or DAY
             rules = cleaning.frequencies[cleaning.nearest(step)]
             rules.min_bars = min(rules.min_bars, 2 * SHORTEST_DRAWN_CONTEXT)
@@ -102,12 +109,25 @@ class Holdout:
             names += [name_of(step)] * len(kept)
 
         def read(segment: int, start: int, stop: int) -> tuple[Integers, Floats]:
-            return segments[segment].time[start:stop], segments[segment].values.T[start:stop]
+            return segments[segment].time[start:stop], segments[segment].candles.T[start:stop]
+
+        def read_covariates(segment: int, start: int, stop: int) -> Values:
+            return dict(
+                zip(histories[0].covariates, segments[segment].covariates[:, start:stop], strict=True)
+            )
 
         first = [0 if since is None else (each.time.view("M8[ns]") < since).sum() for each in segments]
-        return cls(np.array(names), np.array(first, int), np.array(list(map(len, segments)), int), read)
+        lengths = np.array(list(map(len, segments)), int)
+        return cls(np.array(names), np.array(first, int), lengths, read, read_covariates)
 
-    def draw(self, count: int, window: int, horizon: int = HORIZON, mixed: bool = True) -> Windows | None:
+    def draw(
+        self,
+        count: int,
+        window: int,
+        horizon: int = HORIZON,
+        mixed: bool = True,
+        covariates: Sequence[Covariate] = (),
+    ) -> Windows | None:
         """Up to about `count` windows for a model, if any fits. The horizon shrinks to what the data holds.
 
         Contexts are as long as the model and the segment allow. If `mixed`, half are cut at random.
@@ -129,7 +149,10 @@ class Holdout:
             nanoseconds, bars = self.read(segment, start, origin + horizon)
             timestamps, closes = nanoseconds.view("datetime64[ns]"), bars[:, CLOSE]
             if np.ptp(closes[:-horizon]) > 0:  # a flat context gives no scale to measure errors in
-                contexts.append(History(timestamps[:-horizon], bars[:-horizon]))
+                values = visible(
+                    covariates, self.read_covariates(segment, start, origin + horizon), origin - start
+                )
+                contexts.append(History(timestamps[:-horizon], bars[:-horizon], "", values))
                 futures.append(timestamps[-horizon:])
                 moves.append(closes[-horizon:] - closes[-horizon - 1])
                 groups.append(self.groups[segment])

@@ -1,20 +1,32 @@
 """A bundle is a tokenizer, the predictor trained on its tokens, and what forecasting must know of them."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from safetensors.torch import save
+
 from candlewick.model.config import check_pair
+from candlewick.model.covariates import Covariate
 from candlewick.model.hub import RELEASED, locate
-from candlewick.model.official import load_model, read_json, read_notes, save_model, weights_hash
+from candlewick.model.official import (
+    PROJECTION,
+    load_model,
+    read_json,
+    read_notes,
+    read_tensors,
+    save_model,
+    weights_hash,
+)
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
 from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
 
-FORMAT_VERSION = 1
-MANIFEST = "candlewick.json"
+# A bundle with covariates has the later one, so that no earlier candlewick silently forecasts without them.
+PLAIN_VERSION, COVARIATES_VERSION = 1, 2
+MANIFEST, COVARIATES = "candlewick.json", "covariates.safetensors"
 OFFICIAL_CONTEXT = 512
 
 CARD = """\
@@ -29,17 +41,19 @@ tags: [kronos, candlesticks]
 {facts}
 
 ```python
-from candlewick import Forecaster, read_candles
+from candlewick import {imports}
 
-forecast = Forecaster.load("path/to/this/folder").forecast(read_candles("candles.csv"), horizon=24)
+forecast = Forecaster.load("path/to/this/folder").forecast({candles}, horizon=24{future})
 ```
 
-The official Kronos classes load `tokenizer/` and `predictor/` as they are, without the calibration.
+The official Kronos classes load `tokenizer/` and `predictor/` as they are, without the calibration.{caveat}
 Judge the model only on bars after its last training date.
 
 The architecture is from Shi et al., "Kronos: A Foundation Model for the Language of Financial Markets"
 (arXiv 2508.02739).
 """
+CAVEAT = """
+The official code cannot use the covariates, and forecasts as if all their values were missing."""
 
 
 @dataclass
@@ -53,6 +67,10 @@ class Bundle:
 
     def __post_init__(self) -> None:
         check_pair(self.tokenizer.config, self.predictor.config)
+
+    @property
+    def covariates(self) -> tuple[Covariate, ...]:
+        return self.predictor.covariates
 
     @classmethod
     def load(cls, model: str | Path, tokenizer: str | Path | None = None) -> Self:
@@ -71,6 +89,8 @@ class Bundle:
                 f"{model} holds a predictor alone. Name its tokenizer too, with --tokenizer or tokenizer=."
             )
         notes, manifest = read_notes(predictor_folder), _read_manifest(folder)
+        if manifest.get("format_version") == COVARIATES_VERSION:
+            _load_covariates(predictor, manifest, folder)
         known = (released._asdict() if released else {}) | notes | manifest
         bundle = cls(
             load_model(Tokenizer, locate(tokenizer)),
@@ -98,7 +118,7 @@ class Bundle:
             "last_training_date": self.last_training_date,
         }
         manifest = {
-            "format_version": FORMAT_VERSION,
+            "format_version": COVARIATES_VERSION if self.covariates else PLAIN_VERSION,
             **notes,
             "facts": self.facts,
             "calibration": self.calibration,
@@ -106,6 +126,9 @@ class Bundle:
         with replacing(folder) as draft:
             save_model(self.tokenizer, draft / "tokenizer")
             save_model(self.predictor, draft / "predictor", notes)
+            if self.predictor.projection is not None:
+                manifest["covariates"] = list(map(asdict, self.covariates))
+                (draft / COVARIATES).write_bytes(save({PROJECTION: self.predictor.projection.weight.cpu()}))
             (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
             (draft / "README.md").write_text(self._card(), encoding="utf-8")
         return folder
@@ -118,8 +141,15 @@ class Bundle:
             "Last training date": self.last_training_date or "unknown",
             "Calibrated": "yes" if self.calibration else "no",
         }
+        if self.covariates:
+            facts["Covariates"] = ", ".join(map(str, self.covariates))
         return CARD.format(
-            facts="\n".join(f"- {name}: {value}" for name, value in (facts | self.facts).items())
+            facts="\n".join(f"- {name}: {value}" for name, value in (facts | self.facts).items()),
+            # Given a file, the forecaster reads the columns of its covariates too.
+            imports="Forecaster" if self.covariates else "Forecaster, read_candles",
+            candles='"candles.csv"' if self.covariates else 'read_candles("candles.csv")',
+            future=', future="future.csv"' if any(each.known for each in self.covariates) else "",
+            caveat=CAVEAT if self.covariates else "",
         )
 
 
@@ -127,7 +157,8 @@ def check_destination(folder: Path) -> None:
     if folder.is_file():
         raise CandlewickError(f"{folder} is a file, and a bundle is a folder. Choose a new folder.")
     present = {path.name for path in folder.iterdir()} if folder.exists() else set()
-    foreign = present - {MANIFEST, "README.md", "tokenizer", "predictor"} if MANIFEST in present else present
+    own = {MANIFEST, COVARIATES, "README.md", "tokenizer", "predictor"}
+    foreign = present - own if MANIFEST in present else present
     if foreign:
         raise CandlewickError(f"{folder} holds other files, such as {min(foreign)}. Choose a new folder.")
 
@@ -136,9 +167,21 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).exists():
         return {}
     manifest = read_json(folder / MANIFEST)
-    if manifest.get("format_version") != FORMAT_VERSION:
+    if manifest.get("format_version") not in (PLAIN_VERSION, COVARIATES_VERSION):
         raise CandlewickError(
             f"{folder} is a bundle of format {manifest.get('format_version')}, and this candlewick reads "
-            f"format {FORMAT_VERSION}. Upgrade candlewick."
+            f"formats up to {COVARIATES_VERSION}. Upgrade candlewick."
         )
     return manifest
+
+
+def _load_covariates(predictor: Predictor, manifest: dict[str, Any], folder: Path) -> None:
+    stored = read_tensors(folder / COVARIATES)
+    try:
+        listed = manifest["covariates"]
+        predictor.read_covariates([Covariate(c["name"], c["known"], tuple(c["categories"])) for c in listed])
+        predictor.load_state_dict(predictor.state_dict() | {PROJECTION: stored[PROJECTION]})
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise CandlewickError(
+            f"{folder / COVARIATES} does not fit the covariates in {MANIFEST}. Download or export it again."
+        ) from error

@@ -24,6 +24,7 @@ from candlewick_data.settings import build_settings
 Model = TypeVar("Model", Tokenizer, Predictor)
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+PROJECTION = "projection.weight"  # of covariates, for which the official classes have no place
 
 # Our names and the official ones. Alternatives in braces are stacked into one matrix.
 _RENAMES = {
@@ -53,18 +54,14 @@ def save_model(model: Tokenizer | Predictor, folder: Path, notes: Mapping[str, A
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONFIG).write_text(json.dumps(asdict(model.config), indent=2, sort_keys=True) + "\n")
     tensors = {name: tensor.cpu().clone() for name, tensor in (_weights(model) | _constants(model)).items()}
+    tensors.pop(PROJECTION, None)
     (folder / WEIGHTS).write_bytes(save(tensors, {"candlewick": json.dumps(notes or {})}))
 
 
 def load_model(kind: type[Model], folder: Path) -> Model:
     """Reads the folder strictly: every tensor must be there, in the shape that the config gives it."""
     model = _empty_model(kind, folder)
-    try:
-        stored = load_file(folder / WEIGHTS)
-    except SafetensorError as error:
-        raise CandlewickError(
-            f"{folder / WEIGHTS} is damaged ({error}). Download or export it again."
-        ) from error
+    stored = read_tensors(folder / WEIGHTS)
     expected, constants = _weights(model), _constants(model)
     problems = {
         "Missing": expected.keys() - stored.keys(),
@@ -82,6 +79,13 @@ def load_model(kind: type[Model], folder: Path) -> Model:
     }
     model.load_state_dict(weights, assign=True)
     return model.eval()
+
+
+def read_tensors(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (SafetensorError, FileNotFoundError) as error:
+        raise CandlewickError(f"{path} is damaged ({error}). Download or export it again.") from error
 
 
 def read_notes(folder: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candlewick.model.config import FINE_HEADS, PredictorConfig
+from candlewick.model.covariates import Covariate, Projection
 from candlewick.model.inputs import CALENDAR_ROWS
 from candlewick.model.layers import Attend, RMSNorm, Transformer, causal_attention, join_heads, split_heads
 
@@ -53,7 +54,14 @@ class Predictor(nn.Module):
         self.norm = RMSNorm(config.d_model)
         self.coarse_logits = nn.Linear(config.d_model, 2**config.s1_bits)
         self.fine_head = FineHead(config)
+        self.covariates: tuple[Covariate, ...] = ()
+        self.projection: Projection | None = None
         self._initialise()
+
+    def read_covariates(self, covariates: Sequence[Covariate]) -> None:
+        """Takes these as inputs from now on. New ones change no output until they are trained."""
+        self.covariates = tuple(covariates)
+        self.projection = Projection(covariates, self.config.d_model, self.projection) if covariates else None
 
     def forward(
         self,
@@ -62,12 +70,18 @@ class Predictor(nn.Module):
         calendar: Tensor,
         positions: Tensor | None = None,
         caches: Sequence[Attend] = (),
+        features: Tensor | None = None,
     ) -> Tensor:
-        """Tokens [batch, bars] and calendar [batch, bars, 5] to hidden states [batch, bars, d_model]."""
+        """Tokens [batch, bars] and calendar [batch, bars, 5] to hidden states [batch, bars, d_model].
+
+        `features` [batch, bars, n] are those of its covariates. Without them, all count as missing.
+        """
         tokens = torch.cat([self.coarse_embedding(coarse), self.fine_embedding(fine)], -1)
         x = self.fusion(tokens * self.config.d_model**0.5)
         for table, field in zip(self.calendar.values(), calendar.unbind(-1), strict=True):
             x = x + table(field)
+        if self.projection is not None and features is not None:
+            x = x + self.projection(features)
         x = F.dropout(x, self.config.token_dropout_p, self.training)
         hidden: Tensor = self.norm(self.trunk(x, positions, caches))
         return hidden

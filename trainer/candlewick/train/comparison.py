@@ -62,7 +62,9 @@ def _scores(bundle: Bundle, shards: Shards, config: TrainConfig) -> dict[str, fl
     machine = MachineConfig(accelerator="cpu" if config.accelerator == "cpu" else "auto")
     world = World(expected_world(machine).device)
     tokenizer = deepcopy(bundle.tokenizer).to(world.device)
-    predictor = deepcopy(bundle.predictor).to(world.device)
+    predictor = deepcopy(bundle.predictor)
+    predictor.read_covariates(config.covariates.inputs)  # those of the windows
+    predictor.to(world.device)
     held_out = {stage: Windows(shards, config, stage, "validation") for stage in STAGES}
     rebuilt = validate(TokenizerObjective(tokenizer), held_out["tokenizer"], world)
     predicted = validate(PredictorObjective(predictor, tokenizer), held_out["predictor"], world)

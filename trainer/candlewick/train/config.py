@@ -7,6 +7,7 @@ from typing import Any, Literal
 from omegaconf import MISSING
 
 from candlewick.model.config import PredictorConfig, TokenizerConfig, check_pair
+from candlewick.model.covariates import Covariate
 from candlewick_data.errors import CandlewickError
 from candlewick_data.settings import flatten
 
@@ -25,7 +26,7 @@ _CHOICES = {
 _RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(("batch_size", "micro_batch_size", "devices", "keep", "windows"), (1, math.inf)),
     **dict.fromkeys(("every_steps", "log_every_steps", "max_skipped_steps", "patience"), (1, math.inf)),
-    **dict.fromkeys(("sampled_coarse", "zero_volume", "mirror", "final_lr_share"), (0, 1)),
+    **dict.fromkeys(("sampled_coarse", "zero_volume", "mirror", "dropout", "final_lr_share"), (0, 1)),
     **dict.fromkeys(("beta1", "beta2"), (0, 0.9999)),
     "seed": (0, 2**63),
     "window": (8, 16_384),
@@ -71,6 +72,28 @@ class PredictorStageConfig(StageConfig):
 class LoraConfig:
     rank: int = 0  # 0 tunes every weight
     alpha: int = 16
+
+
+@dataclass
+class CovariatesConfig:
+    past: list[str] = field(default_factory=list)
+    known: list[str] = field(default_factory=list)
+    dropout: float = 0.1  # how often one is missing throughout a training window
+    categories: dict[str, list[str]] = field(default_factory=dict)  # recorded from the data
+
+    def __post_init__(self) -> None:
+        if both := [name for name in self.past if name in self.known]:
+            raise CandlewickError(
+                f"The covariate '{both[0]}' cannot be both past-only and known-future. Name it in one of "
+                "covariates.past and covariates.known, and as any starting model has it."
+            )
+
+    @property
+    def inputs(self) -> list[Covariate]:
+        return [
+            Covariate(name, name in self.known, tuple(self.categories.get(name, ())))
+            for name in self.past + self.known
+        ]
 
 
 @dataclass
@@ -126,7 +149,7 @@ class MachineConfig:
             if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
                 allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
                 raise CandlewickError(f"{key} must be {allowed}, not {value}.")
-            if name in _CHOICES and value not in _CHOICES[name]:
+            if isinstance(value, str) and name in _CHOICES and value not in _CHOICES[name]:
                 raise CandlewickError(f"{key} must be one of {', '.join(_CHOICES[name])}, not '{value}'.")
         if self.offload and self.strategy == "ddp":
             raise CandlewickError("offload=true needs ZeRO. Leave strategy at auto, or set it to zero2.")
@@ -149,6 +172,7 @@ class TrainConfig(MachineConfig):
     tokenizer: TokenizerStageConfig = field(default_factory=TokenizerStageConfig)
     predictor: PredictorStageConfig = field(default_factory=PredictorStageConfig)
     lora: LoraConfig = field(default_factory=LoraConfig)
+    covariates: CovariatesConfig = field(default_factory=CovariatesConfig)
     validation: ValidationConfig = field(default_factory=ValidationConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     calibration: CalibrationConfig = field(default_factory=CalibrationConfig)

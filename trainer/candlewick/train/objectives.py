@@ -61,7 +61,7 @@ class PredictorObjective(nn.Module):
             # Position t predicts bar t + 1. The last one wraps round to bar 0, which is never scored.
             next_coarse, next_fine, scored = (each.roll(-1, 1) for each in (coarse, fine, batch.scored))
             at = _worth_scoring(scored)
-            hidden = self.model(coarse, fine, batch.calendar)
+            hidden = self.model(coarse, fine, batch.calendar, features=batch.features)
             coarse_logits = self.model.coarse_logits(hidden[at]).float()
             condition = self._condition(coarse_logits, next_coarse, at)
             fine_logits = self.model.fine_logits(hidden, condition, at=at).float()

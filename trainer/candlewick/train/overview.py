@@ -27,6 +27,10 @@ def overview(plan: Plan, shards: Shards, world: World, with_config: bool) -> str
         lines.append(f"{name}: {parameter_count(stage.architecture):,} parameters, {work}")
         if stage.warmup_steps > stage.steps > 0:
             lines.append(f"It never reaches its peak rate, as warmup_steps is {stage.warmup_steps:,}.")
+    if covariates := config.covariates.inputs:
+        lines.append(f"Covariates: {', '.join(map(str, covariates))}")
+    if unused := sorted(shards.covariates.keys() - {each.name for each in covariates}):
+        lines.append(f"Not used, as neither covariates.past nor .known names them: {', '.join(unused)}")
     if (context := trained_context(config, shards)) < config.window:
         lines.append(f"No training segment is longer than {context} bars, so no longer context is trained.")
 

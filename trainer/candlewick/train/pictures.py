@@ -5,7 +5,11 @@ import torch
 from matplotlib.figure import Figure
 
 from candlewick.charts.reconstruction import reconstruction_chart
+from candlewick.forecast.covariates import visible
 from candlewick.forecast.forecaster import Forecaster
+from candlewick.forecast.history import History
+from candlewick.forecast.result import Forecast
+from candlewick.forecast.sampling import Sampling
 from candlewick.model.bundle import Bundle
 from candlewick.model.tokenizer import Tokenizer
 from candlewick.train.models import assemble, build_tokenizer
@@ -33,13 +37,13 @@ def _reconstruction(tokenizer: Tokenizer, windows: Windows) -> Figure:
 
 def _forecast(bundle: Bundle, windows: Windows) -> Figure:
     cuts = windows.cuts(step=0)
-    timestamps, bars = windows.read(cuts)
-    longest = cuts.length.argmax()
-    candles = pd.DataFrame(bars[longest], columns=list(COLUMNS)).assign(timestamp=timestamps[longest])
-    candles = candles[: cuts.length[longest]]
-    horizon = min(HORIZON, len(candles) // 4)
-    history, truth = candles[:-horizon], candles[-horizon:]
-    forecast = Forecaster(bundle, "cpu").forecast(
-        history, horizon, PATHS, seed=0, timestamps=truth["timestamp"], calibrated=False
+    segment, start, length = (each[cuts.length.argmax()] for each in (cuts.segment, cuts.start, cuts.length))
+    nanoseconds, bars = windows.shards.read(segment, start, start + length)
+    timestamps, origin = nanoseconds.view("M8[ns]"), length - min(HORIZON, length // 4)
+    values = visible(
+        bundle.covariates, windows.shards.read_covariates(segment, start, start + length), origin
     )
-    return forecast.plot(truth)
+    context, future = History(timestamps[:origin], bars[:origin], "", values), timestamps[origin:]
+    (paths,) = Forecaster(bundle, "cpu").sampler(Sampling()).sample([context], future[None], PATHS, seed=0)
+    truth = pd.DataFrame(bars[origin:], columns=list(COLUMNS)).assign(timestamp=future)
+    return Forecast(paths, future, [context]).plot(truth)

@@ -74,7 +74,8 @@ class _Job:
     def _rehearse(self, world: World) -> None:
         start = self._load_start()
         with tempfile.TemporaryDirectory() as scratch:
-            shards = open_shards(self.sources.prepared(Path(scratch) / "shards"))
+            sources = self.sources.with_covariates(self.settings, start)
+            shards = open_shards(sources.prepared(Path(scratch) / "shards"))
             plan = self._plan(shards, start, world)
             if world.is_leader:
                 print(overview(plan, shards, world, with_config=True))
@@ -84,7 +85,7 @@ class _Job:
         with ExitStack() as held:
             start = self._load_start()
             world.on_leader(lambda: held.enter_context(self.run.locked()))
-            data = world.on_leader(self._prepare)
+            data = world.on_leader(lambda: self._prepare(start))
             shards = open_shards(data, machine_settings(self.settings).loader.local_copy)
             config = world.on_leader(lambda: self._begin(data, shards, start, world))
             self._train(config, shards, start, world)
@@ -98,15 +99,15 @@ class _Job:
         check_tuning_settings(self.settings, start)
         return start
 
-    def _prepare(self) -> str:
+    def _prepare(self, start: Bundle | None) -> str:
         """Files that have changed since must not replace the shards that the run depends on."""
-        earlier = self.run.resumed()
-        if earlier and self.sources.preparation and not self.sources.prepared_as(earlier.fingerprint):
+        earlier, sources = self.run.resumed(), self.sources.with_covariates(self.settings, start)
+        if earlier and sources.preparation and not sources.prepared_as(earlier.fingerprint):
             raise CandlewickError(
                 f"The candles or their settings have changed since {self.run.folder} was started. Resume it "
                 f"with --data {earlier.data}, or choose a new --out."
             )
-        return self.sources.prepared(self.run.shards)
+        return sources.prepared(self.run.shards)
 
     def _plan(self, shards: Shards, start: Bundle | None, world: World) -> Plan:
         earlier = self.run.resumed()

@@ -9,6 +9,7 @@ from candlewick.model.bundle import Bundle
 from candlewick.train import picks
 from candlewick.train.config import SIZES, STAGES, MachineConfig, TrainConfig
 from candlewick.train.cost import parameter_count
+from candlewick.train.covariates import settle_covariates
 from candlewick.train.machine import settle_machine
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
@@ -48,6 +49,8 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     def resolved() -> TrainConfig:
         return build_settings(TrainConfig, *defaults, *user)
 
+    if resolved().covariates.inputs:
+        defaults.append({"mirror": 0})  # prices upside down would contradict their covariates
     # Each pick depends on those before it.
     defaults.append(
         {"window": picks.pick_window(int(shards.segments.validation_start.max()), resolved().window)}
@@ -60,6 +63,8 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
 
     config = resolved()
     _check(config, world, start)
+    inherited = start.covariates if start else ()
+    config.covariates = settle_covariates(config.covariates, shards.covariates, inherited)
     settle_machine(config, world)
     _check_packages(config)
     check_keys(config.mixture, MixtureConfig, prefix="mixture.")

@@ -3,11 +3,13 @@
 import logging
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Self
 
-from candlewick.train.config import TrainConfig
+from candlewick.forecast.covariates import reading
+from candlewick.model.bundle import Bundle
+from candlewick.train.config import CovariatesConfig, TrainConfig
 from candlewick.train.plan import Settings
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
@@ -42,6 +44,14 @@ class Sources:
                 f"Shards are fixed once written. Give '{min(preparing)}' to `candlewick prepare`."
             )
         return cls(paths, None)
+
+    def with_covariates(self, settings: Settings, start: Bundle | None) -> Self:
+        """Raw files keep the columns that the settings name, and those that the starting model reads."""
+        if not (self.preparation and start):
+            return self
+        named = build_settings(CovariatesConfig, settings.get("covariates", {})).inputs
+        read = reading([*named, *start.covariates], self.preparation.read)
+        return replace(self, preparation=replace(self.preparation, read=read))
 
     def prepared_as(self, fingerprint: str) -> bool:
         """Whether the raw files still give those shards. This writes only to a temporary folder."""

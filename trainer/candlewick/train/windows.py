@@ -1,5 +1,6 @@
 """Windows cut from shards. Window g of a run depends on the seed and g, and on nothing else."""
 
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from candlewick.model.covariates import features
 from candlewick.model.inputs import CALENDAR_ROWS, CLIP, Scale, calendar_fields
 from candlewick.train.config import STAGES, StageName, TrainConfig
 from candlewick_data.bars import COLUMNS
@@ -50,6 +52,7 @@ class Batch(NamedTuple):
     length: Tensor  # [batch]
     group: Tensor  # [batch]
     weight: Tensor  # of one scored bar, such that the mean over a step's micro-batches is that step's loss
+    features: Tensor = torch.empty(0)  # [batch, window, n] of any covariates
 
 
 def trained_context(config: TrainConfig, shards: Shards) -> int:
@@ -66,6 +69,7 @@ class Windows:
         self._end = segments.validation_start if split == "train" else segments.test_start
         self._begin = np.zeros_like(self._end) if split == "train" else segments.validation_start
         self._min_context = min(config.min_context, config.window // 2)
+        self._covariates = config.covariates.inputs if stage == "predictor" else []
 
         origins = np.maximum(self._end - self._first_origin(slice(None)), 0)
         groups = len(shards.groups)
@@ -121,7 +125,8 @@ class Windows:
         weight = self.config.batch_size / size / (whole.length - whole.first_scored).sum()
         group = self.shards.segments.group[cuts.segment].astype(np.int64)
         arrays = bars, calendar, scored, cuts.length, group, np.array(weight, np.float32)
-        return Batch._make(map(torch.from_numpy, arrays))
+        batch = Batch(*map(torch.from_numpy, arrays))
+        return batch._replace(features=self._features(cuts, step, part)) if self._covariates else batch
 
     def read(self, cuts: Cuts) -> tuple[NDArray[np.datetime64], NDArray[np.float64]]:
         """Timestamps [windows, window] and raw bars [windows, window, 6], padded with each last bar."""
@@ -152,6 +157,24 @@ class Windows:
                 bars[first : first + size] = Scale.of(raw, part.context).normalise(raw)
                 calendar[first : first + size] = calendar_fields(timestamps)
         return bars, calendar
+
+    def _features(self, cuts: Cuts, step: int, part: int) -> Tensor:
+        size, dropout = len(cuts.segment), self.config.covariates.dropout * (self.split == "train")
+        # Drawn for the whole step, so that a window's do not depend on how the step is divided.
+        draws = np.random.default_rng([*self._seed, step]).random(
+            (self.config.batch_size, len(self._covariates))
+        )
+        windows = []
+        for segment, start, length, kept in zip(
+            cuts.segment,
+            cuts.start,
+            cuts.length,
+            draws[part * size : (part + 1) * size] >= dropout,
+            strict=True,
+        ):
+            values = self.shards.read_covariates(segment, start, start + length)
+            windows.append({each.name: values[each.name] for each in compress(self._covariates, kept)})
+        return torch.from_numpy(features(self._covariates, windows, cuts.context, self.config.window))
 
     def _by_column(self, count: int, columns: int, dtype: type[np.generic]) -> NDArray[Any]:
         """[count, window, columns], stored a column at a time: numpy is slow along short rows."""

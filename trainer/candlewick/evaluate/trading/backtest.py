@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from candlewick.evaluate.config import BacktestConfig, moment_after
-from candlewick.evaluate.lineup import Specs, is_table, named, open_model, training_warnings
+from candlewick.evaluate.lineup import Specs, covariates_of, is_table, named, open_model, training_warnings
 from candlewick.evaluate.model import Model
 from candlewick.evaluate.results import SIGNIFICANCE
 from candlewick.evaluate.store import Store, check_folder, file_name, save_json
@@ -18,8 +18,10 @@ from candlewick.evaluate.trading.market import Market, index_returns
 from candlewick.evaluate.trading.performance import Performance, Period, cross_sectional_rank_ic
 from candlewick.evaluate.trading.signals import forecast_signals, read_signals, signal_table
 from candlewick.evaluate.trading.strategy import Ledger, simulate
+from candlewick.forecast.covariates import check_data, held_by, reading
 from candlewick.forecast.files import save_table
 from candlewick.forecast.forecaster import Source
+from candlewick.model.covariates import Covariate
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare.inspection import is_prepared
@@ -58,7 +60,7 @@ def backtest(
     if any(is_prepared(str(source)) for source in sources):
         raise CandlewickError("Shards are cleaned, and cleaning looks ahead. Give the candle files instead.")
     lineup = [open_model(name, spec, config) for name, spec in specs.items() if not is_table(spec)]
-    market = _read_market(data, config)
+    market = _read_market(data, config, covariates_of(lineup))
     signals = {name: read_signals(Path(str(spec)), market) for name, spec in specs.items() if is_table(spec)}
     bars = _trading_bars(market, lineup, signals, config)
     times = market.times[bars]
@@ -105,8 +107,10 @@ def backtest(
     return results
 
 
-def _read_market(data: Source, config: BacktestConfig) -> Market:
-    market = Market.of(read_candles(data, **asdict(config.read)))
+def _read_market(data: Source, config: BacktestConfig, covariates: list[Covariate]) -> Market:
+    candles = read_candles(data, **asdict(reading(covariates, config.read)))
+    check_data(covariates, held_by(candles))
+    market = Market.of(candles)
     if config.strategy.top >= len(market.symbols):
         raise CandlewickError(
             f"Holding the top {config.strategy.top} of {len(market.symbols)} stocks chooses nothing. "

@@ -1,5 +1,6 @@
 """The prices of many stocks on one timeline. They are not cleaned, since cleaning looks ahead."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,7 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from candlewick.forecast.covariates import visible
 from candlewick.forecast.history import CLOSE, OPEN, TRADING, History, split_series
+from candlewick.model.covariates import Covariate
 from candlewick_data.bars import PRICES, Flags, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import infer_step, name_of
@@ -65,10 +68,14 @@ class Market:
         """[bars, stocks]: from the last close to the open."""
         return np.vstack([np.full(len(self.histories), np.nan), self.opens[1:] / self.closes[:-1] - 1])
 
-    def context(self, stock: int, known: int, length: int) -> History:
-        """A copy of the last `length` of a stock's first `known` bars."""
+    def context(
+        self, stock: int, known: int, length: int, covariates: Sequence[Covariate] = (), horizon: int = 0
+    ) -> History:
+        """A copy of the last `length` of a stock's first `known` bars, with what is known of the horizon."""
         history, rows = self.histories[stock], slice(max(known - length, 0), known)
-        return History(history.timestamps[rows].copy(), history.bars[rows].copy(), history.symbol)
+        window = {name: values[rows.start : known + horizon] for name, values in history.covariates.items()}
+        seen = visible(covariates, window, known - rows.start)
+        return History(history.timestamps[rows].copy(), history.bars[rows].copy(), history.symbol, seen)
 
     def basket(self, bars: range) -> Floats:
         """The returns of equal weights in every listed stock, bought at the first open, free of costs."""

@@ -1,5 +1,6 @@
 """Signals [bars, stocks]: each is known at its bar's close, and NaN where there is none."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from candlewick.evaluate.external import read_table
 from candlewick.evaluate.model import Inputs
 from candlewick.evaluate.store import Store
 from candlewick.evaluate.trading.market import Market
+from candlewick.model.covariates import Covariate
 from candlewick_data.bars import Floats, Integers
 from candlewick_data.calendars import future_timestamps
 from candlewick_data.errors import CandlewickError
@@ -30,7 +32,7 @@ def forecast_signals(store: Store, market: Market, bars: range, config: Backtest
     with Progress(f"{store.model.name}: signals", len(places)) as progress:
         for start in range(0, len(places), BATCH_WINDOWS):
             rows, stocks = places[start : start + BATCH_WINDOWS].T
-            inputs = _inputs(market, rows, stocks, known[rows, stocks], config)
+            inputs = _inputs(market, rows, stocks, known[rows, stocks], config, store.model.covariates)
             mean = store.forecast(_hash(inputs), partial(Inputs, *inputs)).mean
             if mean is None:
                 raise CandlewickError(f"{store.model.name} forecasts no prices. Backtest another model.")
@@ -68,10 +70,16 @@ def signal_table(signals: Floats, market: Market) -> pd.DataFrame:
 
 
 def _inputs(
-    market: Market, rows: Integers, stocks: Integers, known: Integers, config: BacktestConfig
+    market: Market,
+    rows: Integers,
+    stocks: Integers,
+    known: Integers,
+    config: BacktestConfig,
+    covariates: Sequence[Covariate],
 ) -> Inputs:
     contexts = [
-        market.context(stock, count, config.context) for stock, count in zip(stocks, known, strict=True)
+        market.context(stock, count, config.context, covariates, config.horizon)
+        for stock, count in zip(stocks, known, strict=True)
     ]
     days, which = np.unique(rows, return_inverse=True)
     futures = future_timestamps([market.times[: day + 1] for day in days], config.horizon)[which]
@@ -82,4 +90,6 @@ def _hash(inputs: Inputs) -> str:
     digest = xxhash.xxh3_128(f"{inputs.ids} {inputs.horizon}".encode() + inputs.futures.tobytes())
     for context in inputs.contexts:
         digest.update(context.timestamps.tobytes() + context.bars.tobytes())
+        for values in context.covariates.values():
+            digest.update(values.tobytes())
     return digest.hexdigest()

@@ -1,0 +1,113 @@
+"""Finds a model's covariates in data, and hands out no more of them than a forecast could know."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from candlewick.forecast.history import History
+from candlewick.model.covariates import Covariate, Values
+from candlewick_data.covariates import Held, labels_in
+from candlewick_data.errors import CandlewickError
+from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.schedule import Schedule, read_schedule
+
+log = logging.getLogger(__name__)
+
+
+def reading(covariates: Sequence[Covariate], config: ReadConfig | None = None) -> ReadConfig:
+    """Settings that keep the columns of these covariates."""
+    categorical = [each.name for each in covariates if each.categories]
+    return (config or ReadConfig()).keeping([each.name for each in covariates], categorical)
+
+
+def visible(covariates: Sequence[Covariate], values: Values, context: int) -> Values:
+    """Copies, in which past-only values stop with the context."""
+    return {each.name: values[each.name][: None if each.known else context].copy() for each in covariates}
+
+
+def held_by(candles: pd.DataFrame) -> Held:
+    """Of a table from `read_candles`."""
+    return {
+        str(name): list(column.cat.categories) if column.dtype == "category" else None
+        for name, column in candles.items()
+    }
+
+
+def check_columns(covariates: Sequence[Covariate], held: Held) -> None:
+    for covariate in covariates:
+        name, key = covariate.name, "categorical" if covariate.categories else "covariates"
+        if name not in held:
+            raise CandlewickError(
+                f"The shards lack the covariate '{name}'. They hold {', '.join(held) or 'none'}. Correct "
+                f"the name, or prepare them with read.{key}=[{name}]."
+            )
+        if bool(covariate.categories) != (held[name] is not None):
+            kinds = ("labels", "numbers") if covariate.categories else ("numbers", "labels")
+            raise CandlewickError(
+                f"The model reads the covariate '{name}' as {kinds[0]}, but the data holds it as {kinds[1]}. "
+                f"Name it in read.{key} alone."
+            )
+
+
+def check_data(covariates: Sequence[Covariate], held: Held) -> None:
+    """A label that the model has never seen may be a misspelt event, so it does not pass for missing."""
+    check_columns(covariates, held)
+    for covariate in covariates:
+        if unseen := sorted(set(held[covariate.name] or ()) - set(covariate.categories)):
+            raise CandlewickError(
+                f"The model has never seen the category '{unseen[0]}' of '{covariate.name}'. It knows "
+                f"{', '.join(covariate.categories[:20])}. Correct the label, leave those cells empty, or "
+                "fine-tune on data that has it."
+            )
+
+
+def warn_of_empty(covariates: Sequence[Covariate], contexts: Sequence[History]) -> None:
+    for name in (each.name for each in covariates if not each.known):
+        if empty := [each.symbol for each in contexts if np.isnan(each.covariates[name]).all()]:
+            whose = f" of {', '.join(empty[:5])}" if any(empty) else ""
+            log.warning("The context%s has no value of '%s', so the forecast does without it.", whose, name)
+
+
+def with_future(
+    covariates: Sequence[Covariate],
+    contexts: Sequence[History],
+    timestamps: NDArray[np.datetime64],
+    future: Schedule | None,
+) -> list[History]:
+    """The contexts, with the values of known-future covariates at the timestamps [series, horizon]."""
+    known = [each for each in covariates if each.known]
+    if future is None and not known:
+        return list(contexts)
+    if not known:
+        raise CandlewickError("This model reads no known-future covariate. Leave out the future values.")
+    if future is None:
+        raise CandlewickError(
+            f"This model needs the future values of {', '.join(each.name for each in known)}. Give a table "
+            f"of timestamp and those columns as --future FILE or future=, with a row for each of the "
+            f"{timestamps.shape[1]} bars from {pd.Timestamp(timestamps.min())}."
+        )
+    config = reading(known)
+    tables, labels = read_schedule(future, config)
+    if len(tables) == len(contexts) == 1:  # a lone series may be named after its file
+        tables = {None: tables.popitem()[1]}
+    extended = []
+    for context, times in zip(contexts, timestamps.astype("M8[ns]").view(np.int64), strict=True):
+        table = tables.get(context.symbol, tables.get(None))
+        if table is None or not np.isin(times, table.time).all():
+            first = times[0] if table is None else np.setdiff1d(times, table.time)[0]
+            raise CandlewickError(
+                f"The future values have no row for {f'{context.symbol} at ' * bool(context.symbol)}"
+                f"{pd.Timestamp(first)}. Give one for each bar of the horizon, with empty cells for what is "
+                "unknown. If the market is closed then, give its exchange or the timestamps."
+            )
+        rows = table[np.searchsorted(table.time, times)]
+        ahead = dict(zip(config.covariate_names, rows.covariates, strict=True))
+        found = {name: labels_in(ahead[name], labels) for name in config.categorical}
+        check_data(known, dict.fromkeys(ahead) | found)
+        joined = {name: np.append(context.covariates[name], values) for name, values in ahead.items()}
+        extended.append(replace(context, covariates={**context.covariates, **joined}))
+    return extended
