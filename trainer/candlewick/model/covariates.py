@@ -1,6 +1,5 @@
 """Covariates as features, and their way into the predictor. Training and forecasting share this."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -89,5 +88,4 @@ class Projection(nn.Module):
         self.weight: nn.Parameter = nn.Parameter(torch.stack(columns, 1))
 
     def forward(self, features: Tensor) -> Tensor:
-        # Scaled as the token embeddings are, or it would barely leave zero at a fine-tuning rate.
-        return F.linear(features, self.weight) * math.sqrt(self.weight.size(0))
+        return F.linear(features, self.weight)

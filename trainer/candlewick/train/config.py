@@ -47,13 +47,14 @@ class StageConfig:
     beta2: float = 0.95
     clip: float = 1.0
 
-    def lr_at(self, step: int) -> float:
+    def lr_at(self, step: int, peak: float | None = None) -> float:
         """For the step taken after `step` others: up from a tenth of the peak, then down a cosine."""
+        peak = self.lr if peak is None else peak
         if step < self.warmup_steps:
-            return self.lr * (0.1 + 0.9 * step / self.warmup_steps)
+            return peak * (0.1 + 0.9 * step / self.warmup_steps)
         progress = (step - self.warmup_steps) / max(self.steps - self.warmup_steps, 1)
         cosine = (1 + math.cos(math.pi * progress)) / 2
-        return self.lr * (self.final_lr_share + (1 - self.final_lr_share) * cosine)
+        return peak * (self.final_lr_share + (1 - self.final_lr_share) * cosine)
 
 
 @dataclass
@@ -66,6 +67,8 @@ class PredictorStageConfig(StageConfig):
     architecture: PredictorConfig = MISSING
     sampled_coarse: float = 1.0
     hide_dates: bool = False
+    # Their projection must grow from zero to the size of an embedding, which `lr` would take too long for.
+    covariates_lr: float = 0.1
 
 
 @dataclass

@@ -23,7 +23,7 @@ from candlewick_data.shards import Shards
 from candlewick_data.storage import writing
 
 FORMAT_VERSION = 1
-# Settings that may differ when a run resumes, besides the machine's and each stage's steps, lr and clip.
+# Settings that may differ when a run resumes, besides the machine's and each stage's steps, rates and clip.
 ADJUSTABLE = (
     *("checkpoint.*", "calibration.*", "wandb.*", "log_every_steps", "max_skipped_steps"),
     *("validation.every_steps", "validation.patience"),
@@ -123,7 +123,7 @@ class Run:
             if config.stage(stage).steps >= max(self.checkpoints(stage).steps(), default=0):
                 adjustable.append(f"{stage}.steps")
             if not self.checkpoints(stage).is_finished(config):
-                adjustable += [f"{stage}.lr", f"{stage}.clip"]
+                adjustable += [f"{stage}.lr", f"{stage}.covariates_lr", f"{stage}.clip"]
         # Rebuilt, so that a setting newer than the run takes its default.
         old, new = (
             dict(flatten(asdict(each))) for each in (build_settings(TrainConfig, earlier.config), config)
