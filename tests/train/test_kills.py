@@ -75,7 +75,8 @@ def test_random_kills_leave_the_weights_bit_identical(shards, tmp_path, launcher
             os.killpg(job.pid, number)
         assert job.wait(120) != 0
     for folder in (run, tmp_path / "unbroken"):
-        assert start(launcher, shards, folder, [*LONG, *machine]).wait(600) == 0
+        status = start(launcher, shards, folder, [*LONG, *machine]).wait(600)
+        assert status == 0, folder.with_suffix(".log").read_text()[-2000:]
     assert_identical(run, tmp_path / "unbroken")
     log = run.with_suffix(".log").read_text()
     assert log.count("Stopped and saved") == 6

@@ -1,11 +1,14 @@
 """Every strategy, on two real CPU ranks, against one process."""
 
+from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 
 from candlewick import CandlewickError
+from candlewick.train.config import MachineConfig
+from candlewick.train.launch import launch
 from tests.support import candlewick
 from tests.train.support import DROPOUT, SMALL, STRATEGIES, assert_equal_to_rounding, metrics, train
 
@@ -57,9 +60,13 @@ def test_the_predictor_loss_does_not_depend_on_how_a_batch_is_divided(shards, fi
     assert norms[0] == pytest.approx(norms[1], rel=1e-4)
 
 
-@pytest.mark.parametrize("strategy", ["zero2", "zero3"])
-def test_bf16_under_zero_is_autocast_as_under_ddp(two_ranks, shards, tmp_path, strategy):
+# ZeRO-3 rounds the gradient norm otherwise, and Muon's bf16 products would magnify that last bit.
+@pytest.mark.parametrize(
+    ("strategy", "optimizer"), [("zero2", "muon"), ("zero2", "adamw"), ("zero3", "adamw")]
+)
+def test_bf16_under_zero_is_autocast_as_under_ddp(two_ranks, shards, tmp_path, strategy, optimizer):
     short = [*SMALL, "precision=bf16", "tokenizer.steps=1", "predictor.steps=1"]
+    short += [f"tokenizer.optimizer={optimizer}", f"predictor.optimizer={optimizer}"]
     for each in ("ddp", strategy):
         two_ranks.train(shards, tmp_path / each, [*short, f"strategy={each}"])
     assert_equal_to_rounding(tmp_path / strategy, tmp_path / "ddp")
@@ -108,3 +115,20 @@ def test_the_command_starts_its_own_ranks(shards, single, tmp_path):
     assert refused.returncode == 1
     assert refused.stderr.count("seed=0, not 1") == 1
     assert "Traceback" not in refused.stderr
+
+
+def gloo_threads():
+    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+
+
+def threads_around_a_launch():
+    """The world is kept, as Lightning's reference cycles keep it."""
+    during = []
+    launch(lambda world: during.append((world, world.on_leader(gloo_threads))), MachineConfig())
+    return during[0][1], gloo_threads()
+
+
+def test_the_threads_that_ranks_agree_through_end_with_the_work(two_ranks):
+    """One that outlived it could abort the process as Python exits, and fail a finished run."""
+    (during, after), _ = two_ranks.call(threads_around_a_launch)
+    assert after < during

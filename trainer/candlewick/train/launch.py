@@ -6,8 +6,9 @@ import os
 import signal
 import socket
 import subprocess
-from collections.abc import Callable
-from contextlib import suppress
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from multiprocessing.queues import SimpleQueue
@@ -38,7 +39,8 @@ def launch(work: Callable[[World], None], machine: MachineConfig) -> None:
         )
     world = expected_world(machine)
     if _launched():
-        work(_joined(world))
+        with _joined(world) as joined:
+            work(joined)
     elif world.size == 1 and machine.strategy == "auto" and not machine.offload:
         work(world)
     else:
@@ -82,7 +84,8 @@ def _slurm(*command: str) -> str:
     return subprocess.check_output(command, text=True).split()[0]
 
 
-def _joined(world: World) -> World:
+@contextmanager
+def _joined(world: World) -> Iterator[World]:
     if dist.is_torchelastic_launched():
         # torchrun gives ranks their own sessions. They would outlive its `kill -9` and keep the run locked.
         mp._prctl_pr_set_pdeathsig(signal.SIGKILL)  # type: ignore[attr-defined]
@@ -100,7 +103,12 @@ def _joined(world: World) -> World:
             log.info("Waiting for %d ranks to meet at %s.", world.size, os.environ.get("MASTER_ADDR"))
         dist.init_process_group("nccl" if world.device.type == "cuda" else "gloo")
         atexit.register(dist.destroy_process_group)  # not sooner: a script may train twice
-    return replace(world, control=dist.new_group(backend="gloo", timeout=LEADER_PATIENCE))
+    control = weakref.ref(dist.new_group(backend="gloo", timeout=LEADER_PATIENCE))
+    try:
+        yield replace(world, control=control)
+    finally:
+        # A Gloo thread that is still freeing the last message when Python exits aborts the process.
+        dist.destroy_process_group(control())
 
 
 def _spawn(work: Callable[[World], None], machine: MachineConfig, size: int) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from weakref import ReferenceType
 
 import torch
 import torch.distributed as dist
@@ -20,7 +21,8 @@ class World:
     size: int = 1
     local_size: int = 1
     # A CPU group beside the GPU one, so that agreeing never waits for a GPU. None in a lone process.
-    control: dist.ProcessGroup | None = None
+    # Weak, so that destroying the group ends its threads, whatever still holds this world.
+    control: ReferenceType[dist.ProcessGroup] | None = None
 
     @property
     def is_leader(self) -> bool:
@@ -29,7 +31,7 @@ class World:
     def sum(self, tensor: Tensor) -> Tensor:
         total = tensor.to("cpu", torch.float64, copy=True)
         if self.control is not None:
-            dist.all_reduce(total, group=self.control)
+            dist.all_reduce(total, group=self.control())
         return total
 
     def on_leader(self, work: Callable[[], Result]) -> Result:
@@ -42,7 +44,7 @@ class World:
                 outcome[0] = work()
             except (CandlewickError, OSError) as error:
                 outcome[1] = error
-        dist.broadcast_object_list(outcome, src=0, group=self.control)
+        dist.broadcast_object_list(outcome, src=0, group=self.control())
         result: Result = outcome[0]
         if outcome[1] is not None:
             raise outcome[1]
