@@ -2,6 +2,7 @@
 window: 512
 batch_size: 64
 tokenizer:
+  optimizer: muon
   lr: 1.0e-3
   architecture:
     d_in: 6
@@ -21,6 +22,7 @@ tokenizer:
     gamma: 1.1
     zeta: 0.05
 predictor:
+  optimizer: muon
   lr: 1.0e-3
   weight_decay: 0.01
   architecture:

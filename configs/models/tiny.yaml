@@ -2,7 +2,8 @@
 window: 256
 batch_size: 16
 tokenizer:
-  lr: 5.0e-3
+  optimizer: muon
+  lr: 1.2e-2
   architecture:
     d_in: 6
     d_model: 64
@@ -21,7 +22,8 @@ tokenizer:
     gamma: 1.1
     zeta: 0.05
 predictor:
-  lr: 3.0e-3
+  optimizer: muon
+  lr: 1.6e-2
   weight_decay: 0.01
   architecture:
     n_layers: 2

@@ -4,9 +4,11 @@ model: base
 window: 512
 batch_size: 384
 tokenizer:
+  optimizer: adamw
   steps: 50000
   warmup_steps: 15000
 predictor:
+  optimizer: adamw
   steps: 62000
   warmup_steps: 15000
   sampled_coarse: 1.0

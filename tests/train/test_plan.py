@@ -110,13 +110,22 @@ def test_the_schedule_warms_up_from_a_tenth_then_follows_a_cosine():
     assert [stage.lr_at(step) for step in (0, 50, 100, 600, 1100)] == pytest.approx([0.2, 1.1, 2, 1.1, 0.2])
 
 
-def test_a_dry_run_plans_zero_bf16_and_compilation_for_gpus_elsewhere(shards, tmp_path, capsys):
+def test_a_dry_run_plans_zero_and_bf16_for_gpus_elsewhere(shards, tmp_path, capsys):
     overrides = ["model=large", "window=2048", "accelerator=cuda", "devices=8", "batch_size=512"]
     pretrain(shards, tmp_path, settings(*overrides), dry_run=True)
     plan = capsys.readouterr().out
-    assert "compile: true" in plan
+    assert "compile: null" in plan  # each stage decides
     assert int(re.search(r"8 cuda ranks x (\d+) micro-batches x \d+ \(zero1, bf16\)", plan)[1]) > 1
     assert 1000 < int(re.search(r"each rank: ([\d,]+) MB", plan)[1].replace(",", "")) < 80_000
+
+
+def test_a_long_run_on_ranks_gets_a_batch_that_keeps_the_gpus_busy(shards):
+    config = planned(shards, "model=small", "window=512", "batch_size=64")
+
+    def picked(ranks, bars):
+        return picks.pick_batch_size(config, bars, World(torch.device("cuda"), size=ranks), tuning=False)
+
+    assert [picked(1, 12e9), picked(8, 12e9), picked(8, 3e7), picked(8, 1e6)] == [64, 2048, 128, 128]
 
 
 def test_the_size_follows_the_data_and_the_machine():
@@ -137,6 +146,7 @@ def test_the_papers_recipes_plan(shards, tmp_path, capsys, size):
     plan = capsys.readouterr().out
     assert f"model: {size}" in plan
     assert "warmup_steps: 15000" in plan
+    assert plan.count("optimizer: adamw") == 2
     assert "384 windows of 512 bars = 24" in plan
 
 

@@ -72,7 +72,7 @@ def test_plain_python_trains_calibrates_exports_and_forecasts(shards, tmp_path):
 def test_a_finished_run_does_no_more_work(shards, finished_run, tmp_path):
     run = shutil.copytree(finished_run, tmp_path / "run")
     assert "finished training already" in train(shards, run, [])
-    with pytest.raises(CandlewickError, match=r"predictor\.lr=0\.003, not 0\.1"):
+    with pytest.raises(CandlewickError, match=r"predictor\.lr=0\.016, not 0\.1"):
         train(shards, run, ["predictor.lr=0.1"])
     for name in ("metrics.jsonl", "model/predictor/model.safetensors"):
         assert (run / name).read_bytes() == (finished_run / name).read_bytes()
@@ -126,28 +126,6 @@ def test_altered_shards_are_refused(shards, tmp_path):
         file.write(b"altered")
     with pytest.raises(CandlewickError, match=tar.name):
         train(copy, tmp_path / "run", SMALL)
-
-
-@pytest.mark.slow
-def test_the_compiled_step_trains_like_the_plain_one(shards, tmp_path):
-    for compiled in (False, True):
-        train(shards, tmp_path / str(compiled), [*SMALL, "predictor.sampled_coarse=0", f"compile={compiled}"])
-    plain, fast = (
-        metrics(tmp_path / name, "predictor", "validation")[-1]["loss"] for name in ("False", "True")
-    )
-    assert fast == pytest.approx(plain, rel=0.01)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("strategy", ["auto", "zero1", "zero2", "zero3"])
-def test_the_gpu_path_tracks_float32_on_the_cpu(shards, tmp_path, strategy):
-    overrides = [*SMALL, "tokenizer.steps=60", "predictor.steps=60", "devices=1"]
-    for name, machine in (("cpu", []), ("gpu", ["accelerator=cuda", f"strategy={strategy}"])):
-        train(shards, tmp_path / name, [*overrides, *machine])
-    cpu, gpu = (
-        metrics(tmp_path / name, "tokenizer", "validation")[-1]["mse_full"] for name in ("cpu", "gpu")
-    )
-    assert gpu == pytest.approx(cpu, rel=0.25)
 
 
 def test_training_copies_its_shards_from_a_url_to_a_local_disk(shards, tmp_path):

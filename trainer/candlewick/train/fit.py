@@ -3,6 +3,7 @@
 import logging
 import os
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from threading import Event
 from typing import Any
@@ -21,6 +22,7 @@ from candlewick.train.loader import MicroBatches
 from candlewick.train.models import build_predictor, build_tokenizer
 from candlewick.train.objectives import Objective, PredictorObjective, TokenizerObjective
 from candlewick.train.run import Run
+from candlewick.train.saver import Saver
 from candlewick.train.stage import Stage
 from candlewick.train.supervisor import Supervisor
 from candlewick.train.windows import Windows
@@ -53,13 +55,17 @@ class Fitter:
         held_out = Windows(self.shards, self.config, name, "validation")
         stage = Stage(self._objective(name, resume), batches, self._backend(name), resume)
         loader = batches.loader(self.config.loader.workers or 0, pin=self.world.device.type == "cuda")
-        with Progress(name, steps.stop, steps.start) as progress, warnings.catch_warnings():
+        with (
+            Progress(name, steps.stop, steps.start) as progress,
+            ThreadPoolExecutor(1) as writer,
+            warnings.catch_warnings(),
+        ):
             # Lightning's advice on loaders and launchers does not apply: those choices are made here.
             warnings.filterwarnings("ignore", module="lightning")
-            warnings.filterwarnings(
-                "ignore", "`torch.distributed", FutureWarning
-            )  # DeepSpeed's, at every step
-            supervisor = Supervisor(stage, self.world, held_out, self.journal, progress, self.stop)
+            # DeepSpeed gives this one at every step.
+            warnings.filterwarnings("ignore", "`torch.distributed", FutureWarning)
+            saver = Saver(stage, self.run.checkpoints(name), self.world, writer)
+            supervisor = Supervisor(stage, self.world, held_out, self.journal, saver, progress, self.stop)
             self._trainer(stage, supervisor).fit(stage, loader)
 
     def _rewind(self, name: StageName) -> Checkpoint | None:

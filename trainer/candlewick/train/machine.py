@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import torch
 
+from candlewick.forecast.hardware import choose_precision
 from candlewick.train.config import STAGES, TrainConfig
 from candlewick.train.cost import memory_bytes
 from candlewick.train.world import World
 
 CPU_BYTES_PER_RANK = 4e9
 USABLE_SHARE = 0.85
+# A narrower model spends too little of its step in matrix products to repay the casts.
+CPU_BF16_FROM_WIDTH = 256
 
 
 class Card(NamedTuple):
@@ -20,16 +23,16 @@ class Card(NamedTuple):
 
 
 def settle_machine(config: TrainConfig, world: World) -> None:
-    """Replaces each `auto` with what it means here."""
+    """Replaces each `auto` with what it means here. Where `compile` stays unset, each stage decides."""
     card = _card(world)
     config.accelerator, config.devices = world.device.type, world.size
     if config.strategy == "auto" and (config.offload or world.size > 1):
         config.strategy = "zero2" if config.offload else "zero1" if card else "ddp"
     if config.precision == "auto":
-        config.precision = "bf16" if card and card.generation >= 8 else "fp32"
-    if config.compile is None:
-        # Triton needs Volta or later, and ZeRO-3's hooks break the graph at every layer.
-        config.compile = card is not None and card.generation >= 7 and config.zero_stage < 3
+        config.precision = "bf16" if _bf16_pays(config, world, card) else "fp32"
+    # Triton needs Volta or later, and ZeRO-3's hooks break the graph at every layer.
+    if config.compile is None and (card is None or card.generation < 7 or config.zero_stage == 3):
+        config.compile = False
     if config.loader.workers is None:
         config.loader.workers = 3 if card else 0
     config.micro_batch_size = config.micro_batch_size or _largest_micro_batch(config, world)
@@ -42,6 +45,13 @@ def peak_memory(config: TrainConfig, world: World, micro_batch_size: int) -> flo
 
 def memory_budget(world: World) -> float:
     return USABLE_SHARE * card.memory if (card := _card(world)) else CPU_BYTES_PER_RANK
+
+
+def _bf16_pays(config: TrainConfig, world: World, card: Card | None) -> bool:
+    if card:
+        return card.generation >= 8
+    wide = config.predictor.architecture.d_model >= CPU_BF16_FROM_WIDTH
+    return wide and choose_precision(None, world.device) == torch.bfloat16
 
 
 def _largest_micro_batch(config: TrainConfig, world: World) -> int:

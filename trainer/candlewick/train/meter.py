@@ -20,6 +20,7 @@ class Meter:
         self.windows, self.state, self.world = windows, state, world
         self._flops_per_bar = flops_per_bar(windows.config, windows.stage)
         self._peak_flops = world.size * peak_flops(world.device, windows.config.precision == "bf16")
+        self._began, self._paused = time.perf_counter(), 0.0
         self._restart()
 
     def batch_arrived(self) -> None:
@@ -43,10 +44,19 @@ class Meter:
         return metrics | {
             "gradient_norm": norms[norms.isfinite()].mean().item(),
             "skipped_steps": self.state.skipped_steps,
+            "seconds": seconds,
             "bars_per_second": metrics["bars"] / seconds,
             "mfu": metrics["bars"] * self._flops_per_bar / seconds / self._peak_flops,
             "data_wait_share": waited / seconds,
         }
+
+    def summary(self) -> dict[str, float]:
+        """Figures for all that this job has done of the stage."""
+        seconds = time.perf_counter() - self._began
+        figures = {"seconds": seconds, "paused_share": self._paused / seconds}
+        if self.world.device.type == "cuda":
+            figures["peak_memory_bytes"] = torch.cuda.max_memory_reserved(self.world.device)
+        return figures
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -55,6 +65,7 @@ class Meter:
         yield
         self._idle_since = time.perf_counter()
         self._since += self._idle_since - start
+        self._paused += self._idle_since - start
 
     def _restart(self) -> None:
         self._tally = Tally(self.windows, self.world)

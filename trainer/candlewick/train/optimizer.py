@@ -8,8 +8,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from candlewick.model.official import PROJECTION
 from candlewick.model.predictor import HIDDEN_MATRICES
-from candlewick.train.config import StageConfig
+from candlewick.train.config import PredictorStageConfig, StageConfig
 from candlewick.train.world import World
 
 Group = dict[str, Any]
@@ -116,7 +117,9 @@ def _groups(parameters: Mapping[str, nn.Parameter], config: StageConfig) -> list
     by_shape = defaultdict(list)
     for name, parameter in parameters.items():
         pieces = HIDDEN_MATRICES.get(name.split(".")[-2])
-        if config.optimizer == "muon" and pieces and parameter.ndim == 2:
+        if name == PROJECTION and isinstance(config, PredictorStageConfig):
+            groups.append({"params": [parameter], "weight_decay": 0.0, "peak": config.covariates_lr})
+        elif config.optimizer == "muon" and pieces and parameter.ndim == 2:
             by_shape[parameter.shape, pieces].append(parameter)
         else:
             groups[parameter.ndim == 1]["params"].append(parameter)

@@ -15,6 +15,10 @@ PRETRAINING_PASSES, TUNING_PASSES = 20, 10
 BARS_PER_PARAMETER = 100
 FEWEST_STEPS, STEPS_FROM_SCRATCH, MOST_TOKENIZER_STEPS = 50, 500, 50_000
 SMALLEST_BATCH, LEAST_WINDOWS_PER_GPU = 4, 16
+# DeepSpeed's work on the host is the same for any batch. It fades beside this much for each GPU in a step,
+# but a batch grows only while the run keeps ample steps.
+BUSY_GPU_FLOPS, AMPLE_STEPS = 3e13, 5000
+TRAINED_PER_VALIDATED = 24  # windows, so that validation takes under 2% of a run
 # A CPU run is sized to these. The rate is about what one thread sustains on the tiny size.
 CPU_FLOPS_PER_THREAD = 15e9
 CPU_SECONDS: dict[StageName, float] = {"tokenizer": 180, "predictor": 420}
@@ -33,10 +37,15 @@ def pick_window(longest_segment: int, usual: int) -> int:
 
 
 def pick_batch_size(config: TrainConfig, training_bars: int, world: World, tuning: bool) -> int:
-    """The preset's, fitted to the ranks. A slow CPU halves it, as does tuning on little data."""
+    """The preset's, doubled for a long run on ranks, and halved for a slow CPU or tuning on little data."""
     size, most_bars = config.batch_size, math.inf
     if world.device.type == "cuda":
         size = max(size, LEAST_WINDOWS_PER_GPU * world.size)
+        if config.zero_stage or world.size > 1:
+            outweighs_the_host = world.size * BUSY_GPU_FLOPS / flops_per_bar(config, "predictor")
+            wanted_bars = min(outweighs_the_host, _bars_to_train(config, training_bars, tuning) / AMPLE_STEPS)
+            while 2 * size * config.window <= wanted_bars:
+                size *= 2
     else:
         most_bars = _bars_on_cpu(CPU_SECONDS_PER_STEP, config, "predictor", world)
     if tuning:
@@ -48,10 +57,8 @@ def pick_batch_size(config: TrainConfig, training_bars: int, world: World, tunin
 
 
 def pick_steps(config: TrainConfig, stage: StageName, training_bars: int, world: World, tuning: bool) -> int:
-    """Many passes over little data, and at least one over much, within minutes on a CPU."""
-    bars_per_step = config.batch_size * config.window
-    enough = max(training_bars, BARS_PER_PARAMETER * parameter_count(config.predictor.architecture))
-    bars: float = min((TUNING_PASSES if tuning else PRETRAINING_PASSES) * training_bars, enough)
+    """A CPU run is cut to minutes."""
+    bars_per_step, bars = config.batch_size * config.window, _bars_to_train(config, training_bars, tuning)
     if not tuning:
         bars = max(bars, STEPS_FROM_SCRATCH * bars_per_step)
     if world.device.type == "cpu":
@@ -61,13 +68,22 @@ def pick_steps(config: TrainConfig, stage: StageName, training_bars: int, world:
 
 
 def pick_schedule(config: TrainConfig, validation_bars: int) -> dict[str, Any]:
-    """Warm-up and validation in proportion to the run."""
+    """Warm-up, validation and logging in proportion to the run."""
     every = min(max(config.predictor.steps // 10, 5), 2000)
-    windows = min(every * config.batch_size // 8, validation_bars // 4, 2048)
+    windows = min(every * config.batch_size // TRAINED_PER_VALIDATED, validation_bars // 4, 2048)
     warmups: dict[str, Any] = {
         stage: {"warmup_steps": min(config.stage(stage).steps // 20, 15_000)} for stage in STAGES
     }
-    return {**warmups, "validation": {"every_steps": every, "windows": max(windows, 64)}}
+    return warmups | {
+        "validation": {"every_steps": every, "windows": max(windows, 64)},
+        "log_every_steps": min(max(config.predictor.steps // 100, 10), 100),
+    }
+
+
+def _bars_to_train(config: TrainConfig, training_bars: int, tuning: bool) -> float:
+    """Many passes over little data, and at least one over much."""
+    enough = max(training_bars, BARS_PER_PARAMETER * parameter_count(config.predictor.architecture))
+    return min((TUNING_PASSES if tuning else PRETRAINING_PASSES) * training_bars, enough)
 
 
 def _bars_on_cpu(seconds: float, config: TrainConfig, stage: StageName, world: World) -> float:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from candlewick.train.backends import Backend
 from candlewick.train.checkpoints import Checkpoint, StageState
+from candlewick.train.compilation import Compilation
 from candlewick.train.config import STAGES
 from candlewick.train.loader import MicroBatches
 from candlewick.train.objectives import Objective, Outcome
@@ -26,9 +27,7 @@ class Stage(lightning.LightningModule):
         self.schedule = self.config.stage(self.name)
         self.state = resume.state if resume else StageState()
         # Validation runs the objective uncompiled, so training compiles once.
-        self._train_forward = (
-            torch.compile(objective.forward, dynamic=False) if self.config.compile else objective
-        )
+        self.compilation = Compilation(objective, batches, backend.world)
         # Copied now, because ZeRO-3 is about to split them and keeps no whole copy.
         self._frozen = {name: p.detach().clone() for name, p in self._parameters_that(train=False).items()}
 
@@ -55,15 +54,22 @@ class Stage(lightning.LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         step, part = self.batches.locate(batch_idx)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.schedule.lr_at(step)
+            group["lr"] = self.schedule.lr_at(step, group.get("peak"))
         # Dropout and sampling follow from the micro-batch, whichever rank has it and whenever the run began.
         seed = np.random.SeedSequence([self.config.seed, STAGES.index(self.name), step, part])
-        torch.manual_seed(int(seed.generate_state(1)[0]))
+        # Not torch.manual_seed, which takes a stack trace for every kind of device that is not in use.
+        (torch.cuda if batch.bars.is_cuda else torch.default_generator).manual_seed(
+            int(seed.generate_state(1)[0])
+        )
 
-        outcome = self._train_forward(batch)
+        outcome = self.compilation.forward(batch)
         loss = outcome.parts["loss"].sum() * batch.weight
         # An infinite loss can have finite gradients. NaN ones make every rank skip the step.
         return {"loss": loss * torch.where(loss.isfinite(), 1.0, torch.nan), "outcome": outcome}
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if batch_idx == 0:
+            self.compilation.keep()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.backend.before_step()

@@ -12,6 +12,7 @@ import torch
 
 from candlewick.train.journal import Journal
 from candlewick.train.meter import Meter
+from candlewick.train.saver import Saver
 from candlewick.train.stage import Stage
 from candlewick.train.validation import validate
 from candlewick.train.windows import Windows
@@ -28,17 +29,23 @@ class Supervisor(lightning.Callback):
     world: World
     validation_windows: Windows
     journal: Journal
+    saver: Saver
     progress: Progress
     stop: Event
 
     def on_train_start(self, *_: Any) -> None:
         self.config, self.state, self.name = self.stage.config, self.stage.state, self.stage.name
         self.stage.restore_optimizer()
-        self.checkpoints = self.journal.run.checkpoints(self.name)
         self.saved_at, self.note = time.monotonic(), ""
-        if self.stage.resume is None:
-            self._validate()
         self.meter = Meter(self.stage.batches.windows, self.state, self.world)
+        if self.stage.resume is None:
+            with self.meter.paused():
+                self._validate()
+
+    def on_train_end(self, *_: Any) -> None:
+        with self.meter.paused():
+            self.saver.finish()
+        self._record("summary", self.meter.summary())
 
     def on_train_batch_start(self, *_: Any) -> None:
         self.meter.batch_arrived()
@@ -54,7 +61,8 @@ class Supervisor(lightning.Callback):
 
         # Signals and clocks differ between ranks, so they vote.
         overdue = time.monotonic() - self.saved_at > 60 * self.config.checkpoint.every_minutes
-        stopping, overdue = self.world.sum(torch.tensor([self.stop.is_set(), overdue])).bool().tolist()
+        votes = torch.tensor([self.stop.is_set(), overdue, self.saver.awaits_finish])
+        stopping, overdue, written = self.world.sum(votes).bool().tolist()
         validating = (
             self._due(self.config.validation.every_steps) or self.state.step == self.stage.schedule.steps
         )
@@ -63,15 +71,14 @@ class Supervisor(lightning.Callback):
             self._log()
         self.progress.advance(note=self.note)
         with self.meter.paused():
+            if written:
+                self.saver.finish()
             if validating:
                 self._validate()
             if saving:
-                self._save()
-            if validating:
-                self.world.on_leader(
-                    lambda: self.journal.illustrate(self.validation_windows, self.state.step)
-                )
+                self._save(illustrated=validating)
         if stopping:
+            self.saver.finish()
             raise Interrupted(
                 f"Stopped and saved at {self.name} step {self.state.step:,}. Run the same command to resume."
             )
@@ -87,7 +94,7 @@ class Supervisor(lightning.Callback):
         metrics = self.meter.read() | {"lr": self.stage.schedule.lr_at(self.state.step - 1)}
         if skipped := self.state.skipped_steps - skipped_before:
             log.warning("Skipped %d %s steps whose loss or gradient was not finite.", skipped, self.name)
-        self.world.on_leader(lambda: self.journal.write(self.name, "train", self.state.step, metrics))
+        self._record("train", metrics)
         self.note = f"loss {metrics.get('loss', math.nan):.3f}, {metrics['bars_per_second']:,.0f} bars/s"
         if self.state.skipped_in_a_row >= self.config.max_skipped_steps:
             raise self._diverged(f"{self.state.skipped_in_a_row} steps in a row had a loss or gradient that")
@@ -99,7 +106,7 @@ class Supervisor(lightning.Callback):
         if metrics["broken_windows"]:
             raise self._diverged("the validation loss")
         score = metrics[objective.judged_by]
-        self.world.on_leader(lambda: self.journal.write(self.name, "validation", self.state.step, metrics))
+        self._record("validation", metrics)
         log.info(
             "%s step %s: validation %s %.4f (%s %.4f)",
             *(self.name, f"{self.state.step:,}", objective.judged_by, score),
@@ -107,22 +114,20 @@ class Supervisor(lightning.Callback):
         )
         self.state.validations.append((self.state.step, score))
 
-    def _save(self) -> None:
-        weights, moments = self.stage.gather()
-
-        def write() -> None:
-            self.checkpoints.save(self.state, weights, moments)
-            if not self.state.skipped_in_a_row:  # or the sound checkpoints could give way to broken ones
-                self.checkpoints.prune(self.config.checkpoint.keep)
-
-        self.world.on_leader(write)
+    def _save(self, illustrated: bool) -> None:
+        step, windows = self.state.step, self.validation_windows
+        self.saver.start(lambda: self.journal.illustrate(windows, step) if illustrated else None)
         self.saved_at = time.monotonic()
+
+    def _record(self, split: str, metrics: dict[str, float]) -> None:
+        self.world.on_leader(lambda: self.journal.write(self.name, split, self.state.step, metrics))
 
     def _diverged(self, what: str) -> CandlewickError:
         # The weights may have been broken since the last step that was taken, unless they validated since.
         validated = max((step for step, _ in self.state.validations), default=0)
         sound = max(self.state.step - self.state.skipped_in_a_row - 1, validated)
-        self.world.on_leader(lambda: self.checkpoints.rewind(sound))
+        self.saver.finish()
+        self.world.on_leader(lambda: self.saver.checkpoints.rewind(sound))
         return CandlewickError(
             f"The {self.name} diverged: at step {self.state.step:,}, {what} was not finite. "
             f"Run the same command with a lower {self.name}.lr, or precision=fp32, to resume from before."

@@ -1,0 +1,176 @@
+"""What makes training fast must be in effect, and must not change results."""
+
+import json
+import threading
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from torch._dynamo.utils import counters
+from torch._inductor.utils import fresh_cache
+from torch._subclasses import FakeTensorMode
+
+from candlewick.train.backends import Replicated
+from candlewick.train.checkpoints import Checkpoints, StageState
+from candlewick.train.compilation import pays_to_compile
+from candlewick.train.meter import Meter
+from candlewick.train.models import build_predictor, build_tokenizer
+from candlewick.train.objectives import PredictorObjective, TokenizerObjective
+from candlewick.train.optimizer import Optimizer
+from candlewick.train.stage import Stage
+from candlewick.train.windows import Batch, Windows
+from candlewick_data.shards import Shards
+from tests.train.support import DROPOUT, ONE_CPU, SMALL, assert_identical, metrics, planned, train
+
+STAGES = ("tokenizer", "predictor")
+# If the arithmetic changes on purpose, store the curves that the failing test prints.
+CURVES = json.loads((Path(__file__).parent / "loss_curves.json").read_text())
+EVERY_BAR = mock.patch("candlewick.train.objectives._worth_scoring", return_value=...)  # as on a GPU
+
+
+def curves(run, split="train"):
+    return {stage: [round(row["loss"], 5) for row in metrics(run, stage, split)] for stage in STAGES}
+
+
+def assert_tracks(ours, theirs, tolerance):
+    for stage in STAGES:
+        assert ours[stage] == pytest.approx(theirs[stage], abs=tolerance), json.dumps(ours)
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_the_loss_follows_the_stored_curve(shards, tmp_path, optimizer):
+    settings = [f"{stage}.{each}" for stage in STAGES for each in (f"optimizer={optimizer}", "lr=3e-3")]
+    train(
+        shards, tmp_path, [*SMALL, *settings, "mirror=0", "predictor.hide_dates=false", "predictor.steps=12"]
+    )
+    # Another processor rounds otherwise, which may flip a token.
+    assert_tracks(curves(tmp_path), CURVES[optimizer], tolerance=0.01)
+
+
+def objective_and_windows(shards, stage):
+    config = planned(shards, *SMALL, *DROPOUT)
+    tokenizer, windows = build_tokenizer(config, None, None), Windows(Shards(shards), config, stage, "train")
+    if stage == "tokenizer":
+        return TokenizerObjective(tokenizer).train(), windows
+    return PredictorObjective(build_predictor(config, None, None), tokenizer, 0.5).train(), windows
+
+
+def test_skipping_the_heads_on_unscored_bars_changes_no_loss_or_gradient(shards):
+    objective, windows = objective_and_windows(shards, "predictor")
+    batch = windows.batch(0, 0, 8)
+
+    def losses_and_gradients():
+        torch.manual_seed(0)
+        parts = objective(batch).parts
+        return parts, torch.autograd.grad(parts["loss"].mean(), list(objective.parameters()))
+
+    with EVERY_BAR:
+        expected = losses_and_gradients()
+    assert 0 < batch.scored.float().mean() < 0.5
+    torch.testing.assert_close(losses_and_gradients(), expected)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_an_ordinary_step_reads_nothing_back_from_the_device(shards, stage):
+    """Fake tensors have no values, so any read raises."""
+    objective, windows = objective_and_windows(shards, stage)
+    meter, backend = Meter(windows, StageState(), ONE_CPU), Replicated(ONE_CPU, False, 1)
+    real = windows.batch(0, 0, 8)
+    with EVERY_BAR, FakeTensorMode(allow_non_fake_inputs=True) as fake:
+        objective.to_empty(device="cpu")
+        parameters = dict(objective.model.named_parameters())
+        optimizer = Optimizer(parameters, windows.config.stage(stage), backend, ONE_CPU, bf16=True)
+        backend.strategy.optimizers = [optimizer]
+        backend.restore({p: {} for p in parameters.values()}, 0)
+        batch = Batch._make(map(fake.from_tensor, real))
+        outcome = objective(batch)
+        outcome.parts["loss"].sum().backward()
+        backend.before_step()
+        optimizer.step()
+        meter.batch_done(batch, outcome)
+        meter.step_done(backend.gradient_norm())
+        with pytest.raises(RuntimeError):
+            meter.read()
+
+
+def test_training_goes_on_while_a_checkpoint_is_written(shards, tmp_path):
+    save, training_step, stepped, waits = Checkpoints.save, Stage.training_step, threading.Event(), []
+
+    def noted_step(self, batch, batch_idx):
+        if (self.name, self.state.step) == ("predictor", 6):
+            stepped.set()
+        return training_step(self, batch, batch_idx)
+
+    def slow_save(self, state, *tensors):
+        if (self.stage, state.step) == ("predictor", 4):
+            waits.append(stepped.wait(60))
+        save(self, state, *tensors)
+
+    with (
+        mock.patch.object(Stage, "training_step", noted_step),
+        mock.patch.object(Checkpoints, "save", slow_save),
+    ):
+        train(shards, tmp_path / "slow", SMALL)
+    assert waits == [True]
+    train(shards, tmp_path / "quick", SMALL)
+    slow, quick = (
+        tmp_path / name / "checkpoints/predictor-00000004/state.json" for name in ("slow", "quick")
+    )
+    assert slow.read_text() == quick.read_text()  # it holds the hashes of the tensors
+    assert_identical(tmp_path / "slow", tmp_path / "quick")
+    assert 0 < metrics(tmp_path / "quick", "predictor", "summary")[0]["paused_share"] < 1
+
+
+@pytest.mark.parametrize(
+    ("size", "steps", "pays"),
+    [("mini", 3000, False), ("small", 500, False), ("small", 20_000, True), ("large", 500, True)],
+)
+def test_only_a_long_stage_is_compiled(shards, size, steps, pays):
+    config = planned(shards, f"model={size}", "window=512", "batch_size=64")
+    config.micro_batch_size = 64
+    assert pays_to_compile(config, "predictor", steps, peak=989e12) == pays
+
+
+@pytest.mark.parametrize(
+    ("size", "instructions", "precision"),
+    [("mini", True, "bf16"), ("mini", False, "fp32"), ("tiny", True, "fp32")],
+)
+def test_a_cpu_uses_bf16_where_it_pays(shards, size, instructions, precision):
+    with mock.patch("torch.cpu._is_avx512_bf16_supported", return_value=instructions):
+        assert planned(shards, f"model={size}").precision == precision
+
+
+def test_bf16_tracks_float32(shards, tmp_path):
+    for precision in ("fp32", "bf16"):
+        train(shards, tmp_path / precision, [*SMALL, f"precision={precision}"])
+    exact, fast = curves(tmp_path / "fp32"), curves(tmp_path / "bf16")
+    assert fast != exact
+    assert_tracks(fast, exact, tolerance=0.15)
+
+
+@pytest.mark.slow
+def test_each_stage_compiles_once_and_a_job_on_another_node_reuses_it(shards, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    overrides = [*SMALL, "predictor.sampled_coarse=0"]
+    train(shards, tmp_path / "plain", overrides)
+    for node, hits in (("first", 0), ("second", 2)):
+        torch.compiler.reset()
+        counters.clear()
+        with fresh_cache():
+            train(shards, tmp_path / node, [*overrides, "compile=true"])
+        assert counters["stats"]["unique_graphs"] == 2
+        assert counters["aot_autograd"]["autograd_cache_hit"] == hits
+        assert_tracks(curves(tmp_path / node), curves(tmp_path / "plain"), tolerance=0.01)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("strategy", ["auto", "ddp", "zero1", "zero2", "zero3"])
+@pytest.mark.parametrize("micro_batch_size", [64, 32])
+def test_the_fast_gpu_path_tracks_float32(shards, tmp_path, monkeypatch, strategy, micro_batch_size):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    overrides = [*SMALL, "tokenizer.steps=60", "predictor.steps=60", "log_every_steps=10", "devices=1"]
+    overrides += ["accelerator=cuda", "batch_size=64", f"micro_batch_size={micro_batch_size}"]
+    train(shards, tmp_path / "exact", [*overrides, "precision=fp32", "compile=false"])
+    train(shards, tmp_path / "fast", [*overrides, f"strategy={strategy}", f"compile={strategy != 'zero3'}"])
+    assert_tracks(curves(tmp_path / "fast"), curves(tmp_path / "exact"), tolerance=0.2)

@@ -1,0 +1,76 @@
+"""Compiles an objective where that pays, and keeps the result for the next job."""
+
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from candlewick.train.config import StageName, TrainConfig
+from candlewick.train.cost import flops_per_bar, peak_flops
+from candlewick.train.loader import MicroBatches
+from candlewick.train.objectives import Objective, Outcome
+from candlewick.train.windows import Batch
+from candlewick.train.world import World
+from candlewick_data.storage import hash_of, writing
+
+log = logging.getLogger(__name__)
+
+# Rules of thumb. Uncompiled, a micro-batch is bound by this share of the card's peak or by the host.
+PLAIN_MFU, PLAIN_HOST_SECONDS = 0.15, 0.015
+# Compiling is taken to halve that, and to cost a minute and a half.
+BREAK_EVEN_SECONDS = 180
+
+
+class Compilation:
+    def __init__(self, objective: Objective, batches: MicroBatches, world: World) -> None:
+        config, stage = batches.windows.config, batches.windows.stage
+        self.forward: Callable[[Batch], Outcome] = objective
+        self._file: Path | None = None
+        wanted = config.compile
+        if wanted is None:
+            peak = peak_flops(world.device, config.precision == "bf16")
+            wanted = pays_to_compile(config, stage, len(batches), peak)
+        if not wanted:
+            return
+
+        log.info("Compiling the %s's step.", stage)
+        file = _cache_file(config, stage, world)
+        if file.is_file():
+            torch.compiler.load_cache_artifacts(file.read_bytes())
+        self._file = file if world.rank < world.local_size else None  # every node compiles the same
+        # A replayed graph overwrites its last gradients, so it cannot accumulate them.
+        graphed = world.device.type == "cuda" and batches.accumulation == 1 and config.zero_stage < 3
+        mode = "reduce-overhead" if graphed else None
+        compiled = torch.compile(objective.forward, dynamic=False, mode=mode)
+
+        def forward(batch: Batch) -> Outcome:
+            torch.compiler.cudagraph_mark_step_begin()
+            return compiled(batch)
+
+        self.forward = forward
+
+    def keep(self) -> None:
+        """Call it after a backward pass. torch's own cache is on the node's disk, which a requeue loses."""
+        if self._file and (artifacts := torch.compiler.save_cache_artifacts()):
+            try:
+                self._file.parent.mkdir(parents=True, exist_ok=True)
+                with writing(self._file) as file:
+                    file.write(artifacts[0])
+            except OSError as error:
+                log.warning("The next job will have to compile again: %s", error)
+
+
+def pays_to_compile(config: TrainConfig, stage: StageName, micro_batches: int, peak: float) -> bool:
+    flops = (config.micro_batch_size or 1) * config.window * flops_per_bar(config, stage)
+    return micro_batches * max(flops / (PLAIN_MFU * peak), PLAIN_HOST_SECONDS) > BREAK_EVEN_SECONDS
+
+
+def _cache_file(config: TrainConfig, stage: StageName, world: World) -> Path:
+    """Not in the run's folder: this is code, and a run from a stranger must be safe to resume."""
+    models = [asdict(config.tokenizer.architecture), asdict(config.predictor.architecture)]
+    shapes = [config.micro_batch_size, config.window, config.precision, config.lora.rank, config.strategy]
+    name = hash_of([torch.__version__, str(world.device), models, shapes])[:16]
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "candlewick" / f"{stage}-{name}"
