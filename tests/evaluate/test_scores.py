@@ -7,7 +7,7 @@ from scipy.stats import norm, pearsonr, spearmanr
 
 from candlewick.evaluate.inference import Sample
 from candlewick.evaluate.model import DECILES, Prediction
-from candlewick.evaluate.scores import deciles_of, pooled, score
+from candlewick.evaluate.scores import pooled, quantiles_of, score
 from candlewick.evaluate.windows import Truth
 from candlewick.forecast.holdout import fair_crps
 from candlewick.forecast.result import quantiles
@@ -39,7 +39,7 @@ def test_crps_and_deciles_are_those_of_forecasting(seed, count):
     crps = score(Prediction(paths=paths), truth_of(closes)).by_bar["crps"] * np.sqrt([1, 2, 3])
     np.testing.assert_allclose(crps, fair_crps(paths.swapaxes(1, 2), closes), atol=1e-7)
     expected = np.moveaxis(quantiles(paths, DECILES, axis=-1), 0, -1)
-    np.testing.assert_allclose(deciles_of(np.sort(paths)), expected, atol=1e-7)
+    np.testing.assert_allclose(quantiles_of(np.sort(paths)), expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("count", [20, 100])
@@ -118,3 +118,17 @@ def test_groups_weigh_the_same_and_a_short_period_has_no_interval():
     estimate = Sample.of(origins, origins + 24, np.array([0, 0, 0, 1])).mean(np.array([1, 1, np.nan, 3.0]))
     assert estimate.value == 2
     assert np.isnan([estimate.low, estimate.p]).all()
+
+
+def test_log_volatility_is_judged_by_the_median_path_and_flat_outcomes_are_left_out():
+    steps = np.array([0, 1, -1, 1]) * 0.01
+    paths = np.expm1(np.stack([steps.cumsum() * size for size in (1, 2, 50)], -1)).astype(np.float32)
+    truth = truth_of([np.expm1(steps.cumsum() * 6), np.zeros(4)])
+    errors = score(Prediction(paths=np.stack([paths, paths])), truth).by_window["log_volatility_mae"]
+    np.testing.assert_allclose(errors, [np.log(3), np.nan], rtol=1e-4)
+
+
+@pytest.mark.parametrize("level", [50, 80, 90])
+def test_the_bands_of_a_perfect_model_cover_their_levels(level):
+    scores = score(Prediction(paths=normal(1, 2000, 5, 39)), truth_of(normal(0, 2000, 5)))
+    assert scores.by_bar[f"coverage_{level}"].mean() == pytest.approx(level / 100, abs=0.015)

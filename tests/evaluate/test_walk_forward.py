@@ -66,6 +66,12 @@ def test_the_verdict_finds_a_real_difference_and_no_other(shards, tmp_path):
     assert said["right", "twin"].startswith("The data cannot tell right from twin")
     assert said["right", "wide"].startswith("right is better than wide")
     assert said["wide", "last-price"].startswith("wide is worse than last-price")
+    wide = next(each for each in results.comparisons if (each.model, each.against) == ("right", "wide"))
+    for bar, change in enumerate(wide.changes_by_horizon["crps"]):
+        ours, theirs = (results.by_horizon[name]["crps"][bar].value for name in ("right", "wide"))
+        assert change.low < change.value == pytest.approx(ours / theirs - 1)
+        assert change.high < 0
+    assert wide.changes["log_volatility_mae"].high < 0
     assert list(results.to_frame().index[2:]) == ["last-price", "wide"]
     crps = results.leaderboard["right"]["crps"]
     assert crps.low < 0.5**0.5 < crps.high  # that of a normal law, in units of its mean absolute value

@@ -12,7 +12,8 @@ from statsmodels.stats.multitest import multipletests
 
 from candlewick.evaluate.inference import FEWEST_BLOCKS, Estimate, Sample
 from candlewick.evaluate.model import DECILES
-from candlewick.evaluate.scores import FEWEST_PATHS_TO_HALVE, Scores
+from candlewick.evaluate.scores import FEWEST_PATHS_TO_HALVE, LOSSES, Scores
+from candlewick_data.bars import Floats
 
 TITLES = {
     "crps": "CRPS",
@@ -27,8 +28,10 @@ TITLES = {
     "return_rank_ic": "Return RankIC",
     "cross_sectional_rank_ic": "Cross-sectional RankIC",
     "volatility_mae": "Volatility MAE",
+    "log_volatility_mae": "Log volatility MAE",
     "volatility_r2": "Volatility R²",
 }
+ERRORS = (*LOSSES, "volatility_mae", "log_volatility_mae")
 SIGNIFICANCE = 0.05
 CHANCE_BINS, FEWEST_IN_A_BIN = 10, 20
 
@@ -45,6 +48,8 @@ class Comparison:
     p: float = math.nan  # after Holm's correction for the number of comparisons
     # The change in the median's MAE, if just one of the two is a single path. Only that is a fair contest.
     median_change: Estimate | None = None
+    changes: dict[str, Estimate] = field(default_factory=dict)  # as `change`, of each score that is an error
+    changes_by_horizon: dict[str, list[Estimate]] = field(default_factory=dict)
 
     def __str__(self) -> str:
         if (median := self.median_change) is None:
@@ -157,17 +162,30 @@ def _pairs(scores: Mapping[str, Scores], sample: Sample, contenders: list[str]) 
     for model, against in combinations(scores, 2):
         if model not in contenders:
             continue
-        theirs = scores[against].by_window
-        differences = _means(scores[model].by_window - theirs, sample)
+        ours, theirs = scores[model], scores[against]
+        differences = _means(ours.by_window - theirs.by_window, sample)
         if key := next((key for key in ("crps", "pinball", "volatility_mae") if key in differences), None):
-            change, median = _relative(differences[key], theirs[key], sample), None
-            if "median_mae" in differences and (scores[model].paths == 1) != (scores[against].paths == 1):
-                median = _relative(differences["median_mae"], theirs["median_mae"], sample)
-            yield Comparison(model, against, differences, key, change, median_change=median)
+            changes = {
+                name: _relative(ours.by_window[name].to_numpy(), theirs.by_window[name].to_numpy(), sample)
+                for name in ERRORS
+                if name in differences
+            }
+            by_horizon = {
+                name: [
+                    _relative(*bar, sample)
+                    for bar in zip(ours.by_bar[name].T, theirs.by_bar[name].T, strict=True)
+                ]
+                for name in ("crps", "pinball")
+                if name in differences
+            }
+            median = changes.get("median_mae") if (ours.paths == 1) != (theirs.paths == 1) else None
+            yield Comparison(
+                model, against, differences, key, changes[key], math.nan, median, changes, by_horizon
+            )
 
 
-def _relative(gap: Estimate, theirs: pd.Series, sample: Sample) -> Estimate:
-    base = sample.mean(theirs.to_numpy()).value or math.nan
+def _relative(ours: Floats, theirs: Floats, sample: Sample) -> Estimate:
+    gap, base = sample.mean(ours - theirs), sample.mean(theirs).value or math.nan
     return Estimate(gap.value / base, gap.low / base, gap.high / base, gap.p)
 
 

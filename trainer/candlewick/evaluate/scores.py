@@ -61,6 +61,8 @@ def score(prediction: Prediction, truth: Truth) -> Scores:
         }
     if closes.shape[1] > 1 and (variance := _variance(prediction)) is not None:
         columns |= {"forecast_variance": variance, "true_variance": _realised(closes)}
+        if prediction.paths is not None:
+            columns["log_volatility_mae"] = log_volatility_error(prediction.paths, closes)
     paths = math.inf if prediction.paths is None else prediction.paths.shape[-1]
     return Scores(by_bar, pd.DataFrame(columns, index=range(len(closes)), dtype=float), paths)
 
@@ -84,6 +86,13 @@ def pooled(by_window: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
     return scores
 
 
+def log_volatility_error(paths: Floats | Returns, closes: Floats | Returns) -> Floats:
+    """Of the median path's volatility, from returns [windows, horizon, paths] and [windows, horizon]."""
+    variances = np.stack([np.median(_realised(paths), axis=-1), _realised(closes)])
+    forecast, true = np.log(np.where(variances > 0, variances, np.nan)) / 2
+    return np.asarray(np.abs(forecast - true))
+
+
 def correlation(a: Floats | Returns, b: Floats | Returns) -> Floats:
     """Along axis 1. A side that does not vary tells nothing, and scores 0."""
     a, b = (side.astype(np.float64) - side[:, :1] for side in (a, b))
@@ -96,10 +105,10 @@ def rank_correlation(a: Floats | Returns, b: Floats | Returns) -> Floats:
     return correlation(rankdata(a, axis=1), rankdata(b, axis=1))
 
 
-def deciles_of(ordered: Returns) -> Returns:
-    """numpy's `weibull` quantiles [..., 9] of sorted samples, which numpy would take far longer over."""
+def quantiles_of(ordered: Returns, levels: Floats = DECILES) -> Returns:
+    """numpy's `weibull` quantiles [..., levels] of sorted samples, which numpy would take far longer over."""
     count = ordered.shape[-1]
-    places = (DECILES * (count + 1) - 1).clip(0, count - 1)
+    places = (levels * (count + 1) - 1).clip(0, count - 1)
     low, high = ordered[..., np.floor(places).astype(int)], ordered[..., np.ceil(places).astype(int)]
     return np.asarray(low + (high - low) * (places % 1).astype(np.float32))
 
@@ -115,7 +124,7 @@ def _distribution_scores(
         scores, chance = _decile_losses(deciles, closes), _chance_up(deciles)
     else:
         ordered, count = np.sort(paths), paths.shape[-1]
-        deciles, chance = deciles_of(ordered), (np.sign(paths).mean(axis=-1) + 1) / 2
+        deciles, chance = quantiles_of(ordered), (np.sign(paths).mean(axis=-1) + 1) / 2
         # The pwm form is the fair estimator in linear time. That of a point forecast is its absolute error.
         scores["crps"] = (
             scoringrules.crps_ensemble(closes, ordered, estimator="pwm", sorted_ensemble=True)
@@ -123,11 +132,14 @@ def _distribution_scores(
             else np.abs(paths[..., 0] - closes)
         )
         scores |= _decile_losses(deciles, closes)
+        for level in (0.5, 0.9) if count > 1 else ():
+            edges = quantiles_of(ordered, np.array([1 - level, 1 + level]) / 2)
+            scores[f"coverage_{100 * level:.0f}"] = _covered(edges, closes)
         if count >= FEWEST_PATHS_TO_HALVE:
             # Deciles of N paths lose about 1/N to noise, and those of half the paths twice that. Taking it
             # out lets sampled paths stand beside a model that states its deciles.
             a, b = (
-                _decile_losses(deciles_of(np.sort(half)), closes) for half in np.array_split(paths, 2, -1)
+                _decile_losses(quantiles_of(np.sort(half)), closes) for half in np.array_split(paths, 2, -1)
             )
             scores |= {name: 2 * scores[name] - (a[name] + b[name]) / 2 for name in a}
 
@@ -136,8 +148,12 @@ def _distribution_scores(
     scores["direction"] = (1 + np.sign(chance - 0.5) * np.sign(closes)) / 2 * moved
     if count > 1:
         scores["brier"] -= chance * (1 - chance) / (count - 1)
-        scores["coverage_80"] = ((deciles[..., 0] <= closes) & (closes <= deciles[..., -1])).astype(float)
+        scores["coverage_80"] = _covered(deciles, closes)
     return scores, deciles, chance
+
+
+def _covered(quantiles: Returns, closes: Returns) -> Floats:
+    return np.asarray((quantiles[..., 0] <= closes) & (closes <= quantiles[..., -1]), float)
 
 
 def _decile_losses(deciles: Returns, closes: Returns) -> dict[str, Floats]:
@@ -162,7 +178,7 @@ def _variance(prediction: Prediction) -> Returns | None:
     return np.asarray(_realised(prediction.paths).mean(axis=-1))
 
 
-def _realised(returns: Returns) -> Returns:
+def _realised(returns: Floats | Returns) -> Returns:
     """The summed squared log returns between the closes along axis 1, as the paper defines volatility."""
     steps = np.diff(np.log1p(returns.clip(min=-0.999)), axis=1)
     return np.asarray(np.square(steps, out=steps).sum(axis=1))

@@ -17,7 +17,7 @@ from candlewick.evaluate.external import Table, frame_of
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.lineup import Specs, covariates_of, named, open_model, training_warnings
 from candlewick.evaluate.results import Evaluation, summarise
-from candlewick.evaluate.scores import Scores, deciles_of, pooled, score
+from candlewick.evaluate.scores import Scores, pooled, quantiles_of, score
 from candlewick.evaluate.store import Store, check_folder, save_json
 from candlewick.evaluate.windows import Truth, Windows, draw_windows
 from candlewick.forecast.covariates import check_data, reading
@@ -121,7 +121,7 @@ def _fans(store: Store, batches: list[Windows], truths: list[Truth]) -> list[dic
         paths = None if prediction.paths is None else prediction.paths[row]
         if paths is None and prediction.deciles is None:
             continue
-        deciles = prediction.parts["deciles"][row] if paths is None else deciles_of(np.sort(paths))
+        deciles = prediction.parts["deciles"][row] if paths is None else quantiles_of(np.sort(paths))
         _, (context,), (future,) = batch[row : row + 1].inputs()
         context, last = context.last(FAN_CANDLES), truth.last_closes[row]
         fans.append(
