@@ -24,7 +24,8 @@ tokenizer:
 predictor:
   optimizer: muon
   lr: 1.6e-2
-  weight_decay: 0.01
+  weight_decay: 0.1
+  beta1: 0.8
   architecture:
     n_layers: 2
     d_model: 64

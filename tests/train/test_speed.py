@@ -26,6 +26,7 @@ from tests.train.support import DROPOUT, ONE_CPU, SMALL, assert_identical, metri
 STAGES = ("tokenizer", "predictor")
 # If the arithmetic changes on purpose, store the curves that the failing test prints.
 CURVES = json.loads((Path(__file__).parent / "loss_curves.json").read_text())
+SCHEDULE = ("lr=3e-3", "beta1=0.9", "weight_decay=0.01")
 EVERY_BAR = mock.patch("candlewick.train.objectives._worth_scoring", return_value=...)  # as on a GPU
 
 
@@ -40,7 +41,7 @@ def assert_tracks(ours, theirs, tolerance):
 
 @pytest.mark.parametrize("optimizer", ["muon", "adamw"])
 def test_the_loss_follows_the_stored_curve(shards, tmp_path, optimizer):
-    settings = [f"{stage}.{each}" for stage in STAGES for each in (f"optimizer={optimizer}", "lr=3e-3")]
+    settings = [f"{stage}.{each}" for stage in STAGES for each in (f"optimizer={optimizer}", *SCHEDULE)]
     train(
         shards, tmp_path, [*SMALL, *settings, "mirror=0", "predictor.hide_dates=false", "predictor.steps=12"]
     )

@@ -1,0 +1,170 @@
+"""Trains a recipe and its variants with several seeds, and compares them on the validation split.
+
+    python scripts/ablate_recipe.py SHARDS OUT [--config RECIPE] [--seeds N] [key=value ...]
+
+Finished work in OUT is reused. A variant that leaves the tokenizer's settings alone shares the tokenizer
+of its seed, so that its validation loss can be compared. Test bars are never read.
+"""
+
+import argparse
+import json
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from omegaconf import OmegaConf
+from scipy.special import stdtrit
+
+from candlewick import pretrain
+from candlewick.evaluate.inference import Sample
+from candlewick.evaluate.scores import log_volatility_error
+from candlewick.forecast.calibration import fit
+from candlewick.forecast.forecaster import Forecaster
+from candlewick.forecast.history import CLOSE
+from candlewick.forecast.holdout import covered, fair_crps
+from candlewick.forecast.windows import Holdout, Windows
+from candlewick.model.bundle import Bundle
+from candlewick.train.config import TrainConfig
+from candlewick.train.objectives import PredictorObjective
+from candlewick.train.run import Run
+from candlewick.train.validation import validate
+from candlewick.train.windows import Windows as TrainingWindows
+from candlewick.train.world import World
+from candlewick_data.settings import build_settings, read_settings
+from candlewick_data.shards import Shards
+
+STAGES = ("tokenizer", "predictor")
+START = ["predictor.sampled_coarse=0", "mirror=0.5", "predictor.hide_dates=true", "mixture.synthetic=0.1"]
+AVERAGED = "last 3 checkpoints averaged"
+VARIANTS = {
+    "start": [],
+    "sampled coarse tokens": ["predictor.sampled_coarse=1"],
+    "no mirror": ["mirror=0"],
+    "dates shown": ["predictor.hide_dates=false"],
+    "no synthetic markets": ["mixture.synthetic=0"],
+    "flatter mixture": ["mixture.temperature=3"],
+    "dropout": [f"predictor.architecture.{kind}_dropout_p=0.1" for kind in ("ffn", "resid")],
+    AVERAGED: [],
+    "10 + 10 bits": [f"{stage}.architecture.s{half}_bits=10" for stage in STAGES for half in (1, 2)],
+    "tokenizer 3 times as long": ["tokenizer.steps={thrice}"],
+}
+WINDOWS, PATHS = 1600, 19
+RELATIVE = ("CRPS, bar 1", "CRPS, bar 24", "Log volatility")
+
+
+@dataclass
+class Study:
+    shards: Path
+    out: Path
+    recipe: str
+    overrides: list[str]
+
+    @cached_property
+    def windows(self) -> Windows:
+        window = read_settings(self.recipe, self.overrides)["window"]
+        windows = Holdout.of_shards(Shards(self.shards)).draw(WINDOWS, window, mixed=False)
+        assert windows
+        return windows
+
+    def scores(self, variant: str, seed: int) -> pd.DataFrame:
+        """A row for each window."""
+        file = self.out / f"{variant}-{seed}.parquet"
+        if not file.exists():
+            run = self._trained("start" if variant == AVERAGED else variant, seed)
+            bundle = Bundle.load(run.model)
+            if variant == AVERAGED:
+                bundle.predictor.load_state_dict(averaged(run))
+            self._score(bundle, build_settings(TrainConfig, run.record().config), variant).to_parquet(file)
+        return pd.read_parquet(file)
+
+    def _trained(self, variant: str, seed: int) -> Run:
+        run, common = Run(self.out / f"{variant}-{seed}"), [*self.overrides, *START, f"seed={seed}"]
+        steps = read_settings(self.recipe, common)["tokenizer"]["steps"]
+        changes = [change.format(thrice=3 * steps) for change in VARIANTS[variant]]
+        settings = read_settings(self.recipe, [*common, "calibration.effort=0", *changes])
+        if changes and not run.folder.exists() and not any("tokenizer." in change for change in changes):
+            fork(self._trained("start", seed), run, settings)
+        if not run.model.exists():
+            pretrain(self.shards, run.folder, settings)
+        return run
+
+    def _score(self, bundle: Bundle, config: TrainConfig, variant: str) -> pd.DataFrame:
+        """Forecasts are calibrated on these same windows, as every variant's are."""
+        config.validation.windows, loss = 1024, np.nan
+        if not any("tokenizer." in change for change in VARIANTS[variant]):
+            held_out = TrainingWindows(Shards(self.shards), config, "predictor", "validation")
+            objective = PredictorObjective(bundle.predictor, bundle.tokenizer)
+            loss = validate(objective, held_out, World(torch.device("cpu")))["loss"]
+        windows = self.windows
+        raw = windows.sample(Forecaster(bundle), PATHS)
+        correction = fit(raw, windows)
+        moves = np.stack(
+            [correction.correct(*pair, seed=0)[0] for pair in zip(raw, windows.contexts, strict=True)]
+        )
+        crps = fair_crps(moves, windows.moves) / windows.typical_moves
+        last = np.array([context.bars[-1, CLOSE] for context in windows.contexts])[:, None]
+        volatility = log_volatility_error(moves.swapaxes(1, 2) / last[..., None], windows.moves / last)
+        columns = dict(zip(RELATIVE, (crps[:, 0], crps[:, -1], volatility), strict=True))
+        return pd.DataFrame(
+            {"Loss": loss, **columns, "Raw 80% band": covered(raw, windows.moves, 0.8)[:, -1]}
+        )
+
+    def table(self, seeds: int) -> pd.DataFrame:
+        """Differences from the start, with 95% intervals over both seeds and periods."""
+        times = self.windows.futures.view(np.int64)
+        sample = Sample.of(times[:, 0] - 1, times[:, -1], pd.factorize(self.windows.groups)[0])
+        scores = {name: [self.scores(name, seed) for seed in range(seeds)] for name in VARIANTS}
+        table = pd.DataFrame("", list(VARIANTS), scores["start"][0].columns)
+        for column in table.columns:
+            values = np.array([[each[column] for each in runs] for runs in scores.values()], float)
+            level, gaps = sample.mean(values[0].mean(0)).value, values - values[0]
+            by_seed = np.array([[sample.mean(run).value for run in runs] for runs in gaps[1:]])
+            # Three seeds say little of their own spread, so it is pooled over the variants.
+            spreads = pd.DataFrame(by_seed).var(axis=1).dropna()
+            seed_margin = stdtrit(len(spreads) * (seeds - 1), 0.975) * np.sqrt(spreads.mean() / seeds)
+            unit, style = (level, ".1%") if column in RELATIVE else (1, ".3f")
+            table.loc["start", column] = f"{level:.3f}"
+            for name, runs in zip(list(VARIANTS)[1:], gaps[1:], strict=True):
+                gap = sample.mean(runs.mean(0))
+                margin = np.hypot(seed_margin, gap.high - gap.value)
+                if np.isfinite(gap.value):
+                    table.loc[name, column] = f"{gap.value / unit:+{style}} ± {margin / unit:{style}}"
+        return table
+
+
+def fork(source: Run, run: Run, settings: dict[str, object]) -> None:
+    """A run that has finished the source's tokenizer, and will train a predictor with other settings."""
+    shutil.copytree(
+        source.folder, run.folder, ignore=shutil.ignore_patterns("predictor-*", "model", "*.jsonl")
+    )
+    record = json.loads((run.folder / "run.json").read_text())
+    record["config"] = OmegaConf.to_container(OmegaConf.merge(record["config"], settings))
+    (run.folder / "run.json").write_text(json.dumps(record))
+
+
+def averaged(run: Run) -> dict[str, torch.Tensor]:
+    checkpoints = run.checkpoints("predictor")
+    weights = [
+        checkpoint.weights() for checkpoint in map(checkpoints.at, checkpoints.steps()[-3:]) if checkpoint
+    ]
+    return {name: torch.stack([each[name] for each in weights]).mean(0) for name in weights[0]}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("shards", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("overrides", nargs="*", metavar="key=value")
+    parser.add_argument("--config", default="forecaster-tiny")
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_intermixed_args()
+    study = Study(options.shards, options.out, options.config, options.overrides)
+    print(study.table(options.seeds).to_string())
+
+
+if __name__ == "__main__":
+    main()
