@@ -67,12 +67,13 @@ def forecast(
         from candlewick.forecast.result import check_chartable
 
     check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*sources, future])
-    forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
-    candles = _read(sources, symbols, forecaster.covariates)
+    candles = _read(sources, symbols)
     if plot and (symbols or "symbol" in candles):
         check_chartable(len(set(symbols or candles["symbol"])))
+    forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
     result = forecaster.forecast(
-        candles,
+        # Mistakes in the source come before a download, but only the model knows which columns it reads.
+        _read(sources, symbols, forecaster.covariates) if forecaster.covariates else candles,
         horizon,
         paths,
         seed,
@@ -116,10 +117,10 @@ def generate(
         from candlewick.forecast.forecaster import Forecaster
 
     check_outputs([(out, TABLES)], [*sources, future])
+    candles = _read(sources, symbols)
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
-    candles = _read(sources, symbols, forecaster.covariates)
     table = forecaster.generate(
-        candles,
+        _read(sources, symbols, forecaster.covariates) if forecaster.covariates else candles,
         bars,
         count,
         seed,
@@ -182,7 +183,7 @@ def _quick_imports() -> Iterator[None]:
 
 
 def _read(
-    sources: list[str], symbols: list[str] | None, covariates: "Sequence[Covariate]"
+    sources: list[str], symbols: list[str] | None, covariates: "Sequence[Covariate]" = ()
 ) -> "pd.DataFrame | dict[str, pd.DataFrame]":
     from candlewick.forecast.sources import lone_symbol, read_with
 
