@@ -20,7 +20,6 @@ from omegaconf import OmegaConf
 from scipy.special import stdtrit
 
 from candlewick import pretrain
-from candlewick.evaluate.inference import Sample
 from candlewick.evaluate.scores import log_volatility_error
 from candlewick.forecast.calibration import fit
 from candlewick.forecast.forecaster import Forecaster
@@ -34,7 +33,7 @@ from candlewick.train.run import Run
 from candlewick.train.validation import validate
 from candlewick.train.windows import Windows as TrainingWindows
 from candlewick.train.world import World
-from candlewick_data.settings import build_settings, read_settings
+from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 
 STAGES = ("tokenizer", "predictor")
@@ -53,7 +52,7 @@ VARIANTS = {
     "tokenizer 3 times as long": ["tokenizer.steps={thrice}"],
 }
 WINDOWS, PATHS = 1600, 19
-RELATIVE = ("CRPS, bar 1", "CRPS, bar 24", "Log volatility")
+RELATIVE = ["CRPS, bar 1", "CRPS, bar 24", "Log volatility"]  # their differences are in percent
 
 
 @dataclass
@@ -78,7 +77,7 @@ class Study:
             bundle = Bundle.load(run.model)
             if variant == AVERAGED:
                 bundle.predictor.load_state_dict(averaged(run))
-            self._score(bundle, build_settings(TrainConfig, run.record().config), variant).to_parquet(file)
+            self._score(bundle, run.record().settings, variant).to_parquet(file)
         return pd.read_parquet(file)
 
     def _trained(self, variant: str, seed: int) -> Run:
@@ -114,26 +113,19 @@ class Study:
         )
 
     def table(self, seeds: int) -> pd.DataFrame:
-        """Differences from the start, with 95% intervals over both seeds and periods."""
-        times = self.windows.futures.view(np.int64)
-        sample = Sample.of(times[:, 0] - 1, times[:, -1], pd.factorize(self.windows.groups)[0])
-        scores = {name: [self.scores(name, seed) for seed in range(seeds)] for name in VARIANTS}
-        table = pd.DataFrame("", list(VARIANTS), scores["start"][0].columns)
-        for column in table.columns:
-            values = np.array([[each[column] for each in runs] for runs in scores.values()], float)
-            level, gaps = sample.mean(values[0].mean(0)).value, values - values[0]
-            by_seed = np.array([[sample.mean(run).value for run in runs] for runs in gaps[1:]])
-            # Three seeds say little of their own spread, so it is pooled over the variants.
-            spreads = pd.DataFrame(by_seed).var(axis=1).dropna()
-            seed_margin = stdtrit(len(spreads) * (seeds - 1), 0.975) * np.sqrt(spreads.mean() / seeds)
-            unit, style = (level, ".1%") if column in RELATIVE else (1, ".3f")
-            table.loc["start", column] = f"{level:.3f}"
-            for name, runs in zip(list(VARIANTS)[1:], gaps[1:], strict=True):
-                gap = sample.mean(runs.mean(0))
-                margin = np.hypot(seed_margin, gap.high - gap.value)
-                if np.isfinite(gap.value):
-                    table.loc[name, column] = f"{gap.value / unit:+{style}} ± {margin / unit:{style}}"
-        return table
+        """Differences from the start with the same seed, and their 95% intervals over seeds."""
+        runs = {(name, seed): self.scores(name, seed) for seed in range(seeds) for name in VARIANTS}
+        by_group = {key: scores.groupby(self.windows.groups).mean() for key, scores in runs.items()}
+        means = pd.DataFrame({key: scores.mean() for key, scores in by_group.items()}).T
+        start = means.loc["start"]
+        gaps = means.drop("start").sub(start, level=1)
+        gaps[RELATIVE] /= start[RELATIVE].mean() / 100
+        by_variant = gaps.groupby(level=0, sort=False)
+        # A few seeds say little of their own spread, so it is pooled over the variants.
+        spread = by_variant.var()
+        margin = stdtrit(spread.count() * (seeds - 1), 0.975) * np.sqrt(spread.mean() / seeds)
+        summary = {"start": start.mean(), "interval, ±": margin}
+        return pd.concat([pd.DataFrame(summary).T, by_variant.mean()])
 
 
 def fork(source: Run, run: Run, settings: dict[str, object]) -> None:
@@ -163,7 +155,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_intermixed_args()
     study = Study(options.shards, options.out, options.config, options.overrides)
-    print(study.table(options.seeds).to_string())
+    print(study.table(options.seeds).round(4).to_string())
 
 
 if __name__ == "__main__":

@@ -28,7 +28,6 @@ from candlewick.train.models import build_predictor
 from candlewick.train.run import Run
 from candlewick.train.validation import validate
 from candlewick.train.windows import Batch, Windows
-from candlewick_data.settings import build_settings
 from candlewick_data.shards import Shards
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -73,7 +72,7 @@ class Ours:
 
     @property
     def config(self) -> TrainConfig:
-        return build_settings(TrainConfig, self.run.record().config)
+        return self.run.record().settings
 
 
 def on_device(windows: Windows, steps: int) -> list[Batch]:

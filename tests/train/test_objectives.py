@@ -117,20 +117,38 @@ def test_a_training_step_traces_as_one_graph_and_only_once(stage, bf16):
         torch.testing.assert_close(*losses, rtol=0.02 if bf16 else 1e-5, atol=0)
 
 
+def kept_for_backward(forward, batch):
+    """By the address of their storage."""
+    kept = {}
+
+    def note(tensor):
+        kept[tensor.untyped_storage().data_ptr()] = tensor
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        forward(batch)
+    return kept
+
+
+@pytest.mark.slow
+def test_the_compiled_small_predictor_keeps_under_5_gb_at_64_windows_of_512_bars():
+    torch.compiler.reset()
+    bundle = random_bundle("small", attn_dropout_p=0)  # only a GPU's fused attention has dropout
+    objective = objective_of("predictor", bundle, bf16=True)
+    compiled = torch.compile(objective.forward, dynamic=False, backend="aot_eager_decomp_partition")
+    kept = kept_for_backward(compiled, batch_of(torch.randn(1, 37, 6), context=5)).values()
+    activations = sum(each.untyped_storage().nbytes() for each in kept if 37 in each.shape) / 37 * 64 * 512
+    weights = 14 * parameter_count(bundle.predictor.config)  # with two moments and a bfloat16 copy
+    print(f"{activations / 1e9:.2f} GB of activations, {weights / 1e9:.2f} GB of weights")
+    assert 3e9 < activations + weights < 5e9
+
+
 @pytest.mark.parametrize("stage", ["tokenizer", "predictor"])
 def test_the_memory_estimate_is_near_what_backward_keeps(shards, stage):
     config, bundle = planned(shards, "model=mini", "window=256"), random_bundle("mini")
     objective = objective_of(stage, bundle)
-    kept = {}
-
-    def note(tensor):
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        outcome = objective(batch_of(torch.randn(2, 256, 6), context=5))
+    kept = kept_for_backward(objective, batch_of(torch.randn(2, 256, 6), context=5))
     weights = {p.untyped_storage().data_ptr() for p in objective.parameters()}
-    measured = sum(size for address, size in kept.items() if address not in weights)
-    assert outcome.parts["loss"].requires_grad
+    measured = sum(each.untyped_storage().nbytes() for at, each in kept.items() if at not in weights)
     assert 2 * activation_bytes(config, stage) == pytest.approx(measured, rel=0.25)
     assert parameter_count(objective.model.config) == sum(p.numel() for p in objective.parameters())

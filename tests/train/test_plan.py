@@ -1,5 +1,6 @@
 import re
 from dataclasses import asdict
+from unittest import mock
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from candlewick import CandlewickError, pretrain
 from candlewick.model.bundle import Bundle
 from candlewick.train import picks
 from candlewick.train.config import StageConfig
+from candlewick.train.machine import Card, peak_memory
 from candlewick.train.world import World
 from candlewick_data.settings import flatten, read_settings
 from tests.support import ROOT, candlewick, random_walk
@@ -126,6 +128,20 @@ def test_a_long_run_on_ranks_gets_a_batch_that_keeps_the_gpus_busy(shards):
         return picks.pick_batch_size(config, bars, World(torch.device("cuda"), size=ranks), tuning=False)
 
     assert [picked(1, 12e9), picked(8, 12e9), picked(8, 3e7), picked(8, 1e6)] == [64, 2048, 128, 128]
+
+
+def test_base_gets_micro_batches_that_fit_a_card_of_8_gb(shards):
+    gpu = World(torch.device("cuda"))
+    with mock.patch("candlewick.train.machine._card", return_value=Card(8e9, generation=8)):
+        config = planned(shards, "model=base", "window=512", "batch_size=32", world=gpu)
+    assert 4 <= config.micro_batch_size < 32
+    assert peak_memory(config, gpu, config.micro_batch_size) < 7e9
+
+
+def test_an_old_card_trains_in_float32_without_compiling(shards):
+    with mock.patch("candlewick.train.machine._card", return_value=Card(11e9, generation=6)):
+        config = planned(shards, "model=small", world=World(torch.device("cuda")))
+    assert (config.precision, config.compile) == ("fp32", False)
 
 
 def test_the_size_follows_the_data_and_the_machine():

@@ -170,7 +170,7 @@ def _pairs(scores: Mapping[str, Scores], sample: Sample, contenders: list[str]) 
                 for name in ERRORS
                 if name in differences
             }
-            by_horizon = {
+            by_horizon: dict[str, list[Estimate]] = {
                 name: [
                     _relative(*bar, sample)
                     for bar in zip(ours.by_bar[name].T, theirs.by_bar[name].T, strict=True)

@@ -80,7 +80,8 @@ class Attention(nn.Module):
         query_key, value = split_heads(self.qkv(x), 3 * self.heads).split(2 * self.heads, 1)
         query, key = rotate(query_key, by).chunk(2, 1)
         if cache is None:
-            mixed = causal_attention(query, key, value, self.dropout if self.training else 0.0)
+            # A view of the values would keep the unrotated queries and keys until the backward pass.
+            mixed = causal_attention(query, key, value.contiguous(), self.dropout if self.training else 0.0)
         else:
             mixed = cache(query, key, value)
         output: Tensor = self.out(join_heads(mixed))

@@ -77,12 +77,13 @@ class Predictor(nn.Module):
         `features` [batch, bars, n] are those of its covariates. Without them, all count as missing.
         """
         tokens = torch.cat([self.coarse_embedding(coarse), self.fine_embedding(fine)], -1)
-        x = self.fusion(tokens * self.config.d_model**0.5)
+        x = fused = self.fusion(tokens * self.config.d_model**0.5)
         for table, field in zip(self.calendar.values(), calendar.unbind(-1), strict=True):
             x = x + table(field)
         if self.projection is not None and features is not None:
             x = x + self.projection(features)
-        x = F.dropout(x, self.config.token_dropout_p, self.training)
+        # Under autocast this keeps the residual stream in bfloat16 too, which halves its traffic and memory.
+        x = F.dropout(x.type_as(fused), self.config.token_dropout_p, self.training)
         hidden: Tensor = self.norm(self.trunk(x, positions, caches))
         return hidden
 

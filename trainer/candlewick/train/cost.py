@@ -49,7 +49,7 @@ def activation_bytes(config: TrainConfig, stage: StageName) -> int:
         blocks, ends = tokenizer.n_enc_layers + 2 * tokenizer.n_dec_layers - 3, 12 * model.d_model
     else:
         blocks, ends = predictor.n_layers, (16 + 8 * width) * model.d_model + 4 * _codes(model)
-    block = (16 + 8 * width) * model.d_model + 4 * width * model.ff_dim
+    block = (16 + 6 * width) * model.d_model + 4 * width * model.ff_dim
     kept = block + blocks * 4 * model.d_model if config.activation_checkpointing else blocks * block
     return config.window * (kept + ends)
 

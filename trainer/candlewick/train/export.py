@@ -13,7 +13,6 @@ from candlewick.train.config import TrainConfig
 from candlewick.train.models import assemble
 from candlewick.train.run import Record, Run
 from candlewick_data.errors import CandlewickError
-from candlewick_data.settings import build_settings
 from candlewick_data.shards import Shards
 from candlewick_data.staging import open_shards
 
@@ -28,7 +27,7 @@ def export(
     record = source.record()
     check_destination(Path(out))
     chosen = _choose(source, str(checkpoint))
-    config = build_settings(TrainConfig, record.config)
+    config = record.settings
     origin = f"{chosen.folder.name} ({checkpoint}, {chosen.hashes['weights.safetensors'][:12]})"
     origin += f", calibration effort {config.calibration.effort:g}"
 

@@ -4,7 +4,7 @@ import logging
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Event
 
@@ -112,7 +112,7 @@ class _Job:
     def _plan(self, shards: Shards, start: Bundle | None, world: World) -> Plan:
         earlier = self.run.resumed()
         self.run.check_inputs(shards, start)
-        plan = make_plan(self.settings, earlier.config if earlier else {}, shards, world, start)
+        plan = make_plan(self.settings, asdict(earlier.settings) if earlier else {}, shards, world, start)
         self.run.check_config(plan.config)
         check_destination(self.run.model)
         shards.verify()

@@ -42,6 +42,11 @@ class Record:
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     format_version: int = FORMAT_VERSION
 
+    @property
+    def settings(self) -> TrainConfig:
+        """A setting that is newer than the run takes the dataclass's default, which is how runs behaved."""
+        return build_settings(TrainConfig, self.config)
+
 
 class Run:
     def __init__(self, folder: str | Path) -> None:
@@ -124,10 +129,7 @@ class Run:
                 adjustable.append(f"{stage}.steps")
             if not self.checkpoints(stage).is_finished(config):
                 adjustable += [f"{stage}.lr", f"{stage}.covariates_lr", f"{stage}.clip"]
-        # Rebuilt, so that a setting newer than the run takes its default.
-        old, new = (
-            dict(flatten(asdict(each))) for each in (build_settings(TrainConfig, earlier.config), config)
-        )
+        old, new = (dict(flatten(asdict(each))) for each in (earlier.settings, config))
         changes = [
             f"{key}={old.get(key)}, not {new.get(key)}"
             for key in old | new
