@@ -34,7 +34,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support import random_bundle, random_walk
 from tests.train.support import make_shards, planned
 
-ON_CPU = ["tokenizer:tiny:16:256", "predictor:tiny:16:256", "finetune:mini:50:100"]
+ON_CPU = ["finetune:mini:50:100"]
 ON_GPU = [
     *("tokenizer:small:64:512", "predictor:small:64:512", "predictor:base:32:512", "finetune:small:50:100"),
     *("predictor:large:32:512", "finetune:base:16:512"),
@@ -42,7 +42,7 @@ ON_GPU = [
 ]
 WORLD = expected_world(MachineConfig(devices=1))
 TIMED_ROWS = 5
-SHARES_OF_STEPS = (0.3, 0.4, 0.5, 0.6, 0.8, 1.0)
+SHARES_OF_STEPS = (0.35, 0.4, 0.45, 0.5, 0.6, 0.8, 1.0)
 
 
 @dataclass
@@ -164,7 +164,7 @@ class Race:
         settings = [f"{self.stage}.{key}={schedule[key]}" for key in schedule.keys() - {"architecture"}]
         settings += [f"{key}={getattr(config, key)}" for key in ("window", "batch_size", "seed", "mirror")]
         settings += [f"validation.windows={config.validation.windows}", "validation.every_steps=999999"]
-        settings += [f"compile={WORLD.device.type == 'cuda'}", f"log_every_steps={config.log_every_steps}"]
+        settings += ["compile=true", f"log_every_steps={config.log_every_steps}"]
         given = [each for each in self.overrides if not self.start and not each.startswith("predictor.steps")]
         self.ours = Ours.train(self.folder, self.stage, self.data, self.start, *given, *settings)
         score = self.ours.column("validation", "loss" if self.start else "mse_full")[-1]

@@ -15,8 +15,8 @@ from candlewick.model.layers import Attend, RMSNorm, Transformer, causal_attenti
 # The hidden layers of either model, and how many of the official model's matrices each holds.
 HIDDEN_MATRICES = {"qkv": 3, "out": 1, "gate_up": 2, "down": 1, "query": 1, "kv": 2}
 
-# Indexes [batch, bars]: every position, or a mask of some.
-Positions = Tensor | EllipsisType
+# Indexes [batch, bars]: every position, or the rows and columns of some.
+Positions = tuple[Tensor, ...] | EllipsisType
 
 
 class FineHead(nn.Module):

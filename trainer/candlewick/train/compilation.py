@@ -48,7 +48,9 @@ class Compilation:
 
         def forward(batch: Batch) -> Outcome:
             torch.compiler.cudagraph_mark_step_begin()
-            return compiled(batch)
+            # On a CPU, the heads' shapes follow the number of scored bars.
+            with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+                return compiled(batch)
 
         self.forward = forward
 

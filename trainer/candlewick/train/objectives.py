@@ -1,4 +1,4 @@
-"""The losses of the two stages. On a GPU or compiled, no shape depends on the data."""
+"""The losses of the two stages. Each traces as one graph, and on a GPU no shape depends on the data."""
 
 from typing import NamedTuple
 
@@ -89,8 +89,8 @@ Objective = TokenizerObjective | PredictorObjective
 
 
 def _worth_scoring(scored: Tensor) -> Positions:
-    """Most bars are context, and need no logits. But counting the rest would stall a GPU or break a graph."""
-    return scored if scored.is_cpu and not torch.compiler.is_compiling() else ...
+    """Most bars are context, and need no logits. But a GPU would have to stop and count the rest."""
+    return scored.nonzero().unbind(1) if scored.is_cpu else ...
 
 
 def _cross_entropy(logits: Tensor, tokens: Tensor, at: Positions) -> Tensor:
