@@ -3,8 +3,9 @@
     python scripts/benchmark_training.py CHECKOUT [--speed [WORKLOAD...]] [--quality SHARDS [key=value...]]
 
 A workload is kind:size:batch:window[:key=value...], where kind is tokenizer, predictor or finetune.
-With neither option, it times the workloads for this machine. The official model gets batches that are on
-the device already, and no logging. Warm-up and compilation are left out on both sides.
+One with settings is timed on our side alone. With neither option, it times the workloads for this machine.
+The official model gets batches that are on the device already, and no logging. Warm-up and compilation are
+left out on both sides.
 """
 
 import argparse
@@ -84,7 +85,7 @@ def training_batches(data: Path, config: TrainConfig, stage: StageName) -> list[
     return on_device(Windows(Shards(data), config, stage, "train"), config.stage(stage).steps)
 
 
-def time_speed(workloads: list[str], folder: Path) -> Iterator[str]:
+def time_speed(workloads: list[str], peers: list[str], folder: Path) -> Iterator[str]:
     data = make_shards(folder, {f"stock/x/1h/S{seed}": random_walk(20_000, seed) for seed in range(8)})
     for workload in workloads:
         kind, size, batch, window, *extra = workload.split(":")
@@ -108,13 +109,13 @@ def time_speed(workloads: list[str], folder: Path) -> Iterator[str]:
         line += f", warm-up {warm_up:.1f} s"
         if on_gpu:
             line += f", peak {ours.column('summary', 'peak_memory_bytes')[0] / 1e9:.1f} GB"
-        for name in () if extra else ("as shipped", "tuned"):
+        for name in [] if extra else peers:
             torch.compiler.reset()
             objective = official_objective(ours.config, stage, ours.run.tokenizer)
             batches = training_batches(data, ours.config, stage)
             clock = list(timed_steps(objective, batches, ours.config, stage, name == "tuned"))
             official = row_steps * int(batch) * int(window) / np.median(np.diff(clock))
-            line += f"; official {name} {official / 1e3:,.1f} ({rate / official:.2f}x)"
+            line += f"; official, {name}: {official / 1e3:,.1f} ({rate / official:.2f}x)"
         yield line
 
 
@@ -199,6 +200,7 @@ def main() -> None:
     parser.add_argument("checkout", type=Path, help="a checkout of shiyu-coder/Kronos")
     parser.add_argument("--speed", nargs="*", metavar="WORKLOAD")
     parser.add_argument("--quality", nargs="+", metavar=("SHARDS", "key=value"))
+    parser.add_argument("--peers", nargs="*", choices=["shipped", "tuned"], default=["shipped", "tuned"])
     options = parser.parse_args()
     if not (options.checkout / "model" / "kronos.py").is_file():
         parser.error(f"{options.checkout} is not a checkout of the official code")
@@ -208,7 +210,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         parts = []
         if options.speed is not None or not options.quality:
-            parts.append(time_speed(options.speed or (ON_GPU if on_gpu else ON_CPU), Path(scratch)))
+            workloads = options.speed or (ON_GPU if on_gpu else ON_CPU)
+            parts.append(time_speed(workloads, options.peers, Path(scratch)))
         if options.quality:
             parts.append(time_quality(Path(options.quality[0]), options.quality[1:], Path(scratch)))
         for part in parts:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -40,7 +41,8 @@ class OfficialPredictor(nn.Module):
 
         super().__init__()
         self.model = Kronos(**asdict(config.predictor.architecture))
-        self.tokenizer = KronosTokenizer.from_pretrained(tokenizer).requires_grad_(False)
+        with redirect_stdout(None):
+            self.tokenizer = KronosTokenizer.from_pretrained(tokenizer).requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
