@@ -1,9 +1,9 @@
-"""Trains a recipe and its variants with several seeds, and compares them on the validation split.
+"""Trains variants of a starting recipe with several seeds, and compares them on the validation split.
 
-    python scripts/ablate_recipe.py SHARDS OUT [--config RECIPE] [--seeds N] [key=value ...]
+    python scripts/ablate_recipe.py SHARDS OUT [--seeds N] [key=value ...]
 
-Finished work in OUT is reused. A variant that leaves the tokenizer's settings alone shares the tokenizer
-of its seed, so that its validation loss can be compared. Test bars are never read.
+Settings change the start. Finished work in OUT is reused. A variant that leaves the tokenizer's settings
+alone shares the start's tokenizer, so that their losses can be compared. Test bars are never read.
 """
 
 import argparse
@@ -37,7 +37,10 @@ from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 
 STAGES = ("tokenizer", "predictor")
-START = ["predictor.sampled_coarse=0", "mirror=0.5", "predictor.hide_dates=true", "mixture.synthetic=0.1"]
+START = [
+    *("model=tiny", "window=256", "batch_size=16", "tokenizer.steps=400", "predictor.steps=600"),
+    *("predictor.sampled_coarse=0", "mirror=0.5", "predictor.hide_dates=true", "calibration.effort=0"),
+]
 AVERAGED = "last 3 checkpoints averaged"
 VARIANTS = {
     "start": [],
@@ -59,12 +62,11 @@ RELATIVE = ["CRPS, bar 1", "CRPS, bar 24", "Log volatility"]  # their difference
 class Study:
     shards: Path
     out: Path
-    recipe: str
     overrides: list[str]
 
     @cached_property
     def windows(self) -> Windows:
-        window = read_settings(self.recipe, self.overrides)["window"]
+        window = read_settings(overrides=[*START, *self.overrides])["window"]
         windows = Holdout.of_shards(Shards(self.shards)).draw(WINDOWS, window, mixed=False)
         assert windows
         return windows
@@ -81,10 +83,10 @@ class Study:
         return pd.read_parquet(file)
 
     def _trained(self, variant: str, seed: int) -> Run:
-        run, common = Run(self.out / f"{variant}-{seed}"), [*self.overrides, *START, f"seed={seed}"]
-        steps = read_settings(self.recipe, common)["tokenizer"]["steps"]
+        run, common = Run(self.out / f"{variant}-{seed}"), [*START, *self.overrides, f"seed={seed}"]
+        steps = read_settings(overrides=common)["tokenizer"]["steps"]
         changes = [change.format(thrice=3 * steps) for change in VARIANTS[variant]]
-        settings = read_settings(self.recipe, [*common, "calibration.effort=0", *changes])
+        settings = read_settings(overrides=[*common, *changes])
         if changes and not run.folder.exists() and not any("tokenizer." in change for change in changes):
             fork(self._trained("start", seed), run, settings)
         if not run.model.exists():
@@ -151,10 +153,9 @@ def main() -> None:
     parser.add_argument("shards", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("overrides", nargs="*", metavar="key=value")
-    parser.add_argument("--config", default="forecaster-tiny")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     options = parser.parse_intermixed_args()
-    study = Study(options.shards, options.out, options.config, options.overrides)
+    study = Study(options.shards, options.out, options.overrides)
     print(study.table(options.seeds).round(4).to_string())
 
 

@@ -1,7 +1,13 @@
+# The best forecaster found for a few million bars and two CPU cores. Prepare with synthetic.bars=4000000.
 model: tiny
 window: 256
 batch_size: 16
+mirror: 0.5
 tokenizer:
-  steps: 2000
+  steps: 3500
+  architecture: {s1_bits: 10, s2_bits: 10}
 predictor:
-  steps: 4000
+  steps: 3000
+  sampled_coarse: 0.0
+  hide_dates: true
+  architecture: {s1_bits: 10, s2_bits: 10}

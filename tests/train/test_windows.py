@@ -7,9 +7,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from candlewick.forecast.history import CLOSE
 from candlewick.model.inputs import CLIP
 from candlewick.train.loader import MicroBatches
-from candlewick.train.windows import CLOSE, Windows
+from candlewick.train.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 from tests.support import random_walk

@@ -13,7 +13,7 @@ import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
-from candlewick_data.errors import CandlewickError
+from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.read.containers import ENDINGS, holds_candles
 from candlewick_data.read.platforms import QLIB_CLOSE, qlib_files
 
@@ -76,11 +76,7 @@ def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
 def warn_of_empty(urls: Sequence[str]) -> None:
     """A file without bars may be a holiday's or hold metadata, but so looks a download that failed."""
     if urls:
-        log.warning("No bars were found in %s.", _some(urls))
-
-
-def _some(urls: Sequence[str]) -> str:
-    return ", ".join(urls[:5]) + (f" and {len(urls) - 5:,} more" if len(urls) > 5 else "")
+        log.warning("No bars were found in %s.", some_of(urls))
 
 
 def _join_days(files: list[Source]) -> Iterator[Source]:
@@ -115,7 +111,9 @@ def _files_of(source: str) -> Iterator[Source]:
             listing = dict(_walk(start)) if local else system.find(start, detail=True)
             chosen = _candle_files(start, list(listing))
             if unread := [name for name in listing if name.lower().endswith(_UNREAD_ENDINGS)]:
-                log.warning("Left out %s: unpack such files, or save them as CSV or Parquet.", _some(unread))
+                log.warning(
+                    "Left out %s: unpack such files, or save them as CSV or Parquet.", some_of(unread)
+                )
         for name in chosen:
             parts = [listing[part] for part in (name, *qlib_files(name)) if part in listing]
             url, root = (name, start) if local else map(system.unstrip_protocol, (name, start))

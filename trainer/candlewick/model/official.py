@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from candlewick.model.config import FINE_HEADS, PredictorConfig, TokenizerConfig
 from candlewick.model.layers import rotary_frequencies
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
-from candlewick_data.errors import CandlewickError
+from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.settings import build_settings
 
 Model = TypeVar("Model", Tokenizer, Predictor)
@@ -71,7 +71,9 @@ def load_model(kind: type[Model], folder: Path) -> Model:
         },
     }
     if any(problems.values()):
-        found = " ".join(f"{problem}: {_some(names)}." for problem, names in problems.items() if names)
+        found = " ".join(
+            f"{problem}: {some_of(sorted(names))}." for problem, names in problems.items() if names
+        )
         raise CandlewickError(f"{folder / WEIGHTS} does not fit the {CONFIG} beside it. {found}")
     weights = {
         name: torch.cat([stored[part] for part in _official_names(name, model)]).float()
@@ -164,8 +166,3 @@ def _constants(model: Tokenizer | Predictor) -> dict[str, Tensor]:
         constants["tokenizer.bsq.basis"] = 2 ** torch.arange(config.s1_bits + config.s2_bits).flip(0)
         constants["tokenizer.bsq.group_basis"] = 2 ** torch.arange(config.group_size).flip(0)
     return constants
-
-
-def _some(names: Collection[str], most: int = 4) -> str:
-    listed = ", ".join(sorted(names)[:most])
-    return listed if len(names) <= most else f"{listed} and {len(names) - most} more"

@@ -10,6 +10,7 @@ from candlewick.forecast.holdout import score
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import weights_hash
 from candlewick.train.config import STAGES, MachineConfig, TrainConfig
+from candlewick.train.cost import parameter_count
 from candlewick.train.launch import expected_world
 from candlewick.train.objectives import PredictorObjective, TokenizerObjective
 from candlewick.train.validation import changed_tokens, validate
@@ -18,6 +19,7 @@ from candlewick.train.world import World
 from candlewick_data.shards import Shards
 
 LOSS, CRPS = "Predictor loss", "CRPS of the close"
+FULL_EFFORT_PARAMETERS, LEAST_EFFORT = 2e6, 0.125
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,20 @@ class Comparison:
 
     @classmethod
     def of(cls, before: Bundle, after: Bundle, shards: Shards, config: TrainConfig) -> Self:
-        before = replace(before, context=after.context)  # so that both forecast the same windows
+        same_tokens = weights_hash(before.tokenizer) == weights_hash(after.tokenizer)
+        effort = config.calibration.effort or 1.0
+        if same_tokens and config.accelerator == "cpu":
+            # The loss decides, and forecasts from a large model would take longer than tuning it did.
+            share = FULL_EFFORT_PARAMETERS / parameter_count(config.predictor.architecture)
+            effort *= min(max(share, LEAST_EFFORT), 1)
+        context = min(after.context, config.window)
         table = pd.DataFrame(
-            {"before": _scores(before, shards, config), "after": _scores(after, shards, config)}
+            {
+                name: _scores(replace(bundle, context=context), shards, config, effort)
+                for name, bundle in (("before", before), ("after", after))
+            }
         )
-        if weights_hash(before.tokenizer) == weights_hash(after.tokenizer):
+        if same_tokens:
             return cls(table, None)
         windows = Windows(shards, config, "tokenizer", "validation")
         return cls(table, changed_tokens(before.tokenizer, after.tokenizer, windows))
@@ -58,7 +69,7 @@ class Comparison:
         return "\n".join(lines)
 
 
-def _scores(bundle: Bundle, shards: Shards, config: TrainConfig) -> dict[str, float]:
+def _scores(bundle: Bundle, shards: Shards, config: TrainConfig, effort: float) -> dict[str, float]:
     machine = MachineConfig(accelerator="cpu" if config.accelerator == "cpu" else "auto")
     world = World(expected_world(machine).device)
     tokenizer = deepcopy(bundle.tokenizer).to(world.device)
@@ -68,7 +79,7 @@ def _scores(bundle: Bundle, shards: Shards, config: TrainConfig) -> dict[str, fl
     held_out = {stage: Windows(shards, config, stage, "validation") for stage in STAGES}
     rebuilt = validate(TokenizerObjective(tokenizer), held_out["tokenizer"], world)
     predicted = validate(PredictorObjective(predictor, tokenizer), held_out["predictor"], world)
-    forecast = score(bundle, shards, config.calibration.effort or 1.0)
+    forecast = score(bundle, shards, effort)
     return {
         "Reconstruction MSE": rebuilt["mse_full"],
         LOSS: predicted["loss"],

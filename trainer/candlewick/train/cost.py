@@ -86,8 +86,8 @@ def peak_flops(device: torch.device, bf16: bool) -> float:
             return tflops * 1e12
     size = 4096 if on_gpu else 768
     matrix = torch.ones(size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
-    seconds = []
-    for _ in range(4):
+    seconds: list[float] = []
+    while len(seconds) < 3 or sum(seconds) < 0.1:  # the first products wake the threads up
         start = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - start)

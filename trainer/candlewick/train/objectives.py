@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from candlewick.forecast.history import CLOSE
 from candlewick.model.inputs import CLIP
 from candlewick.model.predictor import Positions, Predictor
 from candlewick.model.quantizer import bsq_loss, to_tokens
 from candlewick.model.tokenizer import Tokenizer
-from candlewick.train.windows import CLOSE, Batch
+from candlewick.train.windows import Batch
 
 
 class Outcome(NamedTuple):

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from candlewick.forecast.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING
 from candlewick.model.covariates import features
 from candlewick.model.inputs import CALENDAR_ROWS, CLIP, Scale, calendar_fields
 from candlewick.train.config import STAGES, StageName, TrainConfig
@@ -18,8 +19,7 @@ from candlewick_data.shards import Shards
 Split = Literal["train", "validation"]
 Integers = NDArray[np.int64]
 
-CLOSE, VOLUME = COLUMNS.index("close"), COLUMNS.index("volume")
-UPSIDE_DOWN = [COLUMNS.index(price) for price in ("open", "low", "high", "close")]
+UPSIDE_DOWN = [OPEN, LOW, HIGH, CLOSE]
 # Steps of the golden ratio spread any run of windows evenly over the data, with no repeats.
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A class and frequency counts fully in validation once it has this many bars there.
@@ -141,8 +141,8 @@ class Windows:
                     timestamps[row, length - 1],
                     bars[row, length - 1],
                 )
-        bars[cuts.without_volume, :, VOLUME:] = 0
-        bars[cuts.mirrored, :, :VOLUME] = -bars[cuts.mirrored][..., UPSIDE_DOWN]
+        bars[cuts.without_volume, :, TRADING] = 0
+        bars[cuts.mirrored, :, PRICES] = -bars[cuts.mirrored][..., UPSIDE_DOWN]
         return timestamps.view("datetime64[ns]"), bars
 
     def _inputs(self, cuts: Cuts) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
