@@ -10,10 +10,13 @@ left out on both sides.
 
 import argparse
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,7 +41,7 @@ from tests.train.support import make_shards, planned
 ON_CPU = ["finetune:mini:50:100"]
 ON_GPU = [
     *("tokenizer:small:64:512", "predictor:small:64:512", "predictor:base:32:512", "finetune:small:50:100"),
-    *("predictor:large:32:512", "finetune:base:16:512"),
+    *("predictor:large:32:512", "finetune:base:32:512:micro_batch_size=8"),
     *(f"predictor:small:{batch}:512:strategy=zero{stage}" for batch in (64, 256) for stage in (1, 2)),
 ]
 WORLD = expected_world(MachineConfig(devices=1))
@@ -52,6 +55,7 @@ class Ours:
 
     run: Run
     stage: StageName
+    seconds: float
 
     @classmethod
     def train(cls, folder: Path, stage: StageName, data: Path, start: Path | None, *overrides: str) -> "Ours":
@@ -59,10 +63,13 @@ class Ours:
         command = ["finetune", "--model", start] if start else ["pretrain"]
         command += ["--data", data, "--out", out, "devices=1", "calibration.effort=0"]
         command += [] if start else [f"{other}.steps=1" for other in STAGES if other != stage]
-        done = subprocess.run([sys.executable, "-m", "candlewick", *command, *overrides], capture_output=True)
+        caches = dict.fromkeys(("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"), str(folder / "cache"))
+        command = [sys.executable, "-m", "candlewick", *command, *overrides]
+        began = time.perf_counter()
+        done = subprocess.run(command, capture_output=True, env=os.environ | caches)
         if done.returncode:
             sys.exit(done.stderr.decode())
-        return cls(Run(out), stage)
+        return cls(Run(out), stage, time.perf_counter() - began)
 
     def column(self, split: str, key: str) -> list[float]:
         rows = map(json.loads, self.run.metrics.read_text().splitlines())
@@ -90,6 +97,7 @@ def time_speed(workloads: list[str], peers: list[str], folder: Path) -> Iterator
     for workload in workloads:
         kind, size, batch, window, *extra = workload.split(":")
         stage: StageName = "tokenizer" if kind == "tokenizer" else "predictor"
+        shutil.rmtree(folder / "cache", ignore_errors=True)
         on_gpu = WORLD.device.type == "cuda"
         row_steps = 20 if on_gpu else 10 if size == "tiny" else 2
         start = random_bundle(size).save(folder / size) if kind == "finetune" else None
@@ -106,7 +114,8 @@ def time_speed(workloads: list[str], peers: list[str], folder: Path) -> Iterator
         )
         line = f"{workload} {ours.config.precision}: {rate / 1e3:,.1f} thousand bars/s"
         line += f", MFU {ours.steady('mfu'):.0%}, data wait {ours.steady('data_wait_share'):.1%}"
-        line += f", warm-up {warm_up:.1f} s"
+        line += f", cold warm-up {warm_up:.1f} s"
+        line += f", start-up and export {ours.seconds - ours.column('summary', 'seconds')[0]:.0f} s"
         if on_gpu:
             line += f", peak {ours.column('summary', 'peak_memory_bytes')[0] / 1e9:.1f} GB"
         for name in [] if extra else peers:

@@ -88,6 +88,8 @@ def timed_steps(
     optimizer = torch.optim.AdamW(groups, betas=(schedule.beta1, schedule.beta2), fused=tuned or None)
     forward: Callable[[Batch], Outcome] = objective
     if tuned:
+        with torch.no_grad():  # fills its rotary tables, which a CUDA graph would overwrite
+            objective(batches[0])
         forward = torch.compile(objective, dynamic=False, mode="reduce-overhead" if on_gpu else None)
     start = time.perf_counter()
     for step, batch in enumerate(batches):

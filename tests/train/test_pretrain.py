@@ -6,16 +6,18 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from candlewick import CandlewickError, Forecaster, export
+from candlewick import CandlewickError, Forecaster, export, pretrain
 from candlewick.model.bundle import Bundle
 from candlewick.train.objectives import PredictorObjective
 from candlewick.train.validation import validate
 from candlewick.train.windows import Windows
 from candlewick_data.errors import Interrupted
+from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 from tests.support import candlewick, random_walk
 from tests.train.support import (
     ONE_CPU,
+    QUICK,
     SMALL,
     assert_identical,
     checkpoints,
@@ -116,6 +118,14 @@ def test_a_finished_model_is_not_replaced_once_its_checkpoints_are_gone(
     shutil.rmtree(run / "checkpoints")
     with pytest.raises(CandlewickError, match="finished model but no whole checkpoint"):
         train(shards, run, SMALL)
+
+
+@pytest.mark.parametrize("recipe", ["forecaster-tiny", "forecaster-mini"])
+def test_the_forecaster_recipes_give_a_model_that_cannot_tell_dates(shards, tmp_path, recipe):
+    short = [*QUICK, "precision=fp32", "tokenizer.steps=2", "predictor.steps=2"]
+    calendar = Bundle.load(pretrain(shards, tmp_path, read_settings(recipe, short))).predictor.calendar
+    constant = [field for field, table in calendar.items() if (table.weight == table.weight[0]).all()]
+    assert constant == ["day", "month"]
 
 
 def test_altered_shards_are_refused(shards, tmp_path):

@@ -21,7 +21,7 @@ from candlewick.train.optimizer import Optimizer
 from candlewick.train.stage import Stage
 from candlewick.train.windows import Batch, Windows
 from candlewick_data.shards import Shards
-from tests.train.support import DROPOUT, ONE_CPU, SMALL, assert_identical, metrics, planned, train
+from tests.train.support import DROPOUT, ONE_CPU, SMALL, STRATEGIES, assert_identical, metrics, planned, train
 
 STAGES = ("tokenizer", "predictor")
 # If the arithmetic changes on purpose, store the curves that the failing test prints.
@@ -166,12 +166,12 @@ def test_each_stage_compiles_once_and_a_job_on_another_node_reuses_it(shards, tm
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("strategy", ["auto", "ddp", "zero1", "zero2", "zero3"])
+@pytest.mark.parametrize("machine", [*(f"strategy={each}" for each in ("auto", *STRATEGIES)), "offload=true"])
 @pytest.mark.parametrize("micro_batch_size", [64, 32])
-def test_the_fast_gpu_path_tracks_float32(shards, tmp_path, monkeypatch, strategy, micro_batch_size):
+def test_the_fast_gpu_path_tracks_float32(shards, tmp_path, monkeypatch, machine, micro_batch_size):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     overrides = [*SMALL, "tokenizer.steps=60", "predictor.steps=60", "log_every_steps=10", "devices=1"]
-    overrides += ["accelerator=cuda", "batch_size=64", f"micro_batch_size={micro_batch_size}"]
+    overrides += ["accelerator=cuda", "model=mini", "batch_size=64", f"micro_batch_size={micro_batch_size}"]
     train(shards, tmp_path / "exact", [*overrides, "precision=fp32", "compile=false"])
-    train(shards, tmp_path / "fast", [*overrides, f"strategy={strategy}", f"compile={strategy != 'zero3'}"])
+    train(shards, tmp_path / "fast", [*overrides, machine, f"compile={'zero3' not in machine}"])
     assert_tracks(curves(tmp_path / "fast"), curves(tmp_path / "exact"), tolerance=0.2)

@@ -103,6 +103,23 @@ def test_volume_is_zeroed_in_a_twentieth_of_training_windows(shards):
         assert no_volume.float().mean() == pytest.approx(share, abs=0.008)
 
 
+def test_mirroring_turns_the_prices_of_that_share_of_training_windows_upside_down(shards):
+    for split, share in (("train", 0.3), ("validation", 0)):
+        plain, mixed = (
+            windows_of(shards, "batch_size=2048", "window=16", f"mirror={mirror}", split=split).batch(
+                0, 0, 2048
+            )
+            for mirror in (0, 0.3)
+        )
+        turned = (mixed.bars != plain.bars).any((1, 2))
+        assert turned.float().mean() == pytest.approx(share, abs=0.03)
+        opens, highs, lows, closes, *trading = plain.bars[turned].unbind(-1)
+        torch.testing.assert_close(
+            mixed.bars[turned], torch.stack([-opens, -lows, -highs, -closes, *trading], -1)
+        )
+        assert torch.equal(mixed.scored, plain.scored)
+
+
 @pytest.mark.parametrize("window", [64, 512, 2048])
 def test_few_scored_closes_are_clipped_even_in_a_trend(tmp_path, window):
     candles = random_walk(8000)

@@ -29,11 +29,12 @@ class Compilation:
         config, stage = batches.windows.config, batches.windows.stage
         self.forward: Callable[[Batch], Outcome] = objective
         self._file: Path | None = None
-        wanted = config.compile
-        if wanted is None:
-            peak = peak_flops(world.device, config.precision == "bf16")
-            wanted = pays_to_compile(config, stage, len(batches), peak)
-        if not wanted:
+        self._wanted = config.compile
+        if self._wanted is None:
+            # The peak may be timed, and ranks that chose differently would reduce gradients in other orders.
+            peak = world.on_leader(lambda: peak_flops(world.device, config.precision == "bf16"))
+            self._wanted = pays_to_compile(config, stage, len(batches), peak)
+        if not self._wanted:
             return
 
         log.info("Compiling the %s's step.", stage)
@@ -63,6 +64,11 @@ class Compilation:
                     file.write(artifacts[0])
             except OSError as error:
                 log.warning("The next job will have to compile again: %s", error)
+
+    def release(self) -> None:
+        """CUDA graphs would hold their memory through the next stage."""
+        if self._wanted:
+            torch.compiler.reset()
 
 
 def pays_to_compile(config: TrainConfig, stage: StageName, micro_batches: int, peak: float) -> bool:

@@ -20,6 +20,8 @@ class Meter:
         self.windows, self.state, self.world = windows, state, world
         self._flops_per_bar = flops_per_bar(windows.config, windows.stage)
         self._peak_flops = world.size * peak_flops(world.device, windows.config.precision == "bf16")
+        if world.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(world.device)
         self._began, self._paused = time.perf_counter(), 0.0
         self._restart()
 
@@ -55,7 +57,7 @@ class Meter:
         seconds = time.perf_counter() - self._began
         figures = {"seconds": seconds, "paused_share": self._paused / seconds}
         if self.world.device.type == "cuda":
-            figures["peak_memory_bytes"] = torch.cuda.max_memory_reserved(self.world.device)
+            figures["peak_memory_bytes"] = torch.cuda.max_memory_allocated(self.world.device)
         return figures
 
     @contextmanager

@@ -71,6 +71,9 @@ class Stage(lightning.LightningModule):
         if batch_idx == 0:
             self.compilation.keep()
 
+    def on_train_end(self) -> None:
+        self.compilation.release()
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.backend.before_step()
 
