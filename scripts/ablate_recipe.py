@@ -120,7 +120,7 @@ class Study:
         by_group = {key: scores.groupby(self.windows.groups).mean() for key, scores in runs.items()}
         means = pd.DataFrame({key: scores.mean() for key, scores in by_group.items()}).T
         start = means.loc["start"]
-        gaps = means.drop("start").sub(start, level=1)
+        gaps = means.drop("start", level=0).sub(start, level=1)
         gaps[RELATIVE] /= start[RELATIVE].mean() / 100
         by_variant = gaps.groupby(level=0, sort=False)
         # A few seeds say little of their own spread, so it is pooled over the variants.
