@@ -1,4 +1,4 @@
-# The best forecaster found for a few million bars and two CPU cores. Prepare with synthetic.bars=4000000.
+# For a few million bars on a CPU: see docs/recipe.md. Prepare with synthetic.bars=4000000.
 model: tiny
 window: 256
 batch_size: 16

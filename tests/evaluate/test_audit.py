@@ -91,6 +91,6 @@ def test_a_model_scaled_by_its_whole_window_fails_and_the_recipe_repairs_it(walk
 
 @pytest.mark.slow
 def test_our_recipe_passes(walks, tmp_path):
-    result = audit(pretrained(walks, tmp_path, 500, 1500), walks=200)
+    result = audit(pretrained(walks, tmp_path, 1300, 2500), walks=200)  # the steps that two cores pick
     assert (np.abs(pulls(result)) < 0.4).all()
     assert not result.failed
