@@ -91,3 +91,26 @@ def test_shards_without_the_covariate_are_refused(tmp_path):
     shards = prepare(saved(tmp_path), tmp_path / "shards").folder
     with pytest.raises(CandlewickError, match=r"lack the covariate 'event'.*read\.categorical=\[event\]"):
         evaluate_models(shards, with_covariates(random_bundle(), EVENT), tmp_path / "out")
+
+
+@pytest.mark.parametrize("dropped", [[395], range(395, 400)], ids=["halt", "delisting"])
+def test_a_backtest_does_not_let_known_future_rows_foretell_a_gap(tmp_path, dropped):
+    data = saved(
+        tmp_path, lambda candles: candles.drop(index=dropped) if candles is STOCKS["S1"] else candles
+    )
+    run, settings = STUDIES["backtest"]
+    with pytest.raises(CandlewickError, match="S1 has no bar at"):
+        run(data, with_covariates(random_bundle(), EVENT), tmp_path / "out", settings)
+    assert run(
+        data, with_covariates(random_bundle(), Covariate("noise", False)), tmp_path / "out", settings
+    ).verdict
+
+
+@pytest.mark.parametrize("known", [False, True])
+def test_contexts_without_any_value_are_flagged(tmp_path, known):
+    data = saved(tmp_path, lambda candles: candles.assign(noise=candles.noise[:100]))
+    run, settings = STUDIES["evaluate"]
+    results = run(
+        data, with_covariates(random_bundle(), Covariate("noise", known)), tmp_path / "out", settings
+    )
+    assert "The covariate 'noise' has no value in 100% of the contexts." in results.warnings

@@ -171,3 +171,8 @@ def test_calibration_gives_each_window_its_own_covariates(tuned, monkeypatch):
         np.testing.assert_array_equal(context.covariates["noise"], market.noise[context.timestamps])
         events = market.event[np.append(context.timestamps, future)]
         np.testing.assert_array_equal(context.covariates["event"], codes_of(events))
+
+
+def test_another_symbols_future_is_refused_for_a_lone_series(reader):
+    with pytest.raises(CandlewickError, match=r"no row for AAA.*only BBB"):
+        paths_of(reader, PAST.assign(symbol="AAA"), FUTURE.assign(symbol="BBB"))

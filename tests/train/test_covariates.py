@@ -238,3 +238,22 @@ def test_a_known_event_widens_the_fan_and_noise_does_no_harm(tmp_path):
     assert event["crps"] + event["margin"] < 0.99
     assert noise["loss"] < none["loss"] + 0.01
     assert noise["crps"] < 1.01
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ([*BOTH, "mirror=0.5"], "Set mirror=0"),
+        (["covariates.past=[noise]", "covariates.known=[Noise]"], "both"),
+    ],
+)
+def test_settings_that_would_mislead_the_model_are_refused(eventful, overrides, message):
+    with pytest.raises(CandlewickError, match=message):
+        planned(eventful, *SMALL, *overrides)
+
+
+def test_a_covariate_that_starts_after_the_training_split_is_refused(tmp_path):
+    candles = eventful_walk(1500)
+    candles.loc[:1400, "noise"] = np.nan
+    with pytest.raises(CandlewickError, match="'noise' has no value before"):
+        planned(make_shards(tmp_path, {"A": candles}, *READ), *SMALL, *BOTH)

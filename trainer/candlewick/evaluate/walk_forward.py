@@ -20,7 +20,7 @@ from candlewick.evaluate.results import Evaluation, summarise
 from candlewick.evaluate.scores import Scores, pooled, quantiles_of, score
 from candlewick.evaluate.store import Store, check_folder, save_json
 from candlewick.evaluate.windows import Truth, Windows, draw_windows
-from candlewick.forecast.covariates import check_data, reading
+from candlewick.forecast.covariates import check_data, needed_in_context, reading
 from candlewick.forecast.files import save_table
 from candlewick.forecast.history import CLOSE, PRICES
 from candlewick_data.errors import CandlewickError
@@ -59,6 +59,9 @@ def evaluate_models(
     check_data(covariates, shards.covariates)
     windows = draw_windows(shards, config)
     warnings = training_warnings(lineup, int(windows.table["first_bar"].min()))
+    for name in needed_in_context(covariates):
+        if share := windows.share_without(name):
+            warnings.append(f"The covariate '{name}' has no value in {share:.0%} of the contexts.")
     batches = list(windows.batches(config.paths))
     if config.export_windows:
         _export(batches, out)

@@ -81,6 +81,11 @@ class Windows:
             contexts.append(History(time.view("M8[ns]"), bars, symbol, values))
         return Inputs(self.table["window"].tolist(), contexts, self._futures.copy())
 
+    def share_without(self, covariate: str) -> float:
+        """Of the contexts, those in which it has no value."""
+        contexts = (self.shards.read_covariates(*span) for span in self._rows("segment", "start", "first"))
+        return float(np.mean([np.isnan(values[covariate]).all() for values in contexts]))
+
     def truth(self) -> Truth:
         bars, last_closes, typical = [], [], []
         for segment, start, first, horizon in self._rows("segment", "start", "first", "horizon"):

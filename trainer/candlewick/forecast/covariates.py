@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from candlewick.forecast.history import History
 from candlewick.model.covariates import Covariate, Values
 from candlewick_data.covariates import Held, labels_in
-from candlewick_data.errors import CandlewickError
+from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.schedule import Schedule, read_schedule
 
@@ -65,9 +65,14 @@ def check_data(covariates: Sequence[Covariate], held: Held) -> None:
             )
 
 
+def needed_in_context(covariates: Sequence[Covariate]) -> list[str]:
+    """Future labels speak for themselves, but future numbers are standardised on the context."""
+    return [each.name for each in covariates if not (each.known and each.categories)]
+
+
 def warn_of_empty(covariates: Sequence[Covariate], contexts: Sequence[History]) -> None:
-    for name in (each.name for each in covariates if not each.known):
-        if empty := [each.symbol for each in contexts if np.isnan(each.covariates[name]).all()]:
+    for name in needed_in_context(covariates):
+        if empty := [each.symbol for each in contexts if np.isnan(each.covariates[name][: len(each)]).all()]:
             whose = f" of {', '.join(empty[:5])}" if any(empty) else ""
             log.warning("The context%s has no value of '%s', so the forecast does without it.", whose, name)
 
@@ -92,17 +97,18 @@ def with_future(
         )
     config = reading(known)
     tables, labels = read_schedule(future, config)
-    if len(tables) == len(contexts) == 1:  # a lone series may be named after its file
+    if len(tables) == len(contexts) == 1 and not contexts[0].symbol:
         tables = {None: tables.popitem()[1]}
     extended = []
     for context, times in zip(contexts, timestamps.astype("M8[ns]").view(np.int64), strict=True):
         table = tables.get(context.symbol, tables.get(None))
         if table is None or not np.isin(times, table.time).all():
             first = times[0] if table is None else np.setdiff1d(times, table.time)[0]
+            others = f" It has only {some_of(list(map(str, tables)))}." if table is None and tables else ""
             raise CandlewickError(
                 f"The future values have no row for {f'{context.symbol} at ' * bool(context.symbol)}"
                 f"{pd.Timestamp(first)}. Give one for each bar of the horizon, with empty cells for what is "
-                "unknown. If the market is closed then, give its exchange or the timestamps."
+                f"unknown. If the market is closed then, give its exchange or the timestamps.{others}"
             )
         rows = table[np.searchsorted(table.time, times)]
         ahead = dict(zip(config.covariate_names, rows.covariates, strict=True))

@@ -85,7 +85,7 @@ class CovariatesConfig:
     categories: dict[str, list[str]] = field(default_factory=dict)  # recorded from the data
 
     def __post_init__(self) -> None:
-        if both := [name for name in self.past if name in self.known]:
+        if both := [name for name in self.past if name.casefold() in map(str.casefold, self.known)]:
             raise CandlewickError(
                 f"The covariate '{both[0]}' cannot be both past-only and known-future. Name it in one of "
                 "covariates.past and covariates.known, and as any starting model has it."

@@ -49,8 +49,6 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     def resolved() -> TrainConfig:
         return build_settings(TrainConfig, *defaults, *user)
 
-    if resolved().covariates.inputs:
-        defaults.append({"mirror": 0})  # prices upside down would contradict their covariates
     # Each pick depends on those before it.
     defaults.append(
         {"window": picks.pick_window(int(shards.segments.validation_start.max()), resolved().window)}
@@ -64,7 +62,9 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     config = resolved()
     _check(config, world, start)
     inherited = start.covariates if start else ()
-    config.covariates = settle_covariates(config.covariates, shards.covariates, inherited)
+    config.covariates = settle_covariates(config.covariates, shards, inherited)
+    if config.mirror and config.covariates.inputs:
+        raise CandlewickError("Prices that are upside down would contradict their covariates. Set mirror=0.")
     settle_machine(config, world)
     _check_packages(config)
     check_keys(config.mixture, MixtureConfig, prefix="mixture.")

@@ -68,6 +68,8 @@ def backtest(
     if index is not None:
         benchmarks[INDEX] = index_returns(read_candles(index, timezone=config.read.timezone), times)
 
+    if any(each.known for each in covariates_of(lineup)):
+        market.check_unbroken(slice(bars.start, bars.stop + config.horizon))
     warnings = [*training_warnings(lineup, int(times.view(np.int64)[0])), *_data_warnings(market, bars)]
     for model in lineup:
         signals[model.name] = forecast_signals(Store(out, model), market, bars, config)

@@ -77,6 +77,17 @@ class Market:
         seen = visible(covariates, window, known - rows.start)
         return History(history.timestamps[rows].copy(), history.bars[rows].copy(), history.symbol, seen)
 
+    def check_unbroken(self, bars: slice) -> None:
+        """Known-future covariates come from a stock's next rows, so a missing row would foretell a halt."""
+        missing = np.isnan(self.opens[bars]) & ~np.isnan(self.closes[bars])
+        if missing.any():
+            bar, stock = np.argwhere(missing)[0]
+            raise CandlewickError(
+                f"{self.symbols[stock]} has no bar at {pd.Timestamp(self.times[bars][bar])}, which a model "
+                "with known-future covariates would see coming. Give halted and delisted stocks a row for "
+                "every bar, with their last price and a volume of 0."
+            )
+
     def basket(self, bars: range) -> Floats:
         """The returns of equal weights in every listed stock, bought at the first open, free of costs."""
         before = self.closes[bars.start - 1 : bars.stop - 1].copy()
