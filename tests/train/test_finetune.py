@@ -13,7 +13,7 @@ from candlewick.model.official import weights_hash
 from candlewick_data.errors import Interrupted
 from candlewick_data.settings import read_settings
 from tests.support import PARITY, random_walk
-from tests.train.support import QUICK, metrics, settings, train
+from tests.train.support import QUICK, SMALL, metrics, settings, train
 
 TUNING = [
     *QUICK,
@@ -24,9 +24,13 @@ TUNING = [
 ]
 
 
-@pytest.fixture
-def model(finished_run):
-    return finished_run / "model"
+@pytest.fixture(scope="module")
+def model(shards, tmp_path_factory):
+    """Trained gently, so that tuning on the same shards has something to gain."""
+    run = tmp_path_factory.mktemp("start")
+    gently = [f"{stage}.{each}" for stage in ("tokenizer", "predictor") for each in ("steps=40", "lr=2e-3")]
+    train(shards, run, [*SMALL, *gently, "validation.every_steps=40"])
+    return run / "model"
 
 
 def hashes(folder):

@@ -54,11 +54,11 @@ def test_tokens_and_logits_do_not_see_later_bars(training):
     objective = objective_of("predictor", bundle).train(training)
     logits = []
     for head in (bundle.predictor.coarse_logits, bundle.predictor.fine_head):
-        head.register_forward_hook(lambda _, __, output: logits.append(output))
+        head.register_forward_hook(lambda _, __, output: logits.append(output.view(3, 39, -1)))
     outcomes = []
     for version in (bars, torch.cat([bars[:, :25], -bars[:, 25:]], 1)):
         torch.manual_seed(0)
-        outcomes.append(objective(batch_of(version, context=10)))
+        outcomes.append(objective(batch_of(version, context=1)))
     before, after = outcomes
     assert torch.equal(before.coarse[:, :25], after.coarse[:, :25])
     assert torch.equal(before.fine[:, :25], after.fine[:, :25])
