@@ -176,3 +176,8 @@ def test_calibration_gives_each_window_its_own_covariates(tuned, monkeypatch):
 def test_another_symbols_future_is_refused_for_a_lone_series(reader):
     with pytest.raises(CandlewickError, match=r"no row for AAA.*only BBB"):
         paths_of(reader, PAST.assign(symbol="AAA"), FUTURE.assign(symbol="BBB"))
+
+
+def test_rows_of_bare_separators_in_a_future_file_are_passed_over(reader, tmp_path):
+    (tmp_path / "future.csv").write_text(FUTURE.to_csv(index=False) + ",\n,\n")
+    np.testing.assert_array_equal(paths_of(reader, future=tmp_path / "future.csv"), paths_of(reader))

@@ -45,4 +45,5 @@ def read_schedule(source: Schedule, config: ReadConfig) -> tuple[dict[str | None
 def _load(file: Path) -> pd.DataFrame:
     if file.suffix.lower() == ".parquet":
         return pd.read_parquet(file)
-    return pd.read_csv(file, sep=None, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig")
+    cells = pd.read_csv(file, sep=None, engine="python", dtype=str, na_filter=False, encoding="utf-8-sig")
+    return cells[cells.ne("").any(axis=1)]  # spreadsheets leave rows of bare separators
