@@ -161,7 +161,7 @@ def test_each_stage_compiles_once_and_a_job_on_another_node_reuses_it(shards, tm
         with fresh_cache():
             train(shards, tmp_path / node, [*overrides, "compile=true"])
         assert counters["stats"]["unique_graphs"] == 2
-        assert counters["aot_autograd"]["autograd_cache_hit"] == hits
+        assert counters["aot_autograd"]["autograd_cache_hit"] == hits, counters
         assert_tracks(curves(tmp_path / node), curves(tmp_path / "plain"), tolerance=0.01)
 
 

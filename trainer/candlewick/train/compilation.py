@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 PLAIN_MFU, PLAIN_HOST_SECONDS = 0.15, 0.015
 # Compiling is taken to halve that, and to cost a minute and a half.
 BREAK_EVEN_SECONDS = 180
+# torch would not cache the trace of a graph that calls these, though their arguments are part of its key.
+CACHEABLE = {f"torch.amp.autocast_mode._{edge}_autocast": "" for edge in ("enter", "exit")}
 
 
 class Compilation:
@@ -44,8 +46,8 @@ class Compilation:
         self._file = file if world.rank < world.local_size else None  # every node compiles the same
         # A replayed graph overwrites its last gradients, so it cannot accumulate them.
         graphed = world.device.type == "cuda" and batches.accumulation == 1 and config.zero_stage < 3
-        mode = "reduce-overhead" if graphed else None
-        compiled = torch.compile(objective.forward, dynamic=False, mode=mode)
+        options = {"triton.cudagraphs": graphed, "unsafe_marked_cacheable_functions": CACHEABLE}
+        compiled = torch.compile(objective.forward, dynamic=False, options=options)
 
         def forward(batch: Batch) -> Outcome:
             torch.compiler.cudagraph_mark_step_begin()
