@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -46,7 +47,10 @@ class Compilation:
         self._file = file if world.rank < world.local_size else None  # every node compiles the same
         # A replayed graph overwrites its last gradients, so it cannot accumulate them.
         graphed = world.device.type == "cuda" and batches.accumulation == 1 and config.zero_stage < 3
-        options = {"triton.cudagraphs": graphed, "unsafe_marked_cacheable_functions": CACHEABLE}
+        options: dict[str, Any] = {
+            "triton.cudagraphs": graphed,
+            "unsafe_marked_cacheable_functions": CACHEABLE,
+        }
         compiled = torch.compile(objective.forward, dynamic=False, options=options)
 
         def forward(batch: Batch) -> Outcome:
