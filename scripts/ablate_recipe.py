@@ -20,14 +20,14 @@ from omegaconf import OmegaConf
 from scipy.special import stdtrit
 
 from candlewick import pretrain
-from candlewick.evaluate.scores import log_volatility_error
+from candlewick.evaluate.scores import log_volatility_error, realised_variance
 from candlewick.forecast.calibration import fit
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.history import CLOSE
 from candlewick.forecast.holdout import covered, fair_crps
 from candlewick.forecast.windows import Holdout, Windows
 from candlewick.model.bundle import Bundle
-from candlewick.train.config import TrainConfig
+from candlewick.train.config import STAGES, TrainConfig
 from candlewick.train.objectives import PredictorObjective
 from candlewick.train.run import Run
 from candlewick.train.validation import validate
@@ -36,7 +36,6 @@ from candlewick.train.world import World
 from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 
-STAGES = ("tokenizer", "predictor")
 START = [
     *("model=tiny", "window=256", "batch_size=16", "tokenizer.steps=400", "predictor.steps=600"),
     *("predictor.sampled_coarse=0", "mirror=0.5", "predictor.hide_dates=true", "calibration.effort=0"),
@@ -108,7 +107,8 @@ class Study:
         )
         crps = fair_crps(moves, windows.moves) / windows.typical_moves
         last = np.array([context.bars[-1, CLOSE] for context in windows.contexts])[:, None]
-        volatility = log_volatility_error(moves.swapaxes(1, 2) / last[..., None], windows.moves / last)
+        returns = moves.swapaxes(1, 2) / last[..., None], windows.moves / last
+        volatility = log_volatility_error(*map(realised_variance, returns))
         columns = dict(zip(RELATIVE, (crps[:, 0], crps[:, -1], volatility), strict=True))
         return pd.DataFrame(
             {"Loss": loss, **columns, "Raw 80% band": covered(raw, windows.moves, 0.8)[:, -1]}

@@ -14,6 +14,7 @@ from torch._subclasses import FakeTensorMode
 from candlewick.train.backends import Replicated
 from candlewick.train.checkpoints import Checkpoints, StageState
 from candlewick.train.compilation import pays_to_compile
+from candlewick.train.config import STAGES
 from candlewick.train.meter import Meter
 from candlewick.train.models import build_predictor, build_tokenizer
 from candlewick.train.objectives import PredictorObjective, TokenizerObjective
@@ -23,7 +24,6 @@ from candlewick.train.windows import Batch, Windows
 from candlewick_data.shards import Shards
 from tests.train.support import DROPOUT, ONE_CPU, SMALL, STRATEGIES, assert_identical, metrics, planned, train
 
-STAGES = ("tokenizer", "predictor")
 # If the arithmetic changes on purpose, store the curves that the failing test prints.
 CURVES = json.loads((Path(__file__).parent / "loss_curves.json").read_text())
 SCHEDULE = ("lr=3e-3", "beta1=0.9", "weight_decay=0.01")

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from candlewick.model.covariates import Covariate
 
+    Tables = pd.DataFrame | dict[str, pd.DataFrame]
+
 app = typer.Typer()
 log = logging.getLogger(__name__)
 
@@ -72,8 +74,7 @@ def forecast(
         check_chartable(len(set(symbols or candles["symbol"])))
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
     result = forecaster.forecast(
-        # Mistakes in the source come before a download, but only the model knows which columns it reads.
-        _read(sources, symbols, forecaster.covariates) if forecaster.covariates else candles,
+        _with_covariates(candles, sources, symbols, forecaster.covariates),
         horizon,
         paths,
         seed,
@@ -120,7 +121,7 @@ def generate(
     candles = _read(sources, symbols)
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
     table = forecaster.generate(
-        _read(sources, symbols, forecaster.covariates) if forecaster.covariates else candles,
+        _with_covariates(candles, sources, symbols, forecaster.covariates),
         bars,
         count,
         seed,
@@ -182,9 +183,14 @@ def _quick_imports() -> Iterator[None]:
         gc.enable()
 
 
-def _read(
-    sources: list[str], symbols: list[str] | None, covariates: "Sequence[Covariate]" = ()
-) -> "pd.DataFrame | dict[str, pd.DataFrame]":
+def _with_covariates(
+    candles: "Tables", sources: list[str], symbols: list[str] | None, covariates: "Sequence[Covariate]"
+) -> "Tables":
+    """Mistakes in the source come before a download, but only the model knows which columns it reads."""
+    return _read(sources, symbols, covariates) if covariates else candles
+
+
+def _read(sources: list[str], symbols: list[str] | None, covariates: "Sequence[Covariate]" = ()) -> "Tables":
     from candlewick.forecast.sources import lone_symbol, read_with
 
     candles = read_with(covariates, sources)

@@ -59,10 +59,8 @@ def score(prediction: Prediction, truth: Truth) -> Scores:
             "price_series_ic": correlation(prices, candles).mean(axis=1),
             "price_series_rank_ic": rank_correlation(prices, candles).mean(axis=1),
         }
-    if closes.shape[1] > 1 and (variance := _variance(prediction)) is not None:
-        columns |= {"forecast_variance": variance, "true_variance": _realised(closes)}
-        if prediction.paths is not None:
-            columns["log_volatility_mae"] = log_volatility_error(prediction.paths, closes)
+    if closes.shape[1] > 1:
+        columns |= _volatility_scores(prediction, closes)
     paths = math.inf if prediction.paths is None else prediction.paths.shape[-1]
     return Scores(by_bar, pd.DataFrame(columns, index=range(len(closes)), dtype=float), paths)
 
@@ -86,9 +84,9 @@ def pooled(by_window: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
     return scores
 
 
-def log_volatility_error(paths: Floats | Returns, closes: Floats | Returns) -> Floats:
-    """Of the median path's volatility, from returns [windows, horizon, paths] and [windows, horizon]."""
-    variances = np.stack([np.median(_realised(paths), axis=-1), _realised(closes)])
+def log_volatility_error(by_path: Returns, outcomes: Returns) -> Floats:
+    """Of the median path's volatility, from realised variances [windows, paths] and [windows]."""
+    variances = np.stack([np.median(by_path, axis=-1), outcomes])
     forecast, true = np.log(np.where(variances > 0, variances, np.nan)) / 2
     return np.asarray(np.abs(forecast - true))
 
@@ -170,15 +168,21 @@ def _chance_up(deciles: Returns) -> Floats:
     return np.asarray((above.sum(axis=-1) + tails) / 10, np.float64)
 
 
-def _variance(prediction: Prediction) -> Returns | None:
+def _volatility_scores(prediction: Prediction, closes: Returns) -> dict[str, Floats | Returns]:
+    true = realised_variance(closes)
     if prediction.variances is not None:
-        return np.asarray(prediction.variances[:, 1:].sum(axis=1))
+        return {"forecast_variance": prediction.variances[:, 1:].sum(axis=1), "true_variance": true}
     if prediction.paths is None or not prediction.paths.any():  # the last price says nothing of volatility
-        return None
-    return np.asarray(_realised(prediction.paths).mean(axis=-1))
+        return {}
+    by_path = realised_variance(prediction.paths)
+    return {
+        "forecast_variance": by_path.mean(axis=-1),
+        "true_variance": true,
+        "log_volatility_mae": log_volatility_error(by_path, true),
+    }
 
 
-def _realised(returns: Floats | Returns) -> Returns:
+def realised_variance(returns: Floats | Returns) -> Returns:
     """The summed squared log returns between the closes along axis 1, as the paper defines volatility."""
     steps = np.diff(np.log1p(returns.clip(min=-0.999)), axis=1)
     return np.asarray(np.square(steps, out=steps).sum(axis=1))
