@@ -37,6 +37,17 @@ def test_the_tokenizer_loss_and_its_gradient_match_the_official_ones():
     torch.testing.assert_close(tokenizer.embed.weight.grad, expected["embed_weight_grad"], atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("columns", "error"), [(slice(0, 4), 0), (slice(4, 6), 0), (1, 0.1), (3, 0.3)])
+def test_the_loss_on_moves_ignores_volume_and_an_error_that_anchoring_removes(columns, error):
+    tokenizer, bars = random_bundle().tokenizer, torch.randn(2, 20, 6)
+    decoded, batch = bars.clone(), batch_of(bars, context=1)
+    decoded[..., columns] += 0.4
+    tokenizer.head.register_forward_hook(lambda *_: decoded.repeat(2, 1, 1))
+    plain, weighted = (TokenizerObjective(tokenizer, weight) for weight in (0, 3))
+    assert weighted(batch).parts["mae_moves"].sum() * batch.weight == pytest.approx(error, abs=1e-5)
+    assert (loss_of(weighted, batch) - loss_of(plain, batch)).item() == pytest.approx(3 * error, abs=1e-5)
+
+
 def test_the_predictor_loss_is_the_mean_cross_entropy_of_the_bars_after_the_context():
     expected, bundle = load_file(PARITY / "expected.safetensors"), Bundle.load(PARITY)
     batch = batch_of(expected["x"], context=30)._replace(calendar=expected["calendar"])

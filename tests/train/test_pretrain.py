@@ -37,7 +37,7 @@ def test_both_validation_losses_fall(finished_run):
 def test_the_metrics_file_has_every_figure(finished_run):
     shared = {"loss", "lr", "gradient_norm", "bars_per_second", "mfu", "data_wait_share", "coarse_codes_used"}
     parts = {
-        "tokenizer": {"mse_coarse", "mse_full", "commitment", "entropy"},
+        "tokenizer": {"mse_coarse", "mse_full", "mae_moves", "commitment", "entropy"},
         "predictor": {"coarse_loss", "fine_loss"},
     }
     for stage, names in parts.items():
@@ -126,6 +126,14 @@ def test_the_forecaster_recipes_give_a_model_that_cannot_tell_dates(shards, tmp_
     calendar = Bundle.load(pretrain(shards, tmp_path, read_settings(recipe, short))).predictor.calendar
     constant = [field for field, table in calendar.items() if (table.weight == table.weight[0]).all()]
     assert constant == ["day", "month"]
+
+
+def test_a_weight_on_moves_gives_a_tokenizer_that_keeps_them_better(shards, finished_run, tmp_path):
+    train(shards, tmp_path, [*SMALL, "tokenizer.steps=60", "predictor.steps=1", "tokenizer.move_weight=5"])
+    plain, weighted = (metrics(run, "tokenizer", "validation")[-1] for run in (finished_run, tmp_path))
+    assert plain["step"] == weighted["step"]
+    assert weighted["mae_moves"] < 0.9 * plain["mae_moves"]
+    assert "mae_moves/stock" in weighted
 
 
 def test_altered_shards_are_refused(shards, tmp_path):

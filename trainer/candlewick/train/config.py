@@ -60,6 +60,7 @@ class StageConfig:
 @dataclass
 class TokenizerStageConfig(StageConfig):
     architecture: TokenizerConfig = MISSING
+    move_weight: float = 0.0
 
 
 @dataclass

@@ -82,7 +82,8 @@ class Fitter:
     def _objective(self, name: StageName, resume: Checkpoint | None) -> Objective:
         bf16 = self.config.precision == "bf16"
         if name == "tokenizer":
-            return TokenizerObjective(build_tokenizer(self.config, self.start, resume), bf16)
+            tokenizer = build_tokenizer(self.config, self.start, resume)
+            return TokenizerObjective(tokenizer, self.config.tokenizer.move_weight, bf16)
         frozen = load_model(Tokenizer, self.run.tokenizer).requires_grad_(False).to(self.world.device)
         predictor = build_predictor(self.config, self.start, resume)
         return PredictorObjective(predictor, frozen, self.config.predictor.sampled_coarse, bf16)

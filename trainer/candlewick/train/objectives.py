@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candlewick.forecast.history import CLOSE
+from candlewick.forecast.history import CLOSE, PRICES
 from candlewick.model.inputs import CLIP
 from candlewick.model.predictor import Positions, Predictor
 from candlewick.model.quantizer import bsq_loss, to_tokens
@@ -21,25 +21,31 @@ class Outcome(NamedTuple):
 
 
 class TokenizerObjective(nn.Module):
-    judged_by, baseline = "mse_full", "data_variance"
-
-    def __init__(self, tokenizer: Tokenizer, bf16: bool = False) -> None:
+    def __init__(self, tokenizer: Tokenizer, move_weight: float = 0.0, bf16: bool = False) -> None:
         super().__init__()
-        self.model, self.bf16 = tokenizer, bf16
+        self.model, self.move_weight, self.bf16 = tokenizer, move_weight, bf16
+        self.judged_by, self.baseline = (
+            ("mae_moves", "data_moves") if move_weight else ("mse_full", "data_variance")
+        )
 
     def forward(self, batch: Batch) -> Outcome:
         with torch.autocast(batch.bars.device.type, torch.bfloat16, enabled=self.bf16):
             latent, coarse, full = self.model(batch.bars)
         commitment, entropy = bsq_loss(latent, batch.scored / batch.scored.sum(), self.model.config)
-        mse_coarse, mse_full = ((decoded - batch.bars).square().mean(-1) for decoded in (coarse, full))
+        errors = torch.stack([coarse, full]) - batch.bars
+        mse_coarse, mse_full = errors.square().mean(-1)
+        moves_coarse, moves_full = _move_sizes(errors)
+        moves = self.move_weight * (moves_coarse + moves_full)
         mean = (batch.bars * batch.scored[..., None]).sum((0, 1)) / batch.scored.sum()
         per_bar = {
-            "loss": (mse_coarse + mse_full + commitment + entropy) / 2,
+            "loss": (mse_coarse + mse_full + moves + commitment + entropy) / 2,
             "mse_coarse": mse_coarse,
             "mse_full": mse_full,
+            "mae_moves": moves_full,
             "commitment": commitment,
             "entropy": entropy,
             "data_variance": (batch.bars - mean).square().mean(-1),
+            "data_moves": _move_sizes(batch.bars),
         }
         return Outcome(_by_window(per_bar, batch.scored), *to_tokens(latent, self.model.config.s1_bits))
 
@@ -87,6 +93,12 @@ class PredictorObjective(nn.Module):
 
 
 Objective = TokenizerObjective | PredictorObjective
+
+
+def _move_sizes(bars: Tensor) -> Tensor:
+    """[..., bars, 6] to [..., bars]: the mean distance of a bar's prices from the previous close."""
+    moves = bars[..., 1:, PRICES] - bars[..., :-1, CLOSE, None]
+    return F.pad(moves.abs().mean(-1), (1, 0))
 
 
 def _worth_scoring(scored: Tensor) -> Positions:
