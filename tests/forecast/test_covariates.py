@@ -178,6 +178,16 @@ def test_another_symbols_future_is_refused_for_a_lone_series(reader):
         paths_of(reader, PAST.assign(symbol="AAA"), FUTURE.assign(symbol="BBB"))
 
 
-def test_rows_of_bare_separators_in_a_future_file_are_passed_over(reader, tmp_path):
-    (tmp_path / "future.csv").write_text(FUTURE.to_csv(index=False) + ",\n,\n")
+@pytest.mark.parametrize(
+    "saved",
+    [
+        (FUTURE.to_csv(index=False) + ",\n,\n").encode(),
+        ("Event,\nExported in März,\n\n" + FUTURE.to_csv(index=False)).encode("cp1252"),
+        ("sep=;\r\n" + FUTURE.to_csv(index=False, sep=";", lineterminator="\r\n")).encode("utf-8-sig"),
+        FUTURE[::-1].to_csv(index=False, sep="\t").encode("utf-16"),
+    ],
+    ids=["empty rows", "titles", "separator named", "unicode text"],
+)
+def test_a_future_file_is_read_as_spreadsheets_save_it(reader, tmp_path, saved):
+    (tmp_path / "future.csv").write_bytes(saved)
     np.testing.assert_array_equal(paths_of(reader, future=tmp_path / "future.csv"), paths_of(reader))

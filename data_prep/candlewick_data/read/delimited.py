@@ -44,7 +44,7 @@ class _Layout:
 
 def read_delimited(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     layout, line = None, 1
-    for block in _blocks(_as_utf8(stream, config)):
+    for block in _blocks(as_utf8(stream, config)):
         if layout is None:
             block = block.removeprefix(codecs.BOM_UTF8)
             lines = [match[0] for match in islice(_LINE.finditer(block, 0, MAX_LINE_BYTES), _LINES_SEARCHED)]
@@ -56,7 +56,7 @@ def read_delimited(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
         line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
-def _as_utf8(stream: IO[bytes], config: ReadConfig) -> IO[bytes]:
+def as_utf8(stream: IO[bytes], config: ReadConfig) -> IO[bytes]:
     head = stream.read(_HEAD_BYTES)
     stream.seek(0)
     if (end := head.rfind(b"\n")) > 0:

@@ -73,7 +73,7 @@ def needed_in_context(covariates: Sequence[Covariate]) -> list[str]:
 def warn_of_empty(covariates: Sequence[Covariate], contexts: Sequence[History]) -> None:
     for name in needed_in_context(covariates):
         if empty := [each.symbol for each in contexts if np.isnan(each.covariates[name][: len(each)]).all()]:
-            whose = f" of {', '.join(empty[:5])}" if any(empty) else ""
+            whose = f" of {some_of(empty)}" if any(empty) else ""
             log.warning("The context%s has no value of '%s', so the forecast does without it.", whose, name)
 
 

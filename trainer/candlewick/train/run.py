@@ -17,7 +17,7 @@ from candlewick.train.checkpoints import Checkpoints
 from candlewick.train.config import STAGES, StageName, TrainConfig
 from candlewick.train.plan import MACHINE_KEYS
 from candlewick.train.windows import trained_context
-from candlewick_data.errors import CandlewickError
+from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.settings import build_settings, flatten
 from candlewick_data.shards import Shards
 from candlewick_data.storage import writing
@@ -113,9 +113,7 @@ class Run:
         if earlier.fingerprint != shards.fingerprint:
             old, new = earlier.shard_hashes, shards.hashes
             names = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
-            raise self._refusal(
-                f"other shards: {shards.folder} differs in {', '.join(names[:5]) or 'its groups'}"
-            )
+            raise self._refusal(f"other shards: {shards.folder} differs in {some_of(names) or 'its groups'}")
         if earlier.start_hash != _start_hash(start):
             raise self._refusal("another starting model" if earlier.start_hash else "`candlewick pretrain`")
 
