@@ -20,17 +20,20 @@ class SyntheticConfig:
     bars: int = 0
     frequencies: list[str] = field(default_factory=lambda: ["1min", "5min", "15min", "1h", "4h", "1d"])
     seed: int = 0
+    patterns: float = 0.3  # the share of series whose price is partly predictable
 
     def __post_init__(self) -> None:
         if self.bars < 0 or self.seed < 0:
             raise CandlewickError("synthetic.bars and synthetic.seed cannot be negative.")
+        if not 0 <= self.patterns <= 1:
+            raise CandlewickError("synthetic.patterns must be from 0 to 1.")
         if not self.frequencies or max(map(step_of, self.frequencies)) > WEEK:
             raise CandlewickError("synthetic.frequencies needs at least one frequency, and none above 1w.")
 
 
-def synthetic_market(seed: int, number: int, step: int, length: int = BARS_PER_SERIES) -> Bars:
+def synthetic_market(config: SyntheticConfig, number: int, step: int, length: int = BARS_PER_SERIES) -> Bars:
     """One series. Its market's character, from its hours to its volatility, is drawn with it."""
-    rng = np.random.default_rng([seed, number])
+    rng = np.random.default_rng([config.seed, number])
     time, day_phase = _timetable(rng, step, length)
     usual = min(rng.uniform(0.1, 0.9) * np.sqrt(step / _YEAR), 0.06)  # the deviation of a bar's return
 
@@ -43,7 +46,7 @@ def synthetic_market(seed: int, number: int, step: int, length: int = BARS_PER_S
     )
     volatility = usual * season * np.exp(log_volatility - log_volatility.var())
     drift = usual * rng.normal(0, 0.02, regime[-1] + 1)[regime]
-    if rng.random() < 0.3:
+    if rng.random() < config.patterns:
         drift += np.diff(_gaussian_process(rng, length + 1)) * usual * rng.uniform(2, 12)
 
     returns = rng.standard_normal((length, _TICKS)) * (volatility / np.sqrt(_TICKS))[:, None]

@@ -3,7 +3,7 @@ import pytest
 
 from candlewick_data.clean import CleaningConfig, clean
 from candlewick_data.frequency import DAY, step_of
-from candlewick_data.synthetic import synthetic_market
+from candlewick_data.synthetic import SyntheticConfig, synthetic_market
 
 
 def correlation(first, second):
@@ -14,21 +14,31 @@ def correlation(first, second):
 def test_synthetic_bars_are_sound(frequency):
     for number in range(10):
         step = step_of(frequency)
-        ledger = clean(synthetic_market(0, number, step), step, CleaningConfig()).ledger
+        ledger = clean(synthetic_market(SyntheticConfig(), number, step), step, CleaningConfig()).ledger
         assert not ledger.repaired
         assert ledger.kept > 0.95 * ledger.rows
 
 
 def test_a_seed_decides_the_market():
-    first, again, other = (synthetic_market(seed, 0, DAY).values for seed in (1, 1, 2))
+    first, again, other = (synthetic_market(SyntheticConfig(seed=seed), 0, DAY).values for seed in (1, 1, 2))
     assert (first == again).all()
     assert (first != other).all()
+
+
+def test_without_patterns_a_move_says_nothing_of_the_next_ones():
+    def predictability(patterns):
+        config = SyntheticConfig(patterns=patterns)
+        closes = [synthetic_market(config, number, step_of("15min")).values[3] for number in range(30)]
+        moves = np.sign(np.diff(np.array(closes)[:, ::8]))
+        return np.mean([abs(correlation(each[1:], each[:-1])) for each in moves])
+
+    assert predictability(0) < 0.05 < predictability(1)  # chance gives 0.035
 
 
 def test_synthetic_markets_have_the_stylised_facts_of_real_ones():
     facts = []
     for number in range(30):
-        bars = synthetic_market(0, number, step_of("15min"))
+        bars = synthetic_market(SyntheticConfig(), number, step_of("15min"))
         returns = np.diff(np.log(bars.values[3]))
         size, clock = np.abs(returns), bars.time[1:] % DAY
         edge_of_day = np.abs(clock - clock.mean()) > 1.2 * clock.std()

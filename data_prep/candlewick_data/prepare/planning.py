@@ -45,7 +45,7 @@ class Part:
 
     def load(self, config: PrepareConfig) -> Bars:
         if self.group.synthetic:
-            bars = synthetic_market(config.synthetic.seed, self.number, step_of(self.group.frequency))
+            bars = synthetic_market(config.synthetic, self.number, step_of(self.group.frequency))
             missing = np.full((len(config.read.covariate_names), len(bars)), np.nan)
             return Bars(bars.time, np.vstack([bars.values, missing]))
         parts = (piece.load() for piece in self.pieces)
@@ -102,7 +102,7 @@ def _signed_parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -
     for number in range(math.ceil(synthetic.bars / BARS_PER_SERIES)):
         frequency = name_of(step_of(synthetic.frequencies[number % len(synthetic.frequencies)]))
         group = Group("synthetic", "synthetic", frequency, synthetic=True)
-        signature = hash_of(rules, synthetic.seed, number, frequency)
+        signature = hash_of(rules, synthetic.seed, synthetic.patterns, number, frequency)
         yield Part(signature, group, f"synthetic-{number}", BARS_PER_SERIES, number=number)
 
 
