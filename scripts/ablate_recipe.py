@@ -20,6 +20,7 @@ from omegaconf import OmegaConf
 from scipy.special import stdtrit
 
 from candlewick import pretrain
+from candlewick.evaluate.audit import PULL, audit
 from candlewick.evaluate.scores import log_volatility_error, realised_variance
 from candlewick.forecast.calibration import fit
 from candlewick.forecast.forecaster import Forecaster
@@ -37,23 +38,32 @@ from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 
 START = [
-    *("model=tiny", "window=256", "batch_size=16", "tokenizer.steps=400", "predictor.steps=600"),
-    *("predictor.sampled_coarse=0", "mirror=0.5", "predictor.hide_dates=true", "calibration.effort=0"),
+    *("model=tiny", "window=128", "batch_size=16", "tokenizer.steps=700", "predictor.steps=700"),
+    *(f"{stage}.architecture.s{half}_bits=10" for stage in STAGES for half in (1, 2)),
+    *(
+        f"tokenizer.architecture.{key}"
+        for key in ("n_enc_layers=4", "n_dec_layers=3", "d_model=32", "ff_dim=64")
+    ),
+    *("tokenizer.move_weight=5", "predictor.sampled_coarse=0", "mirror=0.5", "predictor.hide_dates=true"),
+    "calibration.effort=0",
 ]
 AVERAGED = "last 3 checkpoints averaged"
 VARIANTS = {
     "start": [],
-    "sampled coarse tokens": ["predictor.sampled_coarse=1"],
+    "no loss on moves": ["tokenizer.move_weight=0"],
+    "long windows": ["window=256", "batch_size=8"],
+    "half of coarse tokens sampled": ["predictor.sampled_coarse=0.5"],
+    "all coarse tokens sampled": ["predictor.sampled_coarse=1"],
     "no mirror": ["mirror=0"],
     "dates shown": ["predictor.hide_dates=false"],
     "no synthetic markets": ["mixture.synthetic=0"],
     "flatter mixture": ["mixture.temperature=3"],
     "dropout": [f"predictor.architecture.{kind}_dropout_p=0.1" for kind in ("ffn", "resid")],
     AVERAGED: [],
-    "10 + 10 bits": [f"{stage}.architecture.s{half}_bits=10" for stage in STAGES for half in (1, 2)],
-    "tokenizer 3 times as long": ["tokenizer.steps={thrice}"],
+    "predictor 3 times as long": ["predictor.steps=2100"],
+    "tokenizer 3 times as long": ["tokenizer.steps=2100"],
 }
-WINDOWS, PATHS = 1600, 19
+WINDOWS, WINDOW, PATHS = 3000, 256, 19
 RELATIVE = ["CRPS, bar 1", "CRPS, bar 24", "Log volatility"]  # their differences are in percent
 
 
@@ -65,8 +75,7 @@ class Study:
 
     @cached_property
     def windows(self) -> Windows:
-        window = read_settings(overrides=[*START, *self.overrides])["window"]
-        windows = Holdout.of_shards(Shards(self.shards)).draw(WINDOWS, window, mixed=False)
+        windows = Holdout.of_shards(Shards(self.shards)).draw(WINDOWS, WINDOW, mixed=False)
         assert windows
         return windows
 
@@ -82,11 +91,9 @@ class Study:
         return pd.read_parquet(file)
 
     def _trained(self, variant: str, seed: int) -> Run:
-        run, common = Run(self.out / f"{variant}-{seed}"), [*START, *self.overrides, f"seed={seed}"]
-        steps = read_settings(overrides=common)["tokenizer"]["steps"]
-        changes = [change.format(thrice=3 * steps) for change in VARIANTS[variant]]
-        settings = read_settings(overrides=[*common, *changes])
-        if changes and not run.folder.exists() and not any("tokenizer." in change for change in changes):
+        run = Run(self.out / f"{variant}-{seed}")
+        settings = read_settings(overrides=[*START, *self.overrides, f"seed={seed}", *VARIANTS[variant]])
+        if variant != "start" and shares_tokenizer(variant) and not run.folder.exists():
             fork(self._trained("start", seed), run, settings)
         if not run.model.exists():
             pretrain(self.shards, run.folder, settings)
@@ -95,7 +102,7 @@ class Study:
     def _score(self, bundle: Bundle, config: TrainConfig, variant: str) -> pd.DataFrame:
         """Forecasts are calibrated on these same windows, as every variant's are."""
         config.validation.windows, loss = 1024, np.nan
-        if not any("tokenizer." in change for change in VARIANTS[variant]):
+        if shares_tokenizer(variant):
             held_out = TrainingWindows(Shards(self.shards), config, "predictor", "validation")
             objective = PredictorObjective(bundle.predictor, bundle.tokenizer)
             loss = validate(objective, held_out, World(torch.device("cpu")))["loss"]
@@ -110,15 +117,13 @@ class Study:
         returns = moves.swapaxes(1, 2) / last[..., None], windows.moves / last
         volatility = log_volatility_error(*map(realised_variance, returns))
         columns = dict(zip(RELATIVE, (crps[:, 0], crps[:, -1], volatility), strict=True))
-        return pd.DataFrame(
-            {"Loss": loss, **columns, "Raw 80% band": covered(raw, windows.moves, 0.8)[:, -1]}
-        )
+        band = covered(raw, windows.moves, 0.8)[:, -1]
+        return pd.DataFrame({"Loss": loss, **columns, "Raw 80% band": band, "Pull": pull(bundle)})
 
     def table(self, seeds: int) -> pd.DataFrame:
         """Differences from the start with the same seed, and their 95% intervals over seeds."""
         runs = {(name, seed): self.scores(name, seed) for seed in range(seeds) for name in VARIANTS}
-        by_group = {key: scores.groupby(self.windows.groups).mean() for key, scores in runs.items()}
-        means = pd.DataFrame({key: scores.mean() for key, scores in by_group.items()}).T
+        means = pd.DataFrame({key: scores.mean() for key, scores in runs.items()}).T
         start = means.loc["start"]
         gaps = means.drop("start", level=0).sub(start, level=1)
         gaps[RELATIVE] /= start[RELATIVE].mean() / 100
@@ -128,6 +133,15 @@ class Study:
         margin = stdtrit(spread.count() * (seeds - 1), 0.975) * np.sqrt(spread.mean() / seeds)
         summary = {"start": start.mean(), "interval, ±": margin}
         return pd.concat([pd.DataFrame(summary).T, by_variant.mean()])
+
+
+def shares_tokenizer(variant: str) -> bool:
+    return not any(change.startswith(("tokenizer.", "window")) for change in VARIANTS[variant])
+
+
+def pull(bundle: Bundle) -> float:
+    """The audit's, as a mean over its context lengths."""
+    return float(np.mean([each.value for each in audit(bundle, walks=128).findings if each.check == PULL]))
 
 
 def fork(source: Run, run: Run, settings: dict[str, object]) -> None:

@@ -5,6 +5,7 @@ batch_size: 128
 mirror: 0.5
 tokenizer:
   steps: 4000
+  move_weight: 5.0
   lr: 3.0e-3
 predictor:
   steps: 2400
