@@ -184,10 +184,30 @@ def test_another_symbols_future_is_refused_for_a_lone_series(reader):
         (FUTURE.to_csv(index=False) + ",\n,\n").encode(),
         ("Event,\nExported in März,\n\n" + FUTURE.to_csv(index=False)).encode("cp1252"),
         ("sep=;\r\n" + FUTURE.to_csv(index=False, sep=";", lineterminator="\r\n")).encode("utf-8-sig"),
+        ("Calendar,Event\n" + 2 * FUTURE[:0].to_csv(index=False) + FUTURE.to_csv(index=False)).encode(),
+        (FUTURE.to_csv(index=False) + "Source: the exchange,\n").encode(),
         FUTURE[::-1].to_csv(index=False, sep="\t").encode("utf-16"),
     ],
-    ids=["empty rows", "titles", "separator named", "unicode text"],
+    ids=["empty rows", "titles", "separator named", "repeated headers", "footer", "unicode text"],
 )
 def test_a_future_file_is_read_as_spreadsheets_save_it(reader, tmp_path, saved):
     (tmp_path / "future.csv").write_bytes(saved)
     np.testing.assert_array_equal(paths_of(reader, future=tmp_path / "future.csv"), paths_of(reader))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("f.csv", "timestamp,event\n2020-01-02 16:00,1,25\n", "line 2 has more cells than the header"),
+        ("f.csv", "Title\n\ndate,event\n2020-01-02,none\n,none\n", "line 5: there are values but no time"),
+        ("f.csv", "Title\ndate,evnet\n2020-01-02,none\n", "Did you mean 'evnet'"),
+        ("f.csv", "when?,event\n2020-01-02,none\n", "Call that column timestamp"),
+        ("f.csv", "timestamp,event\n", "no row for 2020-01-02 16:00"),
+        ("f.csv", "", "no column for the covariate 'event'"),
+        ("f.xlsx", "", "must be a CSV file, a Parquet file or a DataFrame"),
+    ],
+)
+def test_a_bad_future_file_is_refused_with_its_cause(reader, tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(CandlewickError, match=message):
+        paths_of(reader, future=tmp_path / name)

@@ -12,7 +12,7 @@ import numpy as np
 
 from candlewick_data.bars import COLUMNS, Bars
 from candlewick_data.covariates import codes_of, labels_in
-from candlewick_data.errors import CandlewickError
+from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.read.chunks import parse_tables
 from candlewick_data.read.columnar import read_frame
 from candlewick_data.read.config import ReadConfig
@@ -50,8 +50,9 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
     parts = [join_pieces(series.pieces, [piece.bars for piece in series.pieces]) for series in found]
     parts = [bars.where(np.isfinite(bars.prices).all(axis=0)).latest_versions() for bars in parts]
     if not any(map(len, parts)):
+        named = some_of(list(map(str, source))) if isinstance(source, list | tuple) else source
         raise CandlewickError(
-            f"{'The DataFrame' if isinstance(source, pd.DataFrame) else source} holds no bars."
+            f"{'The DataFrame' if isinstance(named, pd.DataFrame) else named} holds no bars."
         )
     bars = Bars.join(parts)
     candles = pd.DataFrame(bars.values.T, columns=[*COLUMNS, *config.covariate_names])

@@ -66,6 +66,6 @@ def _parse(
     symbols = cells.get("symbol")
     if (timeless := time == MISSING).any():
         if (priced := timeless & ~np.isnan(values[:4]).all(axis=0)).any():
-            raise BadCellError(int(priced.argmax()), "there are prices but no time")
+            raise BadCellError(int(priced.argmax()), "there are values but no time")
         bars, symbols = bars[~timeless], None if symbols is None else symbols.filter(~timeless)
     return Parsed(bars, symbols, labels)

@@ -26,7 +26,7 @@ def find_roles(header: Row, config: ReadConfig) -> Roles:
     covariates = covariate_roles(header, config)
     # A covariate called `value` or `time_to_expiry` must not be taken for the amount or the time.
     free = ("other" if at in covariates.values() else name for at, name in enumerate(header))
-    roles = _named_roles(tuple(free)) | covariates
+    roles = named_roles(tuple(free)) | covariates
     for role, name in config.columns.items():
         position = _position(header, role, str(name))
         roles = {other: at for other, at in roles.items() if other != role and at != position}
@@ -122,7 +122,7 @@ def _encloses(rows: Sequence[Row], roles: Roles) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _named_roles(header: tuple[str, ...]) -> Roles:
+def named_roles(header: tuple[str, ...]) -> Roles:
     names = [_plain(name) for name in header]
     roles: Roles = {}
     for role in (*PRICES, "timestamp", "time", "symbol", "frequency", "amount", "volume"):

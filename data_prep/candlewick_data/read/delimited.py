@@ -25,7 +25,7 @@ from candlewick_data.read.raw import RawTable
 BLOCK_BYTES = 16 << 20
 MAX_LINE_BYTES = 1 << 20
 _HEAD_BYTES = 2048
-_LINES_SEARCHED = 100
+LINES_SEARCHED = 100
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp932", "cp1252"]
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _SEPARATORS = "\t;|, "
@@ -47,7 +47,7 @@ def read_delimited(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     for block in _blocks(as_utf8(stream, config)):
         if layout is None:
             block = block.removeprefix(codecs.BOM_UTF8)
-            lines = [match[0] for match in islice(_LINE.finditer(block, 0, MAX_LINE_BYTES), _LINES_SEARCHED)]
+            lines = [match[0] for match in islice(_LINE.finditer(block, 0, MAX_LINE_BYTES), LINES_SEARCHED)]
             layout = _find_layout([text.decode(errors="ignore") for text in lines], config)
             block = block[sum(map(len, lines[: layout.lines_before_data])) :]
             line += layout.lines_before_data
@@ -93,7 +93,7 @@ def _find_layout(lines: Sequence[str], config: ReadConfig) -> _Layout:
     )
     if not headers:
         if not first:
-            raise CandlewickError(f"no header and no bar is in the first {_LINES_SEARCHED} lines.")
+            raise CandlewickError(f"no header and no bar is in the first {LINES_SEARCHED} lines.")
         rows = [row for line in lines[start : start + 30] if _is_data(row := _cells(line, separator))]
         names = [f"column {at + 1}" for at in range(len(first))]
         return _Layout(separator, start, len(first), names, {None: guess_roles(rows, config)})
