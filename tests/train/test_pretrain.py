@@ -106,6 +106,11 @@ def test_a_lower_rate_resumes_a_diverged_run_from_a_sound_checkpoint(shards, tmp
     assert metrics(tmp_path, "predictor", "train")[-1]["skipped_steps"] == 0
 
 
+def test_a_short_stage_that_skips_every_step_stops_the_job(shards, tmp_path):
+    with pytest.raises(CandlewickError, match="3 steps in a row"):
+        train(shards, tmp_path, [*SMALL, "tokenizer.steps=3"], ("nan gradient", "tokenizer", range(4)))
+
+
 @pytest.mark.parametrize("tidied", ["checkpoints/*/*", "checkpoints/*/optimizer.safetensors"])
 def test_a_finished_model_is_not_replaced_once_its_checkpoints_are_gone(
     shards, finished_run, tmp_path, tidied

@@ -96,7 +96,7 @@ class Supervisor(lightning.Callback):
             log.warning("Skipped %d %s steps whose loss or gradient was not finite.", skipped, self.name)
         self._record("train", metrics)
         self.note = f"loss {metrics.get('loss', math.nan):.3f}, {metrics['bars_per_second']:,.0f} bars/s"
-        if self.state.skipped_in_a_row >= self.config.max_skipped_steps:
+        if self.state.skipped_in_a_row >= min(self.config.max_skipped_steps, self.stage.schedule.steps):
             raise self._diverged(f"{self.state.skipped_in_a_row} steps in a row had a loss or gradient that")
 
     def _validate(self) -> None:
