@@ -1,8 +1,6 @@
-"""Times `evaluate_models` on saved forecasts, `backtest` on saved signals, and `audit`.
+"""Times `evaluate_models` on saved forecasts, `backtest` on saved signals, and `audit`."""
 
-python scripts/benchmark_evaluate.py scoring|backtest|audit [SIZE]
-"""
-
+import argparse
 import sys
 import tempfile
 import time
@@ -53,7 +51,11 @@ def trading(folder, stocks=300, days=1260):
 
 
 if __name__ == "__main__":
-    task, *size = sys.argv[1:]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=["scoring", "backtest", "audit"])
+    parser.add_argument("size", nargs="*", help="the windows; the stocks and days; or the model's size")
+    options = parser.parse_args()
+    task, size = options.task, options.size
     with tempfile.TemporaryDirectory() as scratch:
         if task == "audit":
             work = partial(audit, random_bundle(*size or ["mini"]))

@@ -1,8 +1,6 @@
-"""Times the training loader on one core: its start on a simulated index of 12 billion bars, then its rate.
+"""Times the training loader on one core: its start on a simulated index of 12 billion bars, then its rate."""
 
-Usage: benchmark_loader.py SHARDS
-"""
-
+import argparse
 import resource
 import subprocess
 import sys
@@ -54,4 +52,6 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shards", type=Path)
+    main(parser.parse_args().shards)

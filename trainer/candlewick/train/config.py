@@ -151,7 +151,9 @@ class MachineConfig:
             name = key.rpartition(".")[2]
             low, high = _RANGES.get(name, (0, math.inf))
             if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
-                allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+                allowed = (
+                    f"finite and at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+                )
                 raise CandlewickError(f"{key} must be {allowed}, not {value}.")
             if isinstance(value, str) and name in _CHOICES and value not in _CHOICES[name]:
                 raise CandlewickError(f"{key} must be one of {', '.join(_CHOICES[name])}, not '{value}'.")
