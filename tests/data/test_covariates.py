@@ -11,6 +11,8 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.prepare.inspection import inspect, inspect_shards
 from candlewick_data.read import read_candles
+from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.schedule import read_schedule
 from candlewick_data.settings import build_settings, read_settings
 from candlewick_data.shards import Shards
 from tests.support import random_walk
@@ -190,3 +192,18 @@ def test_inspect_shows_the_columns_of_covariates(tmp_path):
     save(tmp_path, A=market().rename(columns={"funding": "Funding"}))
     shown = str(inspect(tmp_path / "in", build_settings(PrepareConfig, {"read": BOTH})))
     assert "covariate funding  'Funding'" in shown
+
+
+@pytest.mark.parametrize(
+    ("saved", "labels"),
+    [
+        (b'date,event\n"Mar 2, 2026",\n"Mar 3, 2026",cut\n', ["cut"]),
+        ("date,event\n2026-03-02,≥2%\n2026-03-03,−1\n".encode(), ["−1", "≥2%"]),
+        (f"date,event,note\n2026-03-02,cut,{'a' * 3000}\n2026-03-03,,café\n".encode("cp1252"), ["cut"]),
+    ],
+    ids=["a named month without an event", "symbols in UTF-8", "a late accent"],
+)
+def test_a_schedule_keeps_its_rows_and_labels(tmp_path, saved, labels):
+    (tmp_path / "future.csv").write_bytes(saved)
+    rows, found = read_schedule(tmp_path / "future.csv", ReadConfig(categorical=["event"]))
+    assert (len(rows[None]), sorted(found)) == (2, labels)

@@ -203,6 +203,8 @@ def test_a_future_file_is_read_as_spreadsheets_save_it(reader, tmp_path, saved):
         ("f.csv", "Title\ndate,evnet\n2020-01-02,none\n", "Did you mean 'evnet'"),
         ("f.csv", "when?,event\n2020-01-02,none\n", "Call that column timestamp"),
         ("f.csv", "timestamp,event\n", "no row for 2020-01-02 16:00"),
+        ("f.csv", "timestamp,event,\n2020-01-02 16:00,1,25\n", "line 2 has more cells than the header"),
+        ("f.csv", "date,event\n03/02/2026,none\n", r"^(?!.*read\.day).*Write dates like 2026-03-02"),
         ("f.csv", "", "no column for the covariate 'event'"),
         ("f.xlsx", "", "must be a CSV file, a Parquet file or a DataFrame"),
     ],

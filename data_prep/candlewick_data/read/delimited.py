@@ -62,7 +62,11 @@ def as_utf8(stream: IO[bytes], config: ReadConfig) -> IO[bytes]:
     if (end := head.rfind(b"\n")) > 0:
         head = head[: end + end % 2]  # whole characters, whether a newline takes one byte or two
     encodings = [config.encoding] if config.encoding else _ENCODINGS
-    match = charset_normalizer.from_bytes(head, cp_isolation=encodings, threshold=1.0).best()
+    matches = charset_normalizer.from_bytes(head, cp_isolation=encodings, threshold=1.0)
+    # Other encodings are hardly ever valid UTF-8 by chance, though a few symbols may score better in them.
+    match = max(
+        matches, key=lambda each: each.encoding == "utf_8" and each.multi_byte_usage > 0, default=None
+    )
     if match is None:
         tried = config.encoding or "a known encoding"
         raise CandlewickError(f"this is not text in {tried}. Name its encoding with read.encoding=NAME.")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +29,15 @@ def read_schedule(source: Schedule, config: ReadConfig) -> tuple[dict[str | None
     name = str(source) if isinstance(source, str | Path) else "the table of future values"
     rows, labels = dict[str | None, Bars](), list[str]()
     tables = ((name, table) for table in _tables(source, config))
-    for piece, bars in pieces_of(parse_tables(tables, name, "", config)):
+    try:
+        pieces = list(pieces_of(parse_tables(tables, name, "", config)))
+    except UnreadableError as error:
+        # Future values take none of the settings that would settle a file of candles.
+        remedy = "Write dates like 2026-03-02, and numbers like 1234.5."
+        raise UnreadableError(
+            name, re.sub(r"(?<=\. )[^.]*read\.(day_first|decimal)=.*", remedy, error.problem)
+        ) from error
+    for piece, bars in pieces:
         if len(repeats := bars.time[1:][np.diff(bars.time) == 0]):
             raise UnreadableError(
                 name,
@@ -68,13 +77,15 @@ def _as_candles(frame: pd.DataFrame, config: ReadConfig) -> Iterator[RawTable]:
 def _read_cells(file: Path, config: ReadConfig) -> pd.DataFrame:
     """Text, indexed by line. Titles, notes, empty rows and repeated headers are left out."""
     with file.open("rb") as stream:
-        lines = io.TextIOWrapper(as_utf8(stream, config), "utf-8-sig").readlines() or [""]
+        lines = io.TextIOWrapper(as_utf8(stream, config), "utf-8-sig", "backslashreplace").readlines() or [""]
     splits = {
         (at, separator): [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
         for at, line in enumerate(lines[:LINES_SEARCHED])
         for separator in ",;\t|"
     }
     (start, separator), header = max(splits.items(), key=lambda split: _likeness(split[1], config))
+    while header and not header[-1]:
+        header.pop()
     reader, rows = csv.reader(lines[start + 1 :], delimiter=separator), {}
     for row in reader:
         cells, line = [cell.strip() for cell in row], start + 1 + reader.line_num
@@ -82,7 +93,7 @@ def _read_cells(file: Path, config: ReadConfig) -> pd.DataFrame:
             raise CandlewickError(
                 f"line {line:,} has more cells than the header. Quote any cell that holds {separator!r}."
             )
-        is_note = not any(cells[1:]) and not "".join(cells)[:1].isdigit()
+        is_note = not any(cells[1:]) and not any(map(str.isdigit, "".join(cells)))
         if not is_note and cells != header:
             rows[line] = (cells + [""] * len(header))[: len(header)]
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), int), header, str)
