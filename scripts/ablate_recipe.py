@@ -28,7 +28,7 @@ from candlewick.forecast.history import CLOSE
 from candlewick.forecast.holdout import covered, fair_crps
 from candlewick.forecast.windows import Holdout, Windows
 from candlewick.model.bundle import Bundle
-from candlewick.train.config import STAGES, TrainConfig
+from candlewick.train.config import TrainConfig
 from candlewick.train.objectives import PredictorObjective
 from candlewick.train.run import Run
 from candlewick.train.validation import validate
@@ -37,16 +37,8 @@ from candlewick.train.world import World
 from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 
-START = [
-    *("model=tiny", "window=128", "batch_size=16", "tokenizer.steps=700", "predictor.steps=700"),
-    *(f"{stage}.architecture.s{half}_bits=10" for stage in STAGES for half in (1, 2)),
-    *(
-        f"tokenizer.architecture.{key}"
-        for key in ("n_enc_layers=4", "n_dec_layers=3", "d_model=32", "ff_dim=64")
-    ),
-    *("tokenizer.move_weight=5", "predictor.sampled_coarse=0", "mirror=0.5", "predictor.hide_dates=true"),
-    "calibration.effort=0",
-]
+RECIPE = "forecaster-tiny"
+START = ["window=128", "tokenizer.steps=700", "predictor.steps=700", "calibration.effort=0"]
 AVERAGED = "last 3 checkpoints averaged"
 VARIANTS = {
     "start": [],
@@ -92,7 +84,7 @@ class Study:
 
     def _trained(self, variant: str, seed: int) -> Run:
         run = Run(self.out / f"{variant}-{seed}")
-        settings = read_settings(overrides=[*START, *self.overrides, f"seed={seed}", *VARIANTS[variant]])
+        settings = read_settings(RECIPE, [*START, *self.overrides, f"seed={seed}", *VARIANTS[variant]])
         if variant != "start" and shares_tokenizer(variant) and not run.folder.exists():
             fork(self._trained("start", seed), run, settings)
         if not run.model.exists():

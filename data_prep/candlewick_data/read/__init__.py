@@ -50,10 +50,10 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
     parts = [join_pieces(series.pieces, [piece.bars for piece in series.pieces]) for series in found]
     parts = [bars.where(np.isfinite(bars.prices).all(axis=0)).latest_versions() for bars in parts]
     if not any(map(len, parts)):
+        if isinstance(source, pd.DataFrame):
+            raise CandlewickError("The DataFrame holds no bars.")
         named = some_of(list(map(str, source))) if isinstance(source, list | tuple) else source
-        raise CandlewickError(
-            f"{'The DataFrame' if isinstance(named, pd.DataFrame) else named} holds no bars."
-        )
+        raise CandlewickError(f"{named} holds no bars.")
     bars = Bars.join(parts)
     candles = pd.DataFrame(bars.values.T, columns=[*COLUMNS, *config.covariate_names])
     labels = {label for series in found for piece in series.pieces for label in piece.labels}
