@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -81,6 +82,7 @@ def test_random_kills_leave_the_weights_bit_identical(shards, tmp_path, launcher
     log = run.with_suffix(".log").read_text()
     assert log.count("Stopped and saved") == 6
     assert "damaged" not in log
+    assert launcher or not re.search("Traceback|Terminating|Warning", log)  # torchrun adds its own
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "zero2", "zero3"])

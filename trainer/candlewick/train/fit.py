@@ -5,7 +5,6 @@ import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from threading import Event
 from typing import Any
 
 import lightning
@@ -23,6 +22,7 @@ from candlewick.train.models import build_predictor, build_tokenizer
 from candlewick.train.objectives import Objective, PredictorObjective, TokenizerObjective
 from candlewick.train.run import Run
 from candlewick.train.saver import Saver
+from candlewick.train.signals import Stop
 from candlewick.train.stage import Stage
 from candlewick.train.supervisor import Supervisor
 from candlewick.train.windows import Windows
@@ -41,7 +41,7 @@ class Fitter:
     start: Bundle | None
     world: World
     journal: Journal
-    stop: Event
+    stop: Stop
 
     def fit(self, name: StageName) -> None:
         resume = self.world.on_leader(lambda: self._rewind(name))
@@ -54,8 +54,8 @@ class Fitter:
         batches = MicroBatches(Windows(self.shards, self.config, name, "train"), steps, self.world)
         held_out = Windows(self.shards, self.config, name, "validation")
         stage = Stage(self._objective(name, resume), batches, self._backend(name), resume)
-        loader = batches.loader(self.config.loader.workers or 0, pin=self.world.device.type == "cuda")
         with (
+            batches.loading(self.config.loader.workers or 0, pin=self.world.device.type == "cuda") as loader,
             Progress(name, steps.stop, steps.start) as progress,
             ThreadPoolExecutor(1) as writer,
             warnings.catch_warnings(),

@@ -7,12 +7,11 @@ import signal
 import socket
 import subprocess
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
-from multiprocessing.queues import SimpleQueue
-from threading import Event
+from multiprocessing.connection import Connection, Pipe
 
 import torch
 import torch.distributed as dist
@@ -20,7 +19,7 @@ import torch.multiprocessing as mp
 from torch.multiprocessing.spawn import ProcessExitedException, start_processes
 
 from candlewick.train.config import MachineConfig
-from candlewick.train.signals import on_stop_signal
+from candlewick.train.signals import catching_stop_signals
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError, Interrupted
 from candlewick_data.progress import show_messages
@@ -29,6 +28,8 @@ log = logging.getLogger(__name__)
 
 # The other ranks wait this long at most while rank 0 prepares or checks data.
 LEADER_PATIENCE = timedelta(hours=6)
+# Once a spawned rank has failed, the others have this long before SIGTERM, and again before SIGKILL.
+GRACE_SECONDS = 15
 
 
 def launch(work: Callable[[World], None], machine: MachineConfig) -> None:
@@ -115,28 +116,26 @@ def _spawn(work: Callable[[World], None], machine: MachineConfig, size: int) -> 
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    errors = mp.get_context("spawn").SimpleQueue()
-    arguments = (work, machine, size, port, errors, log.isEnabledFor(logging.INFO))
+    # A queue's locks are tracked by a helper process, which dies noisily of SIGUSR1.
+    errors, reports = zip(*(Pipe(duplex=False) for _ in range(size)), strict=True)
+    arguments = (work, machine, size, port, reports, log.isEnabledFor(logging.INFO))
     ranks = start_processes(_spawned_rank, arguments, size, join=False)
 
-    signalled = Event()
-
     def pass_on() -> None:
-        signalled.set()
         for pid in ranks.pids():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
     failure = None
     try:
-        with on_stop_signal(pass_on):
-            while not ranks.join():
+        with catching_stop_signals(pass_on) as stop:
+            while not ranks.join(grace_period=GRACE_SECONDS):
                 pass
     except ProcessExitedException as exited:
         failure = CandlewickError(f"Training stopped: {exited}. Run the same command to resume.")
-    if not errors.empty():
-        raise errors.get()
-    if signalled.is_set():
+    for error in filter(Connection.poll, errors):
+        raise error.recv()
+    if stop.requested:
         raise Interrupted("Stopped. Run the same command to resume.")
     if failure:
         raise failure
@@ -148,7 +147,7 @@ def _spawned_rank(
     machine: MachineConfig,
     size: int,
     port: int,
-    errors: "SimpleQueue[Exception]",
+    reports: Sequence[Connection],
     verbose: bool,
 ) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
@@ -159,5 +158,5 @@ def _spawned_rank(
     try:
         launch(work, machine)
     except (CandlewickError, OSError) as error:
-        errors.put(error)
+        reports[rank].send(error)
         raise SystemExit(1) from None

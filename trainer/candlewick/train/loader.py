@@ -1,8 +1,12 @@
 """Deals each step's windows out to ranks and loader workers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 from torch.utils.data import DataLoader, Dataset
 
-from candlewick.train.signals import ignore_stop_signals
+from candlewick.train.signals import blocking_stop_signals
 from candlewick.train.windows import Batch, Windows
 from candlewick.train.world import World
 
@@ -26,13 +30,20 @@ class MicroBatches(Dataset[Batch]):
         step, turn = divmod(index, self.accumulation)
         return self.steps[step], turn * self.ranks + self.rank
 
-    def loader(self, workers: int, pin: bool) -> DataLoader[Batch]:
-        return DataLoader(
+    @contextmanager
+    def loading(self, workers: int, pin: bool) -> Iterator[Iterator[Batch]]:
+        loader = DataLoader(
             self,
             batch_size=None,
             num_workers=workers,
             pin_memory=pin,
-            worker_init_fn=ignore_stop_signals,
-            # A spawned worker would import torch again, and a stop signal in those seconds would kill it.
-            multiprocessing_context="fork" if workers else None,
+            multiprocessing_context="fork" if workers else None,  # a spawned one would import torch again
         )
+        # Slurm and terminals signal the workers too. One that died would take the checkpoint with it.
+        with blocking_stop_signals():
+            batches: Any = iter(loader)
+        try:
+            yield batches
+        finally:
+            if workers:
+                batches._shutdown_workers()  # at exit, Python would send them SIGTERM and wait for ever

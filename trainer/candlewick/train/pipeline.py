@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from threading import Event
 
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.model.official import save_model
@@ -18,7 +17,7 @@ from candlewick.train.models import build_tokenizer
 from candlewick.train.overview import overview
 from candlewick.train.plan import Plan, Settings, check_tuning_settings, machine_settings, make_plan
 from candlewick.train.run import Run
-from candlewick.train.signals import on_stop_signal
+from candlewick.train.signals import catching_stop_signals
 from candlewick.train.sources import PREPARE_KEYS, Sources
 from candlewick.train.validation import changed_tokens
 from candlewick.train.windows import Windows
@@ -128,8 +127,8 @@ class _Job:
         return plan.config
 
     def _train(self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World) -> None:
-        journal, stop = Journal(self.run, config), Event()
-        with on_stop_signal(stop.set):
+        journal = Journal(self.run, config)
+        with catching_stop_signals() as stop:
             # Lightning takes seconds to import, so the checks go first.
             from candlewick.train.fit import Fitter
 

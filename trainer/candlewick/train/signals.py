@@ -4,23 +4,40 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 
+@dataclass
+class Stop:
+    # Not an Event: a second signal can interrupt the first one's handler, and would deadlock on its lock.
+    requested: bool = False
+
+
 @contextmanager
-def on_stop_signal(action: Callable[[], object]) -> Iterator[None]:
+def catching_stop_signals(pass_on: Callable[[], None] = lambda: None) -> Iterator[Stop]:
+    stop = Stop()
+
+    def handle(*_: object) -> None:
+        stop.requested = True
+        pass_on()
+
     # Python lets only the main thread handle signals.
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda *_: action()) for number in numbers}
+    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield
+        yield stop
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
 
 
-def ignore_stop_signals(_worker: int) -> None:
-    """Slurm and terminals signal loader workers too. One that died would take the checkpoint with it."""
-    for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+@contextmanager
+def blocking_stop_signals() -> Iterator[None]:
+    """Processes that are started inside never get one. This thread gets its own afterwards."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)

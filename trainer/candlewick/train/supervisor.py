@@ -4,7 +4,6 @@ import logging
 import math
 import time
 from dataclasses import dataclass
-from threading import Event
 from typing import Any
 
 import lightning
@@ -13,6 +12,7 @@ import torch
 from candlewick.train.journal import Journal
 from candlewick.train.meter import Meter
 from candlewick.train.saver import Saver
+from candlewick.train.signals import Stop
 from candlewick.train.stage import Stage
 from candlewick.train.validation import validate
 from candlewick.train.windows import Windows
@@ -31,7 +31,7 @@ class Supervisor(lightning.Callback):
     journal: Journal
     saver: Saver
     progress: Progress
-    stop: Event
+    stop: Stop
 
     def on_train_start(self, *_: Any) -> None:
         self.config, self.state, self.name = self.stage.config, self.stage.state, self.stage.name
@@ -61,7 +61,7 @@ class Supervisor(lightning.Callback):
 
         # Signals and clocks differ between ranks, so they vote.
         overdue = time.monotonic() - self.saved_at > 60 * self.config.checkpoint.every_minutes
-        votes = torch.tensor([self.stop.is_set(), overdue, self.saver.awaits_finish])
+        votes = torch.tensor([self.stop.requested, overdue, self.saver.awaits_finish])
         stopping, overdue, written = self.world.sum(votes).bool().tolist()
         validating = (
             self._due(self.config.validation.every_steps) or self.state.step == self.stage.schedule.steps
