@@ -263,6 +263,24 @@ def test_without_a_header_the_prices_show_their_order(read, order):
     assert_same(candles.drop(columns="amount"), CLEAN.drop(columns="amount"))
 
 
+@pytest.mark.parametrize("order", ["close high low open", "close open high low"])
+@pytest.mark.parametrize("step", [1, -1], ids=["oldest first", "newest first"])
+def test_without_a_header_a_close_is_not_taken_for_the_open(read, order, step):
+    text = CLEAN[::step][["timestamp", *order.split(), "volume"]].to_csv(index=False, header=False)
+    position = 2 + order.split().index("open")
+    with pytest.raises(CandlewickError, match=rf"read.columns.open={position} read.columns.close=2\."):
+        read(text)
+    candles = read(text, columns={"open": position, "close": 2})
+    assert_same(candles.drop(columns="amount"), CLEAN.drop(columns="amount"))
+    assert list(read(text, columns={"open": 2}).open) == list(CLEAN.close)
+
+
+def test_without_a_header_row_numbers_are_told_from_numbered_symbols(read):
+    assert_same(read(CLEAN.to_csv(header=False)))
+    one_day = CLEAN.assign(timestamp=CLEAN.timestamp[0])
+    assert read(one_day.to_csv(header=False)).symbol.nunique() == len(CLEAN)
+
+
 def test_absent_volume_and_amount_and_rows_without_prices():
     candles = read_candles(CLEAN.drop(columns="amount").assign(close=CLEAN.close.mask(CLEAN.index == 3)))
     amount = CLEAN.volume * CLEAN[["open", "high", "low", "close"]].mean(axis=1)

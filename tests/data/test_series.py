@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -32,10 +33,33 @@ def test_different_series_under_one_name_are_refused(tmp_path, names):
         prepare([tmp_path / "in"], tmp_path / "out")
 
 
-def test_a_download_that_was_adjusted_since_is_the_same_series(tmp_path):
+def repriced(change):
+    return MARCH.assign(**{price: change(MARCH[price]) for price in PRICES})
+
+
+def test_two_contracts_on_one_asset_are_not_merged(tmp_path):
+    basis = 1 + np.random.default_rng(0).normal(0, 0.05, len(MARCH)).cumsum()
+    save(repriced(lambda price: price.round(2)), tmp_path / "ES_202403.csv")
+    save(repriced(lambda price: (price + basis).round(2)), tmp_path / "ES_202406.csv")
+    with pytest.raises(CandlewickError, match="different prices at the same times"):
+        read_candles(tmp_path)
+
+
+ADJUSTMENTS = {
+    "split": lambda price: (price / 2).round(3),
+    "split and coarse rounding": lambda price: (price / 10).round(2),
+    "dividends": lambda price: (price * 0.99 ** (9 - price.index // 60)).astype("float32").astype(float),
+    "dividends taken off": lambda price: ((price - 0.4 * (9 - price.index // 60)) / 1.3).round(2),
+    "a tick of 0.05": lambda price: (price * 0.9 * 20).round() / 20,
+    "some revised bars": lambda price: price + (price.index % 10 == 0),
+}
+
+
+@pytest.mark.parametrize("kind", ADJUSTMENTS)
+def test_a_download_that_was_adjusted_since_is_the_same_series(tmp_path, kind):
     save(MARCH[:500], tmp_path / "A.csv")
-    save(MARCH.assign(**{price: (MARCH[price] / 2).round(3) for price in PRICES}), tmp_path / "A (1).csv")
-    assert list(read_candles(tmp_path).close) == list((MARCH.close / 2).round(3))
+    save(adjusted := repriced(ADJUSTMENTS[kind]), tmp_path / "A (1).csv")
+    assert list(read_candles(tmp_path).close) == list(adjusted.close)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +69,8 @@ def test_a_download_that_was_adjusted_since_is_the_same_series(tmp_path):
         ("BTC March 2024", "BTC April 2024"),
         ("BTC_03-2024", "BTC_04-2024"),
         ("BTC/2024/3", "BTC/2024/4"),
+        ("BTC_1709251200", "BTC_1711929600"),
+        ("BTC-1709251200000-1711407600000", "BTC-1711929600000-1714086000000"),
         ("monthly/klines/BTC/BTC-1h-2024-03", "daily/klines/BTC/BTC-1h-2024-04-01"),
     ],
 )
@@ -52,6 +78,12 @@ def test_dumps_are_one_series_however_the_month_is_spelt(tmp_path, names):
     for name, frame in zip(names, (MARCH, APRIL), strict=True):
         save(frame, tmp_path / f"{name}.csv")
     assert read_candles(tmp_path).shape == (1200, 7)
+
+
+def test_an_instruments_number_is_no_epoch(tmp_path):
+    save(MARCH, tmp_path / "1234567890.csv")
+    save(APRIL, tmp_path / "1234567891.csv")
+    assert read_candles(tmp_path).symbol.nunique() == 2
 
 
 @pytest.mark.parametrize(

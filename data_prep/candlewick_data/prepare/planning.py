@@ -14,7 +14,8 @@ from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.reading import ParkedPiece
 from candlewick_data.prepare.workspace import RECIPE
-from candlewick_data.read.series import Series, join_pieces
+from candlewick_data.read.overlaps import join_pieces
+from candlewick_data.read.series import Series
 from candlewick_data.resample import can_build
 from candlewick_data.split import quantiles
 from candlewick_data.storage import hash_of

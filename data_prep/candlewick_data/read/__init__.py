@@ -17,8 +17,9 @@ from candlewick_data.read.chunks import parse_tables
 from candlewick_data.read.columnar import read_frame
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.files import find_sources, warn_of_empty
+from candlewick_data.read.overlaps import join_pieces
 from candlewick_data.read.pieces import Piece, Pieces, pieces_of, read_source
-from candlewick_data.read.series import Series, gather_series, join_pieces
+from candlewick_data.read.series import Series, gather_series
 from candlewick_data.settings import build_settings
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def _pieces(source: Candles, config: ReadConfig) -> Iterator[HeldPiece]:
 
     if isinstance(source, pd.DataFrame):
         tables = (("the DataFrame", table) for table in read_frame(source, config))
-        yield from hold(pieces_of(parse_tables(tables, "the DataFrame", "", config)))
+        yield from hold(pieces_of(parse_tables(tables, "the DataFrame", "", config), config))
         return
     empty = []
     for found in find_sources(source):

@@ -19,6 +19,7 @@ Roles = dict[str, int]  # each role's position
 Row = Sequence[str]
 
 REQUIRED = ("timestamp", *PRICES)
+UNNAMED = "column "  # and its position, where there is no header
 
 
 def find_roles(header: Row, config: ReadConfig) -> Roles:
@@ -60,7 +61,9 @@ def guess_roles(rows: Sequence[Row], config: ReadConfig) -> Roles:
     first = rows[0]
     if all(role in config.columns for role in REQUIRED):
         return find_roles([""] * len(first), config)
-    leading = ["symbol", "timestamp"] if not re.search(r"\d{4}\b|\d[-/.]\d", first[0]) else ["timestamp"]
+    leading = ["timestamp"]
+    if not re.search(r"\d{4}\b|\d[-/.]\d", first[0]):
+        leading.insert(0, "_" if _are_numbered(rows) else "symbol")
     if re.fullmatch(r"\s*(\d\d?:\d\d.*|[0-2]\d[0-5]\d[0-5]\d)", first[len(leading)]) and not _encloses(
         rows, {price: len(leading) + at for at, price in enumerate(PRICES)}
     ):
@@ -78,6 +81,13 @@ def guess_roles(rows: Sequence[Row], config: ReadConfig) -> Roles:
         f"there is no header, and the columns of {_listed(first)} are in no known order. Give their "
         "positions: read.columns.timestamp=1 read.columns.open=2 and so on."
     )
+
+
+def _are_numbered(rows: Sequence[Row]) -> bool:
+    """As pandas writes its index. Numbers that are symbols repeat, or else their times do."""
+    numbers = {row[0] for row in rows}
+    times = {(row[1], row[2] if ":" in row[2] else "") for row in rows}
+    return all(map(str.isdigit, numbers)) and len(numbers) == len(times) == len(rows)
 
 
 def _mean_fits(rows: Sequence[Row], roles: Roles) -> bool:

@@ -18,7 +18,15 @@ import pyarrow.csv
 
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.columns import Roles, Row, find_roles, guess_roles, is_header, roles_by_symbol
+from candlewick_data.read.columns import (
+    UNNAMED,
+    Roles,
+    Row,
+    find_roles,
+    guess_roles,
+    is_header,
+    roles_by_symbol,
+)
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import RawTable
 
@@ -99,7 +107,7 @@ def _find_layout(lines: Sequence[str], config: ReadConfig) -> _Layout:
         if not first:
             raise CandlewickError(f"no header and no bar is in the first {LINES_SEARCHED} lines.")
         rows = [row for line in lines[start : start + 30] if _is_data(row := _cells(line, separator))]
-        names = [f"column {at + 1}" for at in range(len(first))]
+        names = [f"{UNNAMED}{at + 1}" for at in range(len(first))]
         return _Layout(separator, start, len(first), names, {None: guess_roles(rows, config)})
     at = headers[-1 if first else 0]
     header = above[at]

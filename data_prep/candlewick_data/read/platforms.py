@@ -14,6 +14,7 @@ from fsspec import AbstractFileSystem
 
 from candlewick_data.bars import COLUMNS, PRICES
 from candlewick_data.errors import CandlewickError
+from candlewick_data.read.columns import UNNAMED
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.delimited import read_delimited
 from candlewick_data.read.raw import RawTable, counting_from
@@ -75,7 +76,7 @@ def read_lean(stream: IO[bytes], path: str, member: str, config: ReadConfig) -> 
             table.cells["timestamp"] = pa.chunked_array([time])
         prices = [table.cells[price].cast(pa.float64()) for price in PRICES]
         whole = all(pc.all(pc.equal(pc.floor(price), price)).as_py() for price in prices)
-        if whole and not _LEAN_UNSCALED.search(path) and (match or table.names["open"].startswith("column")):
+        if whole and not _LEAN_UNSCALED.search(path) and (match or table.names["open"].startswith(UNNAMED)):
             table.cells |= {
                 name: pc.divide(price, 10_000) for name, price in zip(PRICES, prices, strict=True)
             }

@@ -30,7 +30,7 @@ def read_schedule(source: Schedule, config: ReadConfig) -> tuple[dict[str | None
     rows, labels = dict[str | None, Bars](), list[str]()
     tables = ((name, table) for table in _tables(source, config))
     try:
-        pieces = list(pieces_of(parse_tables(tables, name, "", config)))
+        pieces = list(pieces_of(parse_tables(tables, name, "", config), config))
     except UnreadableError as error:
         # Future values take none of the settings that would settle a file of candles.
         remedy = "Write dates like 2026-03-02, and numbers like 1234.5."

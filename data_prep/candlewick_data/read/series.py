@@ -6,12 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, infer_step, name_of, parse_step, step_of
 from candlewick_data.read.config import ReadConfig
@@ -27,6 +25,7 @@ _DATE = re.compile(
     r"(?<!\d)(?:\d\d[-.]\d\d[-.](?P<late>(?:19|20)\d\d)"
     r"|(?P<year>(?:19|20)\d\d)(?P<month>[-_./]?(?:0[1-9]|1[0-2])(?:[-_./]?[0-3]\d(?:\d{4})?)?|[-_]?[Qq][1-4])?)(?!\d)"
 )
+_EPOCH = re.compile(r"(?<!\d)(?P<seconds>\d{10})(?:\d{3}){0,3}(?!\d)")
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
@@ -36,8 +35,6 @@ _COPY = re.compile(
     re.IGNORECASE,
 )
 _PARTITION = re.compile(r"/(?:symbol|ticker)=([^/]+)/", re.IGNORECASE)
-_FEWEST_COMPARED = 20
-_UNLIKE = 0.25  # of a typical return. Adjusting and rounding change returns by less.
 
 
 @dataclass
@@ -85,29 +82,6 @@ def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
     return sorted(found.values(), key=lambda s: (s.asset_class, s.exchange, s.step, s.symbol, s.folder))
 
 
-def join_pieces(pieces: Sequence[Piece], parts: Sequence[Bars]) -> Bars:
-    """The rows of one series. Overlaps may be revised or adjusted, but must move alike."""
-    for (older, before), (newer, after) in pairwise(zip(pieces, parts, strict=True)):
-        if older.first < newer.last and newer.first < older.last and _move_apart(before, after):
-            paths = " and ".join(dict.fromkeys((older.origin.path, newer.origin.path)))
-            raise CandlewickError(
-                f"The bars{f' of {newer.symbol}' if newer.symbol else ''} in {paths} are named as one "
-                "series, but have different prices at the same times. Keep each series in a folder of its "
-                "own, or name the column that tells them apart with read.columns.symbol=NAME."
-            )
-    return Bars.join(parts)
-
-
-def _move_apart(first: Bars, second: Bars) -> bool:
-    _, here, there = np.intersect1d(first.time, second.time, return_indices=True)
-    closes = np.array([first.values[3, here], second.values[3, there]])
-    returns = np.diff(np.log(closes[:, (np.isfinite(closes) & (closes > 0)).all(axis=0)]))
-    returns = returns[:, returns.any(axis=0)]
-    if returns.shape[1] < _FEWEST_COMPARED:
-        return False
-    return bool(np.median(np.abs(returns[0] - returns[1]) / np.abs(returns).max(axis=0)) > _UNLIKE)
-
-
 def _undated(path: str, first: int, last: int) -> str:
     """A path without its dates. A bare 2020 or 200011 may be a ticker, unless the bars lie in that year."""
     first_year, last_year = (
@@ -122,7 +96,12 @@ def _undated(path: str, first: int, last: int) -> str:
         is_ticker = re.match(r"\.[A-Za-z]", match.string[match.end() :])
         return "" if within_a_year and first_year <= year <= last_year and not is_ticker else match[0]
 
-    undated = _ENDINGS.sub("", path)
+    def drop_epoch(match: re.Match[str]) -> str:
+        """An instrument's number may look like one, but will hardly fall near the first or the last bar."""
+        time = int(match["seconds"]) * 10**9
+        return "" if min(abs(time - first), abs(time - last)) <= 32 * DAY else match[0]
+
+    undated = _EPOCH.sub(drop_epoch, _ENDINGS.sub("", path))
     for packaging in table("vendors")["packagings"]:
         undated = undated.replace(f"/{packaging}/", "/")
     if last - first <= 32 * DAY:
