@@ -43,6 +43,25 @@ def test_forecast_takes_a_symbol_and_timestamps():
     assert table.timestamp.tolist() == ["2021-01-04 09:30:00", "2021-01-05 09:30:00"]
 
 
+def test_the_setting_that_a_reading_error_names_is_taken():
+    clean = random_walk(150, 1)
+    clean.rename(columns={"close": "finish"}).to_csv("odd.csv", index=False)
+    for command in (
+        "forecast --horizon 2 --seed 0 --out q.csv",
+        "generate --bars 2 --out synthetic.csv",
+        "calibrate --horizon 2 --effort .02 --out new",
+    ):
+        with pytest.raises(CandlewickError, match=r"read\.columns\.close=NAME"):
+            run(f"{command} --model model odd.csv")
+        assert run(f"{command} --model model odd.csv read.columns.close=finish read.symbol=X").exit_code == 0
+    forecaster, table = Forecaster.load("model"), pd.read_csv("q.csv")
+    expected = forecaster.forecast(clean, 2, seed=0)
+    assert set(pd.read_csv("synthetic.csv").symbol) == {"X-synthetic-0"}
+    np.testing.assert_allclose(table["q0.9"], expected.quantiles()[0.9], rtol=1e-5)
+    in_python = forecaster.forecast("odd.csv", 2, seed=0, read={"columns": {"close": "finish"}})
+    np.testing.assert_allclose(in_python.paths, expected.paths, rtol=1e-5)
+
+
 def test_generate_writes_candles():
     run("generate candles.csv --model model --bars 70 --count 2 --out synthetic.csv")
     candles = read_candles("synthetic.csv")
@@ -76,6 +95,9 @@ def test_calibrate_writes_a_calibrated_bundle():
         ),
         ("forecast candles.csv --model model --horizon 5 --timestamps future.txt", "3 missing"),
         ("forecast candles.csv --model model --horizon 1 --timestamps 2021-01-04", "Give a text file"),
+        ("forecast candles.csv read.dayfirst=1 --model empty --horizon 2", "Did you mean 'read.day_first'"),
+        ("forecast candles.csv paths=5 --model empty --horizon 2", "'paths=5' is neither a file nor a read"),
+        ("calibrate read.day_first=true --model model --out new", "Name a file or a folder"),
         ("calibrate candles.csv --model model --out .", "holds other files"),
         ("calibrate candles.csv --model model --out future.txt", "is a file"),
         ("calibrate candles.csv --model model --out new --since never", "Cannot read the date"),

@@ -160,6 +160,20 @@ def test_the_commands_read_covariates_from_files(tuned, reader, tmp_path, monkey
         (tmp_path / "paths.parquet").unlink()
 
 
+def test_settings_on_how_cells_are_written_hold_for_the_future_file(tuned, reader, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tuned.save("model")
+    PAST.rename(columns={"close": "finish"}).to_csv("past.csv", index=False)
+    FUTURE[:8].to_csv("future.csv", index=False, date_format="%d/%m/%Y %H:%M")
+    command = "forecast past.csv read.columns.close=finish --model model --future future.csv --horizon 8 "
+    command += "--paths 6 --seed 0 --device cpu --precision float32 --paths-out paths.parquet"
+    with pytest.raises(CandlewickError, match=r"future\.csv.*read\.day_first"):
+        CliRunner().invoke(app, command, catch_exceptions=False)
+    CliRunner().invoke(app, f"{command} read.day_first=true", catch_exceptions=False)
+    expected = paths_of(reader)[..., 3].ravel()
+    np.testing.assert_allclose(pd.read_parquet("paths.parquet")["close"], expected, rtol=1e-6)
+
+
 def test_calibration_gives_each_window_its_own_covariates(tuned, monkeypatch):
     market, calls, sample = MARKET.set_index("timestamp"), [], Sampler.sample
     monkeypatch.setattr(
@@ -204,7 +218,7 @@ def test_a_future_file_is_read_as_spreadsheets_save_it(reader, tmp_path, saved):
         ("f.csv", "when?,event\n2020-01-02,none\n", "Call that column timestamp"),
         ("f.csv", "timestamp,event\n", "no row for 2020-01-02 16:00"),
         ("f.csv", "timestamp,event,\n2020-01-02 16:00,1,25\n", "line 2 has more cells than the header"),
-        ("f.csv", "date,event\n03/02/2026,none\n", r"^(?!.*read\.day).*Write dates like 2026-03-02"),
+        ("f.csv", "date,event\n03/02/2026,none\n", r"read\.day_first="),
         ("f.csv", "", "no column for the covariate 'event'"),
         ("f.xlsx", "", "must be a CSV file, a Parquet file or a DataFrame"),
     ],

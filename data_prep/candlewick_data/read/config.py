@@ -1,6 +1,6 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 from zoneinfo import available_timezones
 
 from candlewick_data.bars import COLUMNS
@@ -8,6 +8,13 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
 
 ROLES = ("timestamp", "time", "symbol", "frequency", *COLUMNS)
+
+ReadSettings = Mapping[str, Any]  # the keywords of `read_candles`
+
+
+def spelling(settings: ReadSettings) -> ReadSettings:
+    """How times, numbers and text are written, which also holds for tables with other columns."""
+    return {key: settings[key] for key in ("day_first", "decimal", "encoding", "timezone") if key in settings}
 
 
 @dataclass

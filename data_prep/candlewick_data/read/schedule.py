@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -29,15 +28,7 @@ def read_schedule(source: Schedule, config: ReadConfig) -> tuple[dict[str | None
     name = str(source) if isinstance(source, str | Path) else "the table of future values"
     rows, labels = dict[str | None, Bars](), list[str]()
     tables = ((name, table) for table in _tables(source, config))
-    try:
-        pieces = list(pieces_of(parse_tables(tables, name, "", config), config))
-    except UnreadableError as error:
-        # Future values take none of the settings that would settle a file of candles.
-        remedy = "Write dates like 2026-03-02, and numbers like 1234.5."
-        raise UnreadableError(
-            name, re.sub(r"(?<=\. )[^.]*read\.(day_first|decimal)=.*", remedy, error.problem)
-        ) from error
-    for piece, bars in pieces:
+    for piece, bars in pieces_of(parse_tables(tables, name, "", config), config):
         if len(repeats := bars.time[1:][np.diff(bars.time) == 0]):
             raise UnreadableError(
                 name,

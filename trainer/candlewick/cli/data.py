@@ -1,12 +1,10 @@
 import logging
-import re
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from candlewick.cli.options import ConfigFile
+from candlewick.cli.options import ConfigFile, split_overrides
 from candlewick_data.errors import CandlewickError
 
 if TYPE_CHECKING:
@@ -84,10 +82,8 @@ def prepare_stage(
 
 
 def _parse(arguments: list[str], config: str | None) -> tuple[list[str], "PrepareConfig"]:
-    """Tickers such as GC=F put equals signs in paths, so whatever exists is a source."""
     from candlewick_data.prepare import PrepareConfig
     from candlewick_data.settings import build_settings, read_settings
 
-    overrides = [text for text in arguments if re.match(r"[a-z_][\w.-]*=", text) and not Path(text).exists()]
-    sources = [text for text in arguments if text not in overrides]
+    sources, overrides = split_overrides(arguments)
     return sources, build_settings(PrepareConfig, read_settings(config, overrides))

@@ -2,27 +2,25 @@
 
 import gc
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from candlewick_data.errors import CandlewickError
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from candlewick.model.covariates import Covariate
-
-    Tables = pd.DataFrame | dict[str, pd.DataFrame]
-
 app = typer.Typer()
 log = logging.getLogger(__name__)
 
-Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Files or folders of candles.")]
+Sources = Annotated[
+    list[str],
+    Argument(
+        metavar="SOURCE... [read.KEY=VALUE]...", help="Files or folders of candles, and how to read them."
+    ),
+]
 Model = Annotated[str, Option(help="A bundle, a run, a Hub id or an official predictor folder.")]
 Tokenizer = Annotated[str | None, Option(help="The tokenizer of an official predictor folder.")]
 Symbols = Annotated[list[str] | None, Option("--symbol", help="Only this series. May be repeated.")]
@@ -39,7 +37,7 @@ Memory = Annotated[float | None, Option(help="Working memory of a batch.")]
 
 @app.command()
 def forecast(
-    sources: Sources,
+    arguments: Sources,
     model: Model,
     horizon: Annotated[int, Option(min=1, help="Bars to forecast.")],
     paths: Annotated[int, Option(min=1, help="Paths to sample for each series.")] = 100,
@@ -63,18 +61,21 @@ def forecast(
 ) -> None:
     """Sample future paths, and write their quantiles and a fan chart."""
     with _quick_imports():
+        from candlewick.cli.given import Given
         from candlewick.forecast.files import CHARTS, TABLES, check_outputs
         from candlewick.forecast.forecaster import Forecaster
         from candlewick.forecast.future import read_timestamps
         from candlewick.forecast.result import check_chartable
+        from candlewick_data.read.config import spelling
 
-    check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*sources, future])
-    candles = _read(sources, symbols)
+    given = Given.parse(arguments)
+    check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*given.sources, future])
+    candles = given.candles(symbols)  # mistakes in the source come before a download
     if plot and (symbols or "symbol" in candles):
         check_chartable(len(set(symbols or candles["symbol"])))
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
     result = forecaster.forecast(
-        _with_covariates(candles, sources, symbols, forecaster.covariates),
+        given.candles(symbols, forecaster.covariates) if forecaster.covariates else candles,
         horizon,
         paths,
         seed,
@@ -84,6 +85,7 @@ def forecast(
         timestamps=read_timestamps(timestamps) if timestamps else None,
         exchange=exchange,
         future=future,
+        read=spelling(given.read),
         calibrated=calibrated,
         raw=raw,
     )
@@ -95,7 +97,7 @@ def forecast(
 
 @app.command()
 def generate(
-    sources: Sources,
+    arguments: Sources,
     model: Model,
     bars: Annotated[int, Option(min=1, help="The length of each synthetic series.")],
     out: Annotated[Path, Option(help="Write the candles here: .csv or .parquet.")],
@@ -114,19 +116,23 @@ def generate(
 ) -> None:
     """Write synthetic candles that continue real ones."""
     with _quick_imports():
+        from candlewick.cli.given import Given
         from candlewick.forecast.files import TABLES, check_outputs, save_table
         from candlewick.forecast.forecaster import Forecaster
+        from candlewick_data.read.config import spelling
 
-    check_outputs([(out, TABLES)], [*sources, future])
-    candles = _read(sources, symbols)
+    given = Given.parse(arguments)
+    check_outputs([(out, TABLES)], [*given.sources, future])
+    candles = given.candles(symbols)
     forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
     table = forecaster.generate(
-        _with_covariates(candles, sources, symbols, forecaster.covariates),
+        given.candles(symbols, forecaster.covariates) if forecaster.covariates else candles,
         bars,
         count,
         seed,
         exchange=exchange,
         future=future,
+        read=spelling(given.read),
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
@@ -136,7 +142,10 @@ def generate(
 
 @app.command()
 def calibrate(
-    sources: Annotated[list[str], Argument(metavar="SOURCE...|SHARDS", help="Candles, or prepared shards.")],
+    arguments: Annotated[
+        list[str],
+        Argument(metavar="SOURCE... [read.KEY=VALUE]...|SHARDS", help="Candles, or prepared shards."),
+    ],
     model: Model,
     out: Annotated[Path, Option(help="Write the calibrated bundle to this folder.")],
     since: Annotated[str | None, Option(help="Score bars from this date, not from training's end.")] = None,
@@ -146,23 +155,27 @@ def calibrate(
     device: Device = None,
 ) -> None:
     """Fit the centre and width of a model's forecasts to your own history."""
+    from candlewick.cli.given import Given
     from candlewick.forecast import calibration
     from candlewick.forecast.covariates import check_data
     from candlewick.forecast.files import check_writable
     from candlewick.model.bundle import Bundle, check_destination
     from candlewick_data.staging import holds_shards, open_shards
 
+    given = Given.parse(arguments)
     check_writable(out)
     check_destination(out)
     bundle = Bundle.load(model, tokenizer)
-    if not holds_shards(sources):
+    if not holds_shards(given.sources):
         fitted = calibration.calibrate_on_history(
-            bundle, sources, effort, since=since, horizon=horizon, device=device
+            bundle, given.sources, effort, since=since, horizon=horizon, device=device, read=given.read
         )
-    elif since:
-        raise CandlewickError("Shards are calibrated on their validation split. Leave out --since.")
+    elif since or given.read:
+        raise CandlewickError(
+            "Shards are calibrated on their validation split. Leave out --since and read settings."
+        )
     else:
-        shards = open_shards(sources[0])
+        shards = open_shards(given.sources[0])
         check_data(bundle.covariates, shards.covariates)
         fitted = calibration.calibrate(bundle, shards, effort, horizon=horizon, device=device) or {}
     if not fitted:
@@ -181,28 +194,3 @@ def _quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
-
-
-def _with_covariates(
-    candles: "Tables", sources: list[str], symbols: list[str] | None, covariates: "Sequence[Covariate]"
-) -> "Tables":
-    """Mistakes in the source come before a download, but only the model knows which columns it reads."""
-    return _read(sources, symbols, covariates) if covariates else candles
-
-
-def _read(sources: list[str], symbols: list[str] | None, covariates: "Sequence[Covariate]" = ()) -> "Tables":
-    from candlewick.forecast.sources import lone_symbol, read_with
-
-    candles = read_with(covariates, sources)
-    if "symbol" not in candles:
-        if symbols:
-            raise CandlewickError("The source holds a single series. Leave out --symbol.")
-        name = lone_symbol(sources)
-        return candles.assign(symbol=name) if name else candles
-    if not symbols:
-        return candles
-    series = dict(iter(candles.groupby("symbol", sort=False)))
-    if missing := [symbol for symbol in symbols if symbol not in series]:
-        some = ", ".join(map(str, list(series)[:10]))
-        raise CandlewickError(f"The source has no series '{missing[0]}'. Its symbols include {some}.")
-    return {symbol: series[symbol] for symbol in symbols}

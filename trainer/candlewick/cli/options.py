@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import re
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,3 +12,9 @@ ConfigFile = Annotated[
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings that override the config.")
 ]
+
+
+def split_overrides(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Sources and settings. Tickers such as GC=F put equals signs in paths, so what exists is a source."""
+    overrides = [text for text in arguments if re.match(r"[a-z_][\w.-]*=", text) and not Path(text).exists()]
+    return [text for text in arguments if text not in overrides], overrides

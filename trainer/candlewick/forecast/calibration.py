@@ -18,6 +18,7 @@ from candlewick.forecast.windows import HORIZON, Holdout, Windows
 from candlewick.model.bundle import Bundle
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
+from candlewick_data.read.config import ReadSettings
 from candlewick_data.shards import Shards
 
 log = logging.getLogger(__name__)
@@ -52,10 +53,11 @@ def calibrate_on_history(
     since: str | None = None,
     horizon: int = HORIZON,
     device: str | None = None,
+    read: ReadSettings | None = None,
 ) -> dict[str, Any]:
     """A calibration from the bars since a date: by default, those after the model's last training day."""
     start = _start(since, bundle.last_training_date)
-    holdout = Holdout.of_histories(read_histories(candles, bundle.covariates)[0], start)
+    holdout = Holdout.of_histories(read_histories(candles, bundle.covariates, read)[0], start)
     calibration = _calibrate(bundle, holdout, effort, horizon, device)
     if calibration is None:
         period = "" if start is None else f" from {pd.Timestamp(start):%Y-%m-%d} on"

@@ -12,8 +12,9 @@ from candlewick.forecast.history import History
 from candlewick.model.covariates import Covariate, Values
 from candlewick_data.covariates import Held, labels_in
 from candlewick_data.errors import CandlewickError, some_of
-from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.config import ReadConfig, ReadSettings, spelling
 from candlewick_data.read.schedule import Schedule, read_schedule
+from candlewick_data.settings import build_settings
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,7 @@ def with_future(
     contexts: Sequence[History],
     timestamps: NDArray[np.datetime64],
     future: Schedule | None,
+    read: ReadSettings,
 ) -> list[History]:
     """The contexts, with the values of known-future covariates at the timestamps [series, horizon]."""
     known = [each for each in covariates if each.known]
@@ -95,7 +97,7 @@ def with_future(
             f"of timestamp and those columns as --future FILE or future=, with a row for each of the "
             f"{timestamps.shape[1]} bars from {pd.Timestamp(timestamps.min())}."
         )
-    config = reading(known)
+    config = reading(known, build_settings(ReadConfig, spelling(read)))
     tables, labels = read_schedule(future, config)
     if len(tables) == len(contexts) == 1 and not contexts[0].symbol:
         tables = {None: tables.popitem()[1]}

@@ -25,6 +25,7 @@ from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
+from candlewick_data.read.config import ReadSettings
 from candlewick_data.read.schedule import Schedule
 
 __all__ = ["Candles", "Forecaster", "Source", "read_histories"]
@@ -84,6 +85,7 @@ class Forecaster:
         timestamps: Any = None,
         exchange: str | None = None,
         future: Schedule | None = None,
+        read: ReadSettings | None = None,
         calibrated: bool = True,
         raw: bool = False,
     ) -> Forecast:
@@ -95,15 +97,17 @@ class Forecaster:
 
         A model's covariates are columns of `candles`. `future` is a table of the known-future ones over the
         horizon: their columns, timestamp, and symbol if the series differ.
+
+        `read` holds keywords for `read_candles`. Those on how cells are written apply to `future` too.
         """
         sampling = Sampling(temperature, top_k, top_p)
-        histories, several = read_histories(candles, self.covariates)
+        histories, several = read_histories(candles, self.covariates, read)
         seed = secrets.randbits(63) if seed is None else seed
         _check_counts(len(histories), horizon, paths, seed)
         contexts = [checked(history, context_length(self.context, horizon)) for history in histories]
         contexts = contexts if raw else without_jumps(contexts)
         futures = future_of(histories, horizon, timestamps, exchange)
-        contexts = with_future(self.covariates, contexts, futures, future)
+        contexts = with_future(self.covariates, contexts, futures, future, read or {})
         warn_of_empty(self.covariates, contexts)
 
         # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.

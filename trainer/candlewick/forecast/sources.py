@@ -13,28 +13,33 @@ from candlewick.model.covariates import Covariate
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read import read_candles
 from candlewick_data.read.chunks import UnreadableError
+from candlewick_data.read.config import ReadConfig, ReadSettings
 from candlewick_data.read.covariates import AbsentCovariateError
+from candlewick_data.settings import build_settings
 
 Source = str | Path | Sequence[str | Path] | pd.DataFrame
 Candles = Source | Mapping[str, Source]
 
 
-def read_histories(candles: Candles, covariates: Sequence[Covariate] = ()) -> tuple[Sequence[History], bool]:
+def read_histories(
+    candles: Candles, covariates: Sequence[Covariate] = (), read: ReadSettings | None = None
+) -> tuple[Sequence[History], bool]:
     """The series, and whether results need a series axis. A mapping always gives one."""
+    read = read or {}
     if not isinstance(candles, Mapping):
-        histories = _read(candles, covariates)
+        histories = _read(candles, covariates, read)
         return histories, len(histories) > 1
     if not candles:
         raise CandlewickError("There are no candles to forecast. Give at least one series.")
-    return [_only_series(str(symbol), source, covariates) for symbol, source in candles.items()], True
+    return [_only_series(str(symbol), source, covariates, read) for symbol, source in candles.items()], True
 
 
-def read_with(covariates: Sequence[Covariate], source: Source) -> pd.DataFrame:
+def read_with(covariates: Sequence[Covariate], source: Source, read: ReadSettings) -> pd.DataFrame:
     """Candles, with the columns of a model's covariates."""
     if not covariates:
-        return read_candles(source)
+        return read_candles(source, **read)
     try:
-        candles = read_candles(source, **asdict(reading(covariates)))
+        candles = read_candles(source, **asdict(reading(covariates, build_settings(ReadConfig, read))))
     except UnreadableError as error:
         if not isinstance(error.__cause__, AbsentCovariateError):
             raise
@@ -47,15 +52,17 @@ def read_with(covariates: Sequence[Covariate], source: Source) -> pd.DataFrame:
     return candles
 
 
-def lone_symbol(source: Source) -> str:
+def lone_symbol(source: Source, read: ReadSettings) -> str:
     """A name for a source of one series, which `read_candles` leaves without one."""
-    if isinstance(source, pd.DataFrame):
-        return str(source["symbol"].iloc[0]) if "symbol" in source else ""
+    if isinstance(source, pd.DataFrame) and "symbol" in source:
+        return str(source["symbol"].iloc[0])
+    if isinstance(source, pd.DataFrame) or read.get("symbol"):
+        return str(read.get("symbol") or "")
     first = str(source if isinstance(source, str | PathLike) else source[0])
     return Path(first).stem if "://" not in first and Path(first).expanduser().is_file() else ""
 
 
-def _read(source: Source, covariates: Sequence[Covariate]) -> list[History]:
+def _read(source: Source, covariates: Sequence[Covariate], read: ReadSettings) -> list[History]:
     if isinstance(source, Iterator | set):  # such as a glob
         source = list(source)
     parts = source if isinstance(source, list | tuple) else [source]
@@ -64,13 +71,13 @@ def _read(source: Source, covariates: Sequence[Covariate]) -> list[History]:
             f"Cannot read candles from this {type(source).__name__}. Give a DataFrame, a path, "
             "a list of paths, or a mapping from symbols to one of those."
         )
-    histories = split_series(read_with(covariates, source))
-    return histories if len(histories) > 1 else [replace(histories[0], symbol=lone_symbol(source))]
+    histories = split_series(read_with(covariates, source, read))
+    return histories if len(histories) > 1 else [replace(histories[0], symbol=lone_symbol(source, read))]
 
 
-def _only_series(symbol: str, source: Source, covariates: Sequence[Covariate]) -> History:
+def _only_series(symbol: str, source: Source, covariates: Sequence[Covariate], read: ReadSettings) -> History:
     try:
-        histories = _read(source, covariates)
+        histories = _read(source, covariates, read)
     except CandlewickError as error:
         raise CandlewickError(f"{symbol}: {error}") from error
     if len(histories) != 1:
