@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 KILLS = 20
 # Saving at every step puts many of the kills inside a save.
-LONG = [*SMALL, *DROPOUT, "tokenizer.steps=70", "predictor.steps=90", "checkpoint.every_steps=1"]
+LONG = [*SMALL, *DROPOUT, "tokenizer.steps=70", "predictor.steps=150", "checkpoint.every_steps=1"]
 TORCHRUN = [
     "-m",
     "torch.distributed.run",
