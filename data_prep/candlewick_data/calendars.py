@@ -80,9 +80,12 @@ def _months_after(known: Integers, horizon: int, months: int) -> Integers:
     """On the history's usual day of the month, or on the last day if its bars come at the end."""
     dates = pd.DatetimeIndex(known.view("datetime64[ns]"))
     day = int(np.median(dates.day))
-    month = dates.to_numpy("datetime64[M]")[-1] + months * np.arange(1, horizon + 1)
-    days = (month + 1).astype("datetime64[D]") - 1 if day > 28 else month.astype("datetime64[D]") + day - 1
-    return np.asarray(days.astype(np.int64) * DAY + known[-1] % DAY)
+    month = dates.to_numpy("datetime64[M]")[-1] + np.timedelta64(months, "M") * np.arange(1, horizon + 1)
+    first, next_first = (
+        each.astype("M8[D]").view(np.int64) for each in (month, month + np.timedelta64(1, "M"))
+    )
+    days = next_first - 1 if day > 28 else first + day - 1
+    return np.asarray(days * DAY + known[-1] % DAY)
 
 
 def _times_of_day(known: Integers, step: int) -> Integers:

@@ -69,11 +69,11 @@ def _timetable(rng: np.random.Generator, step: int, length: int) -> tuple[Intege
     hours = rng.choice([24, 24, 8, 6]) if step <= HOUR else 24
     per_day = max(hours * HOUR // step, 1)
     day, slot = np.divmod(np.arange(length), per_day)
-    start = np.datetime64("2000-01-03") + 7 * rng.integers(1000)
+    start = np.datetime64("2000-01-03") + np.timedelta64(int(rng.integers(1000)), "W")
     if step <= DAY and (hours < 24 or rng.random() < 0.5):
         days = np.busday_offset(start, day)
     else:
-        days = start + day * max(step // DAY, 1)
+        days = start + day * np.timedelta64(max(step // DAY, 1), "D")
     return days.astype("M8[ns]").view(np.int64) + 9 * HOUR * (hours < 24) + slot * step, slot / per_day
 
 

@@ -72,7 +72,7 @@ def read_lean(stream: IO[bytes], path: str, member: str, config: ReadConfig) -> 
     for table in read_delimited(stream, config):
         if match:
             day = np.datetime64(f"{match['day'][:4]}-{match['day'][4:6]}-{match['day'][6:]}", "ms")
-            time = day + table.cells["timestamp"].cast(pa.int64()).to_numpy()
+            time = day + table.cells["timestamp"].cast(pa.int64()).to_numpy().astype("m8[ms]")
             table.cells["timestamp"] = pa.chunked_array([time])
         prices = [table.cells[price].cast(pa.float64()) for price in PRICES]
         whole = all(pc.all(pc.equal(pc.floor(price), price)).as_py() for price in prices)
