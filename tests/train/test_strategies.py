@@ -1,16 +1,18 @@
 """Every strategy, on two real CPU ranks, against one process."""
 
+import time
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
+import torch.distributed as dist
 
 from candlewick import CandlewickError
 from candlewick.train.config import MachineConfig
 from candlewick.train.launch import launch
 from tests.support import candlewick
-from tests.train.support import DROPOUT, SMALL, STRATEGIES, assert_equal_to_rounding, metrics, train
+from tests.train.support import DROPOUT, SMALL, STRATEGIES, assert_equal_to_rounding, metrics, train, wait_for
 
 # Two micro-batches for each of two ranks, and a limit that every gradient exceeds.
 ACCUMULATED = [*SMALL, *DROPOUT, "micro_batch_size=2", "tokenizer.clip=0.05", "predictor.clip=0.05"]
@@ -117,18 +119,41 @@ def test_the_command_starts_its_own_ranks(shards, single, tmp_path):
     assert "Traceback" not in refused.stderr
 
 
-def gloo_threads():
-    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
+def thread_ids():
+    """Not names, which threads give themselves only once they run."""
+    return {task.name for task in Path("/proc/self/task").iterdir()}
 
 
-def threads_around_a_launch():
-    """The world is kept, as Lightning's reference cycles keep it."""
-    during = []
-    launch(lambda world: during.append((world, world.on_leader(gloo_threads))), MachineConfig())
-    return during[0][1], gloo_threads()
+def launch_and_see_its_threads_end():
+    launch(lambda _: None, MachineConfig())  # the default group's threads stay
+    before, kept = thread_ids(), []
+    # The world is kept, as Lightning's reference cycles keep it.
+    launch(lambda world: kept.append((world, thread_ids() - before)), MachineConfig())
+    ((_, started),) = kept
+    wait_for(lambda: not started & thread_ids(), seconds=10)  # a joined thread is listed a moment longer
+    return started
 
 
 def test_the_threads_that_ranks_agree_through_end_with_the_work(two_ranks):
     """One that outlived it could abort the process as Python exits, and fail a finished run."""
-    (during, after), _ = two_ranks.call(threads_around_a_launch)
-    assert after < during
+    assert all(two_ranks.call(launch_and_see_its_threads_end))
+
+
+def when_it_joined_and_began():
+    new_group, moments = dist.new_group, []
+
+    def join_slowly(**options):
+        group = new_group(**options)
+        time.sleep(0.5 * dist.get_rank())
+        moments.append(time.monotonic())
+        return group
+
+    with mock.patch.object(dist, "new_group", join_slowly):
+        launch(lambda _: moments.append(time.monotonic()), MachineConfig())
+    return moments
+
+
+def test_no_rank_begins_before_all_have_joined(two_ranks):
+    """One that failed at once would hang up on the others, whose errors would then hide the cause."""
+    joined, began = zip(*two_ranks.call(when_it_joined_and_began), strict=True)
+    assert max(joined) < min(began)

@@ -106,6 +106,7 @@ def _joined(world: World) -> Iterator[World]:
         atexit.register(dist.destroy_process_group)  # not sooner: a script may train twice
     control = weakref.ref(dist.new_group(backend="gloo", timeout=LEADER_PATIENCE))
     try:
+        dist.barrier(control())  # or a rank that fails at once could hang up on one that is still connecting
         yield replace(world, control=control)
     finally:
         # A Gloo thread that is still freeing the last message when Python exits aborts the process.
