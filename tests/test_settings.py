@@ -47,3 +47,8 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, message):
 def test_a_missing_file_lists_the_recipes():
     with pytest.raises(CandlewickError, match="paper-small"):
         read_settings("absent.yaml")
+
+
+@pytest.mark.parametrize("ticker", ["0700", "000001", "ON", "TRUE", "1.10", "0700.HK"])
+def test_a_ticker_on_the_command_line_stays_as_typed(ticker):
+    assert read_settings(overrides=[f"read.symbol={ticker}"]) == {"read": {"symbol": ticker}}

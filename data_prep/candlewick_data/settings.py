@@ -1,6 +1,7 @@
 """Typed settings, merged from YAML files and `key=value` overrides."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ Schema = TypeVar("Schema")
 _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside this package; a checkout keeps them at its root.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
+# YAML would take the ticker 0700 for an octal number, and ON for true.
+_TICKER = re.compile(r"^(read\.symbol=)(?!null$)([\w.]+)$")
 
 
 def read_settings(file: str | Path | None = None, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -28,7 +31,8 @@ def read_settings(file: str | Path | None = None, overrides: Sequence[str] = ())
         given = OmegaConf.create() if file is None else OmegaConf.load(_find(file))
         if not isinstance(given, DictConfig):
             raise CandlewickError(f"{file} must hold `key: value` lines, not a list.")
-        merged = _merged(given, OmegaConf.from_dotlist(list(overrides)))
+        quoted = [_TICKER.sub(r"\1'\2'", override) for override in overrides]
+        merged = _merged(given, OmegaConf.from_dotlist(quoted))
         return cast(dict[str, Any], OmegaConf.to_container(merged, resolve=True))
     except (yaml.YAMLError, OmegaConfBaseException, UnicodeDecodeError, OSError) as error:
         raise CandlewickError(f"Cannot read the settings: {error}") from error

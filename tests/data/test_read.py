@@ -281,6 +281,45 @@ def test_without_a_header_row_numbers_are_told_from_numbered_symbols(read):
     assert read(one_day.to_csv(header=False)).symbol.nunique() == len(CLEAN)
 
 
+def test_without_a_header_row_numbers_may_precede_a_date_and_a_clock(read):
+    stamps = CLEAN.timestamp.dt
+    parts = pd.DataFrame({"date": stamps.strftime("%Y%m%d"), "clock": stamps.strftime("%H%M%S")})
+    assert_same(read(parts.join(CLEAN[list(COLUMNS)]).to_csv(header=False)))
+
+
+@pytest.mark.parametrize(
+    "other", [(CLEAN.close / 300).round(2), CLEAN.close.diff().round(2)], ids=["adjusted close", "change"]
+)
+def test_without_a_header_a_column_that_is_no_volume_is_passed_over(read, other):
+    prices = CLEAN.iloc[:, :5].assign(other=other.fillna(0))
+    assert list(read(prices.join(CLEAN.volume).to_csv(index=False, header=False)).volume) == list(
+        CLEAN.volume
+    )
+    assert not read(prices.to_csv(index=False, header=False)).volume.any()
+
+
+def test_without_a_header_an_adjusted_close_may_be_rounded_flat(read):
+    frame = CLEAN.iloc[:, :5].assign(adjusted=(CLEAN.close / 4000).round(2), volume=CLEAN.volume)
+    assert list(read(frame.to_csv(index=False, header=False)).volume) == list(CLEAN.volume)
+
+
+def test_without_a_header_an_order_that_only_seems_to_fit_is_refused(read):
+    previous = CLEAN.assign(previous=CLEAN.open)[["timestamp", "previous", *COLUMNS]]
+    # Some exchanges give the previous close as the open, which in a rally lies below the low.
+    rally = CLEAN.assign(open=CLEAN.open.mask(CLEAN.index < 30, CLEAN.low - 1))
+    for frame in (previous, rally):
+        with pytest.raises(CandlewickError, match=r"no header.*Give their positions"):
+            read(frame.to_csv(index=False, header=False))
+    positions = {role: at for at, role in enumerate(CLEAN.columns, 1)}
+    assert_same(read(rally.to_csv(index=False, header=False), columns=positions), rally)
+
+
+@pytest.mark.parametrize("label", ["É", "é", "été", "€", "休"])
+def test_utf8_with_one_short_word_is_not_taken_for_another_encoding(read, label):
+    text = CLEAN.assign(event=label).to_csv(index=False)
+    assert set(read(text, categorical=["event"]).event) == {label}
+
+
 def test_absent_volume_and_amount_and_rows_without_prices():
     candles = read_candles(CLEAN.drop(columns="amount").assign(close=CLEAN.close.mask(CLEAN.index == 3)))
     amount = CLEAN.volume * CLEAN[["open", "high", "low", "close"]].mean(axis=1)

@@ -70,6 +70,7 @@ def test_a_download_that_was_adjusted_since_is_the_same_series(tmp_path, kind):
         ("BTC_03-2024", "BTC_04-2024"),
         ("BTC/2024/3", "BTC/2024/4"),
         ("BTC_1709251200", "BTC_1711929600"),
+        ("BTC_1709251200.25", "BTC_1711929600.5"),
         ("BTC-1709251200000-1711407600000", "BTC-1711929600000-1714086000000"),
         ("monthly/klines/BTC/BTC-1h-2024-03", "daily/klines/BTC/BTC-1h-2024-04-01"),
     ],

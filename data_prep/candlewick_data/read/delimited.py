@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,15 +20,14 @@ import pyarrow.csv
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.columns import (
-    UNNAMED,
     Roles,
     Row,
     find_roles,
-    guess_roles,
     is_header,
     roles_by_symbol,
 )
 from candlewick_data.read.config import ReadConfig
+from candlewick_data.read.headerless import UNNAMED, guess_roles
 from candlewick_data.read.raw import RawTable
 
 BLOCK_BYTES = 16 << 20
@@ -70,7 +70,7 @@ def as_utf8(stream: IO[bytes], config: ReadConfig) -> IO[bytes]:
     if (end := head.rfind(b"\n")) > 0:
         head = head[: end + end % 2]  # whole characters, whether a newline takes one byte or two
     encodings = [config.encoding] if config.encoding else _ENCODINGS
-    matches = charset_normalizer.from_bytes(head, cp_isolation=encodings, threshold=1.0)
+    matches = charset_normalizer.from_bytes(head, cp_isolation=encodings, threshold=math.inf)
     # Other encodings are hardly ever valid UTF-8 by chance, though a few symbols may score better in them.
     match = max(
         matches, key=lambda each: each.encoding == "utf_8" and each.multi_byte_usage > 0, default=None

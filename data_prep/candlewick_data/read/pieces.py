@@ -11,9 +11,9 @@ from candlewick_data.bars import Bars
 from candlewick_data.covariates import labels_in
 from candlewick_data.frequency import infer_step
 from candlewick_data.read.chunks import Chunk, Origin, UnreadableError, pooled, read_chunks
-from candlewick_data.read.columns import UNNAMED
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.files import Source
+from candlewick_data.read.headerless import doubt_about_order
 
 T = TypeVar("T")
 
@@ -62,8 +62,8 @@ def pieces_of(chunks: Iterable[Chunk], config: ReadConfig) -> Pieces:
                     "that tells them apart with read.columns.symbol=NAME. If the time of day has a column "
                     "of its own, name it with read.columns.time=NAME.",
                 )
-            if "open" not in config.columns:
-                _check_guessed_order(bars, chunk.origin)
+            if "open" not in config.columns and (doubt := doubt_about_order(bars, chunk.origin.columns)):
+                raise UnreadableError(chunk.origin.path, doubt)
             span = bars.time.item(0), bars.time.item(-1)
             step, labels = infer_step(bars.time), labels_in(bars.covariates, chunk.labels)
             yield Piece(chunk.origin, symbol or chunk.symbol, len(bars), *span, step, labels), bars
@@ -87,23 +87,6 @@ def _by_symbol(chunk: Chunk) -> Iterator[tuple[str | None, Bars]]:
     for name, start, end in zip(numbers, [0, *ends], ends, strict=False):
         if end > start:
             yield name or None, bars[start:end]
-
-
-def _check_guessed_order(bars: Bars, origin: Origin) -> None:
-    """Without a header, only the fact that a bar opens near the last one's close tells open from close."""
-    names = origin.columns["open"], origin.columns["close"]
-    if not all(name.startswith(UNNAMED) for name in names):
-        return
-    opens, closes = bars.values[0], bars.values[3]
-    as_read, swapped = np.abs(opens[1:] - closes[:-1]), np.abs(closes[1:] - opens[:-1])
-    against, backing = np.count_nonzero(swapped < as_read), np.count_nonzero(as_read < swapped)
-    if against > 2 * backing and against - backing > 3 * np.sqrt(against + backing):
-        first, second = (name.removeprefix(UNNAMED) for name in names)
-        raise UnreadableError(
-            origin.path,
-            f"there is no header, and column {first} seems to be the close rather than the open. If so, set "
-            f"read.columns.open={second} read.columns.close={first}. If not, set read.columns.open={first}.",
-        )
 
 
 def _mixes_series(bars: Bars) -> bool:

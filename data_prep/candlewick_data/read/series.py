@@ -25,7 +25,7 @@ _DATE = re.compile(
     r"(?<!\d)(?:\d\d[-.]\d\d[-.](?P<late>(?:19|20)\d\d)"
     r"|(?P<year>(?:19|20)\d\d)(?P<month>[-_./]?(?:0[1-9]|1[0-2])(?:[-_./]?[0-3]\d(?:\d{4})?)?|[-_]?[Qq][1-4])?)(?!\d)"
 )
-_EPOCH = re.compile(r"(?<!\d)(?P<seconds>\d{10})(?:\d{3}){0,3}(?!\d)")
+_EPOCH = re.compile(r"(?<!\d)(?P<seconds>\d{10})(?:(?:\d{3}){1,3}|\.\d+)?(?!\d)")
 _MONTHS = (
     *("january", "february", "march", "april", "may", "june"),
     *("july", "august", "september", "october", "november", "december"),
