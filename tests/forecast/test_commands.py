@@ -60,6 +60,9 @@ def test_the_setting_that_a_reading_error_names_is_taken():
     np.testing.assert_allclose(table["q0.9"], expected.quantiles()[0.9], rtol=1e-5)
     in_python = forecaster.forecast("odd.csv", 2, seed=0, read={"columns": {"close": "finish"}})
     np.testing.assert_allclose(in_python.paths, expected.paths, rtol=1e-5)
+    odd = "odd.csv", {"columns": {"close": "finish"}}
+    np.testing.assert_allclose(forecaster.embed(*odd), forecaster.embed(clean), rtol=1e-5)
+    np.testing.assert_array_equal(forecaster.encode(*odd).coarse, forecaster.encode(clean).coarse)
 
 
 def test_generate_writes_candles():

@@ -271,3 +271,10 @@ def test_generated_candles_read_back(calibrated):
     assert table.symbol.unique().tolist() == [f"{name}-synthetic-{i}" for name in "AB" for i in (0, 1)]
     assert_valid(table[list(COLUMNS)].to_numpy())
     np.testing.assert_array_equal(read_candles(table).close, table.close)
+
+
+def test_given_timestamps_are_converted_to_the_zone_that_the_candles_are(forecaster):
+    candles = random_walk(30).assign(timestamp=pd.date_range("2021-01-04", periods=30, freq="h", tz="UTC"))
+    for later in (["2021-01-05T06:00:00Z"], pd.DatetimeIndex(["2021-01-05 06:00"], tz="UTC")):
+        forecast = forecaster.forecast(candles, 1, 2, timestamps=later, read={"timezone": "Asia/Tokyo"})
+        assert forecast.timestamps[0] == pd.Timestamp("2021-01-05 15:00")

@@ -100,14 +100,14 @@ class Forecaster:
 
         `read` holds keywords for `read_candles`. Those on how cells are written apply to `future` too.
         """
-        sampling = Sampling(temperature, top_k, top_p)
+        sampling, read = Sampling(temperature, top_k, top_p), read or {}
         histories, several = read_histories(candles, self.covariates, read)
         seed = secrets.randbits(63) if seed is None else seed
         _check_counts(len(histories), horizon, paths, seed)
         contexts = [checked(history, context_length(self.context, horizon)) for history in histories]
         contexts = contexts if raw else without_jumps(contexts)
-        futures = future_of(histories, horizon, timestamps, exchange)
-        contexts = with_future(self.covariates, contexts, futures, future, read or {})
+        futures = future_of(histories, horizon, timestamps, exchange, read.get("timezone"))
+        contexts = with_future(self.covariates, contexts, futures, future, read)
         warn_of_empty(self.covariates, contexts)
 
         # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
@@ -134,9 +134,9 @@ class Forecaster:
         table.insert(0, "symbol", origin + "-synthetic-" + table.pop("path").astype(str))
         return table
 
-    def embed(self, candles: Candles) -> NDArray[np.float32]:
+    def embed(self, candles: Candles, read: ReadSettings | None = None) -> NDArray[np.float32]:
         """The predictor's hidden state after the last bar: [d_model], or [series, d_model] for several."""
-        histories, several = read_histories(candles, self.covariates)
+        histories, several = read_histories(candles, self.covariates, read)
         contexts = without_jumps([checked(history, self.context) for history in histories])
         engine = self._engines[self.dtype]
         states = np.empty((len(contexts), engine.predictor.config.d_model), np.float32)
@@ -144,9 +144,9 @@ class Forecaster:
             states[members] = engine.embed(Batch.of([contexts[index] for index in members], self.covariates))
         return states if several else states[0]
 
-    def encode(self, candles: Source) -> Tokens:
+    def encode(self, candles: Source, read: ReadSettings | None = None) -> Tokens:
         """The tokens of one series' latest bars, as many as the model's context holds."""
-        histories, _ = read_histories(candles)
+        histories, _ = read_histories(candles, read=read)
         if len(histories) > 1:
             raise CandlewickError(f"encode takes one series, not {len(histories)}. Pass them one by one.")
         context = checked(histories[0], self.context)

@@ -15,16 +15,16 @@ from candlewick_data.errors import CandlewickError
 
 
 def future_of(
-    histories: Sequence[History], horizon: int, given: Any, exchange: str | None
+    histories: Sequence[History], horizon: int, given: Any, exchange: str | None, zone: str | None
 ) -> NDArray[np.datetime64]:
-    """[series, horizon]"""
+    """[series, horizon]. Timestamps with an offset become wall time in `zone`, as the candles' did."""
     if given is None:
         return future_timestamps([history.timestamps for history in histories], horizon, exchange)
     if not isinstance(given, Mapping):
-        shared = _parse(given)
+        shared = _parse(given, zone)
         return np.stack([_fitted(shared, history, horizon) for history in histories])
     named = {str(symbol): timestamps for symbol, timestamps in given.items()}
-    return np.stack([_fitted(_parse(named.get(each.symbol, [])), each, horizon) for each in histories])
+    return np.stack([_fitted(_parse(named.get(each.symbol, []), zone), each, horizon) for each in histories])
 
 
 def read_timestamps(file: Path) -> list[str]:
@@ -38,25 +38,28 @@ def read_timestamps(file: Path) -> list[str]:
     return [line.strip() for line in lines if any(map(str.isdigit, line))]
 
 
-def _parse(given: Any) -> NDArray[np.datetime64]:
+def _parse(given: Any, zone: str | None) -> NDArray[np.datetime64]:
     try:
         index = pd.Index(given)
         if len(index) and pd.api.types.is_numeric_dtype(index):
             raise ValueError("they are numbers")
         if not isinstance(index, pd.DatetimeIndex):
-            index = pd.DatetimeIndex([_wall_time(each) for each in index])
-        return index.tz_localize(None).to_numpy("datetime64[ns]")
+            index = pd.DatetimeIndex([_wall_time(each, zone) for each in index])
+        return (
+            (index.tz_convert(zone) if zone and index.tz else index)
+            .tz_localize(None)
+            .to_numpy("datetime64[ns]")
+        )
     except (ValueError, TypeError) as error:
         raise CandlewickError(
             f"Cannot read the future timestamps ({error}). Give a list of dates like 2025-01-31 09:30."
         ) from error
 
 
-def _wall_time(moment: Any) -> pd.Timestamp:
+def _wall_time(moment: Any, zone: str | None) -> pd.Timestamp:
     """Text must be ISO, as 01/02 could be either month. Offsets may vary, as they do with summer time."""
-    return pd.Timestamp(datetime.fromisoformat(moment) if isinstance(moment, str) else moment).tz_localize(
-        None
-    )
+    time = pd.Timestamp(datetime.fromisoformat(moment) if isinstance(moment, str) else moment)
+    return (time.tz_convert(zone) if zone and time.tz else time).tz_localize(None)
 
 
 def _fitted(timestamps: NDArray[np.datetime64], history: History, horizon: int) -> NDArray[np.datetime64]:
