@@ -11,9 +11,12 @@ from unittest import mock
 import pytest
 from lightning.pytorch.strategies import Strategy
 
+from candlewick.train.config import MachineConfig
+from candlewick.train.launch import launch
+from candlewick.train.signals import catching_stop_signals
 from candlewick.train.stage import Stage
-from candlewick_data.errors import Interrupted
-from tests.train.support import SMALL, train
+from candlewick_data.errors import CandlewickError, Interrupted
+from tests.train.support import SMALL, train, wait_for
 
 WITH_WORKERS = [*SMALL, "loader.workers=2"]
 
@@ -86,3 +89,35 @@ def test_loader_workers_end_even_if_lightning_cannot_tear_down(shards, tmp_path)
     del failure  # its traceback holds the loader, as an uncaught error's does
     gc.collect()
     assert not lingering
+
+
+def test_a_killed_loader_worker_gives_a_plain_error(shards, tmp_path):
+    before = set(multiprocessing.active_children())
+
+    def kill_the_worker(*_):
+        (worker,) = set(multiprocessing.active_children()) - before
+        worker.kill()
+        wait_for(lambda: False, seconds=30)  # until torch notices
+
+    with (
+        mock.patch.object(Stage, "training_step", kill_the_worker),
+        pytest.raises(CandlewickError, match="A loader worker was killed"),
+    ):
+        train(shards, tmp_path, [*SMALL, "loader.workers=1"])
+
+
+def finish_in_spite_of_a_signal(_):
+    with catching_stop_signals() as stop:
+        os.kill(os.getppid(), signal.SIGUSR1)
+        wait_for(lambda: stop.requested)
+
+
+def press_ctrl_c(_):
+    raise KeyboardInterrupt
+
+
+def test_the_launcher_reports_what_its_ranks_did():
+    one_rank = MachineConfig(accelerator="cpu", devices=1, strategy="ddp")
+    launch(finish_in_spite_of_a_signal, one_rank)
+    with pytest.raises(CandlewickError, match="exit code 130"):
+        launch(press_ctrl_c, one_rank)

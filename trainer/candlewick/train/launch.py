@@ -16,7 +16,7 @@ from multiprocessing.connection import Connection, Pipe
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
-from torch.multiprocessing.spawn import ProcessExitedException, start_processes
+from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
 from candlewick.train.config import MachineConfig
 from candlewick.train.signals import catching_stop_signals
@@ -127,19 +127,19 @@ def _spawn(work: Callable[[World], None], machine: MachineConfig, size: int) -> 
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
 
-    failure = None
     try:
         with catching_stop_signals(pass_on) as stop:
             while not ranks.join(grace_period=GRACE_SECONDS):
                 pass
-    except ProcessExitedException as exited:
-        failure = CandlewickError(f"Training stopped: {exited}. Run the same command to resume.")
-    for error in filter(Connection.poll, errors):
-        raise error.recv()
-    if stop.requested:
-        raise Interrupted("Stopped. Run the same command to resume.")
-    if failure:
-        raise failure
+    except ProcessException as failure:
+        # The first rank to exit may only have lost its connection to the one that knows the cause.
+        for error in filter(Connection.poll, errors):
+            raise error.recv() from None
+        if not isinstance(failure, ProcessExitedException):
+            raise
+        if stop.requested:
+            raise Interrupted("Stopped. Run the same command to resume.") from None
+        raise CandlewickError(f"Training stopped: {failure}. Run the same command to resume.") from None
 
 
 def _spawned_rank(
@@ -161,3 +161,5 @@ def _spawned_rank(
     except (CandlewickError, OSError) as error:
         reports[rank].send(error)
         raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None  # torch would report success

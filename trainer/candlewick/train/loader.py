@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, Dataset
 from candlewick.train.signals import blocking_stop_signals
 from candlewick.train.windows import Batch, Windows
 from candlewick.train.world import World
+from candlewick_data.errors import CandlewickError
 
 
 class MicroBatches(Dataset[Batch]):
@@ -39,11 +40,26 @@ class MicroBatches(Dataset[Batch]):
             pin_memory=pin,
             multiprocessing_context="fork" if workers else None,  # a spawned one would import torch again
         )
-        # Slurm and terminals signal the workers too. One that died would take the checkpoint with it.
-        with blocking_stop_signals():
-            batches: Any = iter(loader)
-        try:
-            yield batches
-        finally:
-            if workers:
-                batches._shutdown_workers()  # at exit, Python would send them SIGTERM and wait for ever
+        with _explaining_lost_workers():
+            # Slurm and terminals signal the workers too. One that died would take the checkpoint with it.
+            with blocking_stop_signals():
+                batches: Any = iter(loader)
+            try:
+                yield batches
+            finally:
+                if workers:
+                    batches._shutdown_workers()  # at exit, Python would send them SIGTERM and wait for ever
+
+
+@contextmanager
+def _explaining_lost_workers() -> Iterator[None]:
+    """torch raises this from a signal handler, so it may surface anywhere."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not str(error).startswith("DataLoader worker"):
+            raise
+        raise CandlewickError(
+            "A loader worker was killed, perhaps for lack of memory. Run the same command to resume, "
+            "with fewer loader.workers if that was the cause."
+        ) from error
