@@ -20,7 +20,6 @@ from candlewick_data.read.files import find_sources, warn_of_empty
 from candlewick_data.read.overlaps import join_pieces
 from candlewick_data.read.pieces import Piece, Pieces, pieces_of, read_source
 from candlewick_data.read.series import Series, gather_series
-from candlewick_data.settings import build_settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +45,7 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    config = build_settings(ReadConfig, options) if options else ReadConfig()
+    config = ReadConfig.of(options)
     found = gather_series(_pieces(source, config), config)
     parts = [join_pieces(series.pieces, [piece.bars for piece in series.pieces]) for series in found]
     parts = [bars.where(np.isfinite(bars.prices).all(axis=0)).latest_versions() for bars in parts]

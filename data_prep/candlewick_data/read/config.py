@@ -6,6 +6,7 @@ from zoneinfo import available_timezones
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
+from candlewick_data.settings import build_settings
 
 ROLES = ("timestamp", "time", "symbol", "frequency", *COLUMNS)
 
@@ -55,6 +56,11 @@ class ReadConfig:
                 raise CandlewickError(
                     f"A covariate cannot be called '{name}'. Name a column other than the candles' own."
                 )
+
+    @classmethod
+    def of(cls, settings: ReadSettings) -> Self:
+        """Checking settings takes milliseconds, which a forecast of many series would spend on each."""
+        return build_settings(cls, settings) if settings else cls()
 
     @property
     def covariate_names(self) -> list[str]:

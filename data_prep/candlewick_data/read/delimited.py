@@ -19,13 +19,7 @@ import pyarrow.csv
 
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.columns import (
-    Roles,
-    Row,
-    find_roles,
-    is_header,
-    roles_by_symbol,
-)
+from candlewick_data.read.columns import Roles, Row, find_roles, is_header, roles_by_symbol
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.headerless import UNNAMED, guess_roles
 from candlewick_data.read.raw import RawTable

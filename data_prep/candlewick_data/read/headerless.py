@@ -42,7 +42,7 @@ def doubt_about_order(bars: Bars, names: Mapping[str, str]) -> str | None:
     """The guess rests on a file's first rows. All bars of a series, oldest first, may speak against it."""
     if not all(names[price].startswith(UNNAMED) for price in PRICES):
         return None
-    opens, highs, lows, closes = bars.prices[:, (bars.prices > 0).all(axis=0)]
+    opens, highs, lows, closes = bars.where((bars.prices > 0).all(axis=0)).prices
     unsound = np.count_nonzero((lows > np.minimum(opens, closes)) | (highs < np.maximum(opens, closes)))
     if unsound > max((1 - _SOUND_SHARE) * len(opens), 10):
         return f"there is no header, and later rows break the order of the first. {_GIVE_POSITIONS}"

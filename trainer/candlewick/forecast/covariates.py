@@ -14,7 +14,6 @@ from candlewick_data.covariates import Held, labels_in
 from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.read.config import ReadConfig, ReadSettings, spelling
 from candlewick_data.read.schedule import Schedule, read_schedule
-from candlewick_data.settings import build_settings
 
 log = logging.getLogger(__name__)
 
@@ -97,7 +96,7 @@ def with_future(
             f"of timestamp and those columns as --future FILE or future=, with a row for each of the "
             f"{timestamps.shape[1]} bars from {pd.Timestamp(timestamps.min())}."
         )
-    config = reading(known, build_settings(ReadConfig, spelling(read)))
+    config = reading(known, ReadConfig.of(spelling(read)))
     tables, labels = read_schedule(future, config)
     if len(tables) == len(contexts) == 1 and not contexts[0].symbol:
         tables = {None: tables.popitem()[1]}

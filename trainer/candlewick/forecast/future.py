@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from candlewick.forecast.history import History
 from candlewick_data.calendars import future_timestamps
 from candlewick_data.errors import CandlewickError
+
+Times = TypeVar("Times", pd.Timestamp, pd.DatetimeIndex)
 
 
 def future_of(
@@ -44,22 +46,21 @@ def _parse(given: Any, zone: str | None) -> NDArray[np.datetime64]:
         if len(index) and pd.api.types.is_numeric_dtype(index):
             raise ValueError("they are numbers")
         if not isinstance(index, pd.DatetimeIndex):
-            index = pd.DatetimeIndex([_wall_time(each, zone) for each in index])
-        return (
-            (index.tz_convert(zone) if zone and index.tz else index)
-            .tz_localize(None)
-            .to_numpy("datetime64[ns]")
-        )
+            index = pd.DatetimeIndex([_wall_time(_timestamp(each), zone) for each in index])
+        return _wall_time(index, zone).to_numpy("datetime64[ns]")
     except (ValueError, TypeError) as error:
         raise CandlewickError(
             f"Cannot read the future timestamps ({error}). Give a list of dates like 2025-01-31 09:30."
         ) from error
 
 
-def _wall_time(moment: Any, zone: str | None) -> pd.Timestamp:
+def _timestamp(moment: Any) -> pd.Timestamp:
     """Text must be ISO, as 01/02 could be either month. Offsets may vary, as they do with summer time."""
-    time = pd.Timestamp(datetime.fromisoformat(moment) if isinstance(moment, str) else moment)
-    return (time.tz_convert(zone) if zone and time.tz else time).tz_localize(None)
+    return pd.Timestamp(datetime.fromisoformat(moment) if isinstance(moment, str) else moment)
+
+
+def _wall_time(times: Times, zone: str | None) -> Times:
+    return (times.tz_convert(zone) if zone and times.tz else times).tz_localize(None)
 
 
 def _fitted(timestamps: NDArray[np.datetime64], history: History, horizon: int) -> NDArray[np.datetime64]:

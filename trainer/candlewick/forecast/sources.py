@@ -15,7 +15,6 @@ from candlewick_data.read import read_candles
 from candlewick_data.read.chunks import UnreadableError
 from candlewick_data.read.config import ReadConfig, ReadSettings
 from candlewick_data.read.covariates import AbsentCovariateError
-from candlewick_data.settings import build_settings
 
 Source = str | Path | Sequence[str | Path] | pd.DataFrame
 Candles = Source | Mapping[str, Source]
@@ -39,7 +38,7 @@ def read_with(covariates: Sequence[Covariate], source: Source, read: ReadSetting
     if not covariates:
         return read_candles(source, **read)
     try:
-        candles = read_candles(source, **asdict(reading(covariates, build_settings(ReadConfig, read))))
+        candles = read_candles(source, **asdict(reading(covariates, ReadConfig.of(read))))
     except UnreadableError as error:
         if not isinstance(error.__cause__, AbsentCovariateError):
             raise
