@@ -51,7 +51,8 @@ class Shards:
         if not (self.folder / MANIFEST).is_file():
             raise CandlewickError(
                 f"{folder} is not a finished set of shards: it has no {MANIFEST}. "
-                f"Make or finish it with `candlewick prepare SOURCE --out {folder}`."
+                "Make shards from candle files with `candlewick prepare CANDLES --out SHARDS`. "
+                "If that was stopped, run it again."
             )
         self.manifest = manifest = parse_manifest(
             (self.folder / MANIFEST).read_bytes(), f"{folder}/{MANIFEST}"

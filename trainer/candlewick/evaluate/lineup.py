@@ -79,7 +79,8 @@ def training_warnings(models: Iterable[Model], first_bar: int) -> list[str]:
             next_day = iso(moment_after(model.fitted_until[:10]))
             warnings.append(
                 f"{model.name} was fitted on bars up to {model.fitted_until}, and this test starts on "
-                f"{iso(first_bar)}. The overlap flatters it: set since={next_day}, on later bars."
+                f"{iso(first_bar)}. The overlap flatters it. For a fair test, give data that runs past "
+                f"those bars, and set since={next_day}."
             )
             log.warning(warnings[-1])  # before the work, as well as above its results
         elif model.pretrained and not model.fitted_until:
