@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candlewick import CandlewickError
+from candlewick.model import layers
 from candlewick.model.inputs import Scale, calendar_fields
 from candlewick.model.quantizer import quantize, to_code, to_tokens
 from tests.support import random_bundle, random_walk
@@ -76,3 +77,29 @@ def test_calendar_fields_agree_with_pandas(moments):
     index = pd.DatetimeIndex(moments)
     expected = np.stack([index.minute, index.hour, index.day_of_week, index.day, index.month], -1)
     np.testing.assert_array_equal(calendar_fields(index.to_numpy()), expected)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.2, 0.9])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dropout_zeroes_its_share_independently_and_keeps_the_mean(share, dtype):
+    torch.manual_seed(0)
+    dropped = layers.dropout(torch.ones(999, 401, dtype=dtype), share)
+    zero = (dropped == 0).flatten().float()
+    assert dropped.dtype == dtype
+    assert zero.mean() == pytest.approx(share, abs=0.002)
+    assert dropped.float().mean() == pytest.approx(1, abs=0.02)
+    for lag in range(1, 5):  # neighbours are cut from one draw
+        assert torch.corrcoef(torch.stack([zero[lag:], zero[:-lag]]))[0, 1].abs() < 0.006
+
+
+def test_attention_by_products_has_the_outputs_and_gradients_of_the_fused_kernel():
+    torch.manual_seed(0)
+    inputs, upstream = torch.randn(3, 2, 4, 50, 16).bfloat16(), torch.randn(2, 4, 50, 16)
+    results = []
+    for dtype in (torch.float32, torch.bfloat16):
+        parts = inputs.to(dtype).requires_grad_()
+        mixed = layers.causal_attention(*parts).float()
+        results.append([mixed, torch.autograd.grad(mixed, parts, upstream)[0].float()])
+    assert layers.attends_by_products(torch.bfloat16, 50)
+    for exact, rounded in zip(*results, strict=True):
+        assert (rounded - exact).norm() < 0.01 * exact.norm()

@@ -16,15 +16,34 @@ Rotation = tuple[Tensor, Tensor]
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-def causal_attention(query: Tensor, key: Tensor, value: Tensor, dropout: float = 0.0) -> Tensor:
-    head = query.size(-1)
-    if query.is_cuda and head % 16:
+def dropout(x: Tensor, share: float) -> Tensor:
+    """Zeroes that share of x at random, and scales up the rest."""
+    if not (x.is_cpu and share):
+        return F.dropout(x, share)
+    # torch draws for one element at a time on a CPU. Cutting each draw in four is four times as fast.
+    draws = torch.randint(-(2**63), 2**63 - 1, (x.numel() // 4 + 1,)).view(torch.int16)
+    kept = draws[: x.numel()].view(x.shape) >= int(share * 2**16) - 2**15
+    return x * kept / (1 - share)
+
+
+def causal_attention(query: Tensor, key: Tensor, value: Tensor, dropout_share: float = 0.0) -> Tensor:
+    bars, head = query.shape[-2:]
+    if query.is_cpu and query.requires_grad and attends_by_products(query.dtype, bars):
+        later = query.new_full((bars, bars), -torch.inf).triu(1)
+        scores = torch.baddbmm(later, query.flatten(0, 1), key.flatten(0, 1).mT, alpha=head**-0.5)
+        return (dropout(scores.softmax(-1), dropout_share) @ value.flatten(0, 1)).view_as(query)
+    if not query.is_cpu and head % 16:
         # Fused kernels are slow on odd head sizes, such as base's 52. Zeros change no score.
         query, key, value = (F.pad(part, (0, -head % 16)) for part in (query, key, value))
     mixed = F.scaled_dot_product_attention(
-        query, key, value, dropout_p=dropout, is_causal=True, scale=head**-0.5
+        query, key, value, dropout_p=dropout_share, is_causal=True, scale=head**-0.5
     )
     return mixed[..., :head]
+
+
+def attends_by_products(dtype: torch.dtype, bars: int) -> bool:
+    """Whether a CPU trains without the fused kernel, whose bfloat16 form is up to four times slower."""
+    return dtype == torch.bfloat16 and bars <= 512
 
 
 def rotary_frequencies(head: int, device: torch.device | None = None) -> Tensor:
@@ -39,9 +58,9 @@ def rotation(positions: Tensor, head: int) -> Rotation:
 
 
 def rotate(x: Tensor, by: Rotation) -> Tensor:
-    cos, sin = by
+    cos, sin = (factor.type_as(x) for factor in by)
     first, second = x.chunk(2, -1)
-    return torch.addcmul(x * cos, torch.cat([second, first], -1), sin).type_as(x)
+    return torch.addcmul(x * cos, torch.cat([second, first], -1), sin)
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
@@ -59,6 +78,14 @@ class RMSNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x.float(), (x.size(-1),), self.weight.float(), eps=1e-5).type_as(x)
+
+
+class Embedding(nn.Embedding):
+    def forward(self, rows: Tensor) -> Tensor:
+        if not (rows.is_cpu and torch.compiler.is_compiling()):
+            return super().forward(rows)
+        # The compiled gradient of a plain lookup has threads race to add, which is slow and not repeatable.
+        return F.embedding_bag(rows.reshape(-1, 1), self.weight, mode="sum").view(*rows.shape, -1)
 
 
 class Float32Linear(nn.Linear):
@@ -81,7 +108,7 @@ class Attention(nn.Module):
         query, key = rotate(query_key, by).chunk(2, 1)
         if cache is None:
             # A view of the values would keep the unrotated queries and keys until the backward pass.
-            mixed = causal_attention(query, key, value.contiguous(), self.dropout if self.training else 0.0)
+            mixed = causal_attention(query, key, value.contiguous(), self.dropout * self.training)
         else:
             mixed = cache(query, key, value)
         output: Tensor = self.out(join_heads(mixed))
@@ -108,8 +135,8 @@ class Block(nn.Module):
         self.attention_dropout, self.ffn_dropout = config.resid_dropout_p, config.ffn_dropout_p
 
     def forward(self, x: Tensor, by: Rotation, cache: Attend | None = None) -> Tensor:
-        x = x + F.dropout(self.attention(self.norm1(x), by, cache), self.attention_dropout, self.training)
-        return x + F.dropout(self.ffn(self.norm2(x)), self.ffn_dropout, self.training)
+        x = x + dropout(self.attention(self.norm1(x), by, cache), self.attention_dropout * self.training)
+        return x + dropout(self.ffn(self.norm2(x)), self.ffn_dropout * self.training)
 
 
 class Transformer(nn.ModuleList):

@@ -4,13 +4,21 @@ from collections.abc import Sequence
 from types import EllipsisType
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candlewick.model.config import FINE_HEADS, PredictorConfig
 from candlewick.model.covariates import Covariate, Projection
 from candlewick.model.inputs import CALENDAR_ROWS
-from candlewick.model.layers import Attend, RMSNorm, Transformer, causal_attention, join_heads, split_heads
+from candlewick.model.layers import (
+    Attend,
+    Embedding,
+    RMSNorm,
+    Transformer,
+    causal_attention,
+    dropout,
+    join_heads,
+    split_heads,
+)
 
 # The hidden layers of either model, and how many of the official model's matrices each holds.
 HIDDEN_MATRICES = {"qkv": 3, "out": 1, "gate_up": 2, "down": 1, "query": 1, "kv": 2}
@@ -44,11 +52,11 @@ class Predictor(nn.Module):
     def __init__(self, config: PredictorConfig) -> None:
         super().__init__()
         self.config = config
-        self.coarse_embedding = nn.Embedding(2**config.s1_bits, config.d_model)
-        self.fine_embedding = nn.Embedding(2**config.s2_bits, config.d_model)
+        self.coarse_embedding = Embedding(2**config.s1_bits, config.d_model)
+        self.fine_embedding = Embedding(2**config.s2_bits, config.d_model)
         self.fusion = nn.Linear(2 * config.d_model, config.d_model)
         self.calendar = nn.ModuleDict(
-            {field: nn.Embedding(rows, config.d_model) for field, rows in CALENDAR_ROWS.items()}
+            {field: Embedding(rows, config.d_model) for field, rows in CALENDAR_ROWS.items()}
         ).requires_grad_(config.learn_te)
         self.trunk = Transformer(config, config.n_layers)
         self.norm = RMSNorm(config.d_model)
@@ -83,7 +91,7 @@ class Predictor(nn.Module):
         if self.projection is not None and features is not None:
             x = x + self.projection(features)
         # Under autocast this keeps the residual stream in bfloat16 too, which halves its traffic and memory.
-        x = F.dropout(x.type_as(fused), self.config.token_dropout_p, self.training)
+        x = dropout(x.type_as(fused), self.config.token_dropout_p * self.training)
         hidden: Tensor = self.norm(self.trunk(x, positions, caches))
         return hidden
 
