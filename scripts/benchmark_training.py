@@ -1,9 +1,10 @@
 """Times training through the command line, beside the official model as shipped and tuned.
 
-    python scripts/benchmark_training.py CHECKOUT [--speed [WORKLOAD...]] [--quality SHARDS [key=value...]]
+    python scripts/benchmark_training.py [CHECKOUT] [--speed [WORKLOAD...]] [--quality SHARDS [key=value...]]
 
 A workload is kind:size:batch:window[:key=value...], where kind is tokenizer, predictor or finetune.
-One with settings is timed on our side alone. With neither option, it times the workloads for this machine.
+One with settings is timed on our side alone, as a share of the same without them if that came before it.
+With neither option, it times the workloads for this machine.
 The official model gets batches that are on the device already, and no logging. Warm-up and compilation are
 left out on both sides.
 """
@@ -27,8 +28,8 @@ from official_training import official_objective, timed_steps
 
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import STAGES, MachineConfig, StageName, TrainConfig
-from candlewick.train.launch import expected_world
 from candlewick.train.models import build_predictor
+from candlewick.train.placement import expected_world
 from candlewick.train.run import Run
 from candlewick.train.validation import validate
 from candlewick.train.windows import Batch, Windows
@@ -41,8 +42,8 @@ from tests.train.support import make_shards, planned
 ON_CPU = ["finetune:mini:50:100"]
 ON_GPU = [
     *("tokenizer:small:64:512", "predictor:small:64:512", "predictor:base:32:512", "finetune:small:50:100"),
+    *("predictor:small:64:512:strategy=zero1", "predictor:base:32:512:strategy=zero1"),
     *("predictor:large:32:512", "finetune:base:32:512:micro_batch_size=8"),
-    *(f"predictor:small:{batch}:512:strategy=zero{stage}" for batch in (64, 256) for stage in (1, 2)),
 ]
 WORLD = expected_world(MachineConfig(devices=1))
 TIMED_ROWS = 5
@@ -94,6 +95,7 @@ def training_batches(data: Path, config: TrainConfig, stage: StageName) -> list[
 
 def time_speed(workloads: list[str], peers: list[str], folder: Path) -> Iterator[str]:
     data = make_shards(folder, {f"stock/x/1h/S{seed}": random_walk(20_000, seed) for seed in range(8)})
+    rates = {}
     for workload in workloads:
         kind, size, batch, window, *extra = workload.split(":")
         stage: StageName = "tokenizer" if kind == "tokenizer" else "predictor"
@@ -113,6 +115,9 @@ def time_speed(workloads: list[str], peers: list[str], folder: Path) -> Iterator
             ours.column("train", "seconds")[0] - ours.steady("seconds"),
         )
         line = f"{workload} {ours.config.precision}: {rate / 1e3:,.1f} thousand bars/s"
+        rates[workload] = rate
+        if extra and (plain := rates.get(f"{kind}:{size}:{batch}:{window}")):
+            line += f" ({rate / plain:.0%} of the plain run)"
         line += f", MFU {ours.steady('mfu'):.0%}, data wait {ours.steady('data_wait_share'):.1%}"
         line += f", cold warm-up {warm_up:.1f} s"
         line += f", start-up and export {ours.seconds - ours.column('summary', 'seconds')[0]:.0f} s"
@@ -139,14 +144,24 @@ class Race:
     start: Path | None = None  # an untrained predictor beside the frozen tokenizer that both sides use
     sweep: dict[float, tuple[float, float]] = field(default_factory=dict)  # rate: score, seconds
     ours: Ours | None = None
+    official_precision: str = ""
 
     def run(self) -> Iterator[str]:
         torch.compiler.reset()
         config = planned(self.data, *self.overrides, world=WORLD)
+        self.official_precision = config.precision
+        if config.precision == "bf16" and WORLD.device.type == "cpu":
+            # On a CPU, bfloat16 may well slow the official model. It gets whichever is faster.
+            short = f"{self.stage}.steps={4 * config.log_every_steps}"
+            trials = {each: self._official(short, f"precision={each}")[1] for each in ("bf16", "fp32")}
+            self.official_precision = min(trials, key=trials.__getitem__)
+            yield f"{self.stage}, official: seconds of a trial, by precision: {trials}"
         schedule, best = config.stage(self.stage), config.stage(self.stage).lr
         # Rates double and halve until the best has a worse one on either side.
         while untried := [lr for lr in (best, best / 2, best * 2) if lr not in self.sweep]:
-            score, seconds = self.sweep[untried[0]] = self._official(untried[0])
+            score, seconds = self.sweep[untried[0]] = self._official(
+                f"{self.stage}.lr={untried[0]}", f"precision={self.official_precision}"
+            )
             yield f"{self.stage}, official, AdamW at {untried[0]:g}: {score:.4f} in {seconds:.1f} s"
             best = min(self.sweep, key=self.sweep.__getitem__)
         mark, allowed = self.sweep[best][0], min(seconds for _, seconds in self.sweep.values())
@@ -159,8 +174,8 @@ class Race:
             if score <= mark:
                 break
 
-    def _official(self, lr: float) -> tuple[float, float]:
-        config = planned(self.data, *self.overrides, f"{self.stage}.lr={lr}", world=WORLD)
+    def _official(self, *changes: str) -> tuple[float, float]:
+        config = planned(self.data, *self.overrides, *changes, world=WORLD)
         objective = official_objective(config, self.stage, (self.start or Path()) / "tokenizer")
         batches = training_batches(self.data, config, self.stage)
         clock = list(timed_steps(objective, batches, config, self.stage, tuned=True))
@@ -174,7 +189,11 @@ class Race:
         settings = [f"{self.stage}.{key}={schedule[key]}" for key in schedule.keys() - {"architecture"}]
         settings += [f"{key}={getattr(config, key)}" for key in ("window", "batch_size", "seed", "mirror")]
         settings += [f"validation.windows={config.validation.windows}", "validation.every_steps=999999"]
-        settings += ["compile=true", f"log_every_steps={config.log_every_steps}"]
+        settings += [
+            "compile=true",
+            f"precision={config.precision}",
+            f"log_every_steps={config.log_every_steps}",
+        ]
         given = [each for each in self.overrides if not self.start and not each.startswith("predictor.steps")]
         self.ours = Ours.train(self.folder, self.stage, self.data, self.start, *given, *settings)
         score = self.ours.column("validation", "loss" if self.start else "mse_full")[-1]
@@ -206,14 +225,17 @@ def flipped_tokens(bundle: Bundle, windows: Windows) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("checkout", type=Path, help="a checkout of shiyu-coder/Kronos")
+    parser.add_argument("checkout", type=Path, nargs="?", help="a checkout of shiyu-coder/Kronos")
     parser.add_argument("--speed", nargs="*", metavar="WORKLOAD")
     parser.add_argument("--quality", nargs="+", metavar=("SHARDS", "key=value"))
     parser.add_argument("--peers", nargs="*", choices=["shipped", "tuned"], default=["shipped", "tuned"])
     options = parser.parse_args()
-    if not (options.checkout / "model" / "kronos.py").is_file():
-        parser.error(f"{options.checkout} is not a checkout of the official code")
-    sys.path.insert(0, str(options.checkout))
+    if options.checkout and (options.checkout / "model" / "kronos.py").is_file():
+        sys.path.insert(0, str(options.checkout))
+    elif options.checkout or options.quality:
+        parser.error("give a checkout of the official code")
+    else:
+        options.peers = []
     on_gpu = WORLD.device.type == "cuda"
     print(torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads")
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,5 +1,6 @@
 # Sourced by demo.sh and test.sh: makes .venv from the pinned versions, and activates it.
 # PYTHON names the interpreter to build it from (3.11 or later).
+# To choose another torch, install it into .venv yourself.
 
 use_environment() {
     local root extras=$1 wanted
@@ -11,8 +12,12 @@ use_environment() {
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
         echo "Installing into $root/.venv" >&2
         # Alone and first, so that no other package settles on another torch.
-        python -m pip install --quiet --constraint "$root/constraints.txt" torch==2.13.0
-        python -m pip install --quiet --constraint "$root/constraints.txt" --editable "$root$extras"
+        python -m pip show --quiet torch 2>/dev/null ||
+            python -m pip install --quiet --constraint "$root/constraints.txt" torch
+        # A torch that is there stays, with the versions that it needs: it may be the one that a driver allows.
+        local pins=$root/.venv/constraints.txt
+        grep -vE '^(torch|triton|sympy|nvidia-.*|cuda-.*)==' "$root/constraints.txt" >"$pins"
+        python -m pip install --quiet --constraint "$pins" --editable "$root$extras"
         echo "$wanted" >"$stamp"
     fi
 }

@@ -21,13 +21,16 @@ fi
 arrays=candlewick-prepare-${SLURM_JOB_ID:-$$}
 trap 'scancel --name="$arrays"' EXIT
 read -ra options <<<"${PREPARE_OPTIONS:-}"
+# Slurm refuses a job that asks for memory in two ways, counting the one that this job passes down.
+unset SLURM_MEM_PER_CPU SLURM_MEM_PER_NODE
+[[ ${PREPARE_OPTIONS:-} =~ --mem(-per-cpu)?[=\ ] ]] || options+=(--mem-per-cpu=2G)
 
 for stage in read reread write; do
     tasks=$(python -m candlewick prepare-stage "$stage" "$@")
     jobs=$((tasks < ${PREPARE_JOBS:-32} ? tasks : ${PREPARE_JOBS:-32}))
     ((jobs > 0)) || continue
     echo "Stage $stage: $tasks tasks in $jobs jobs"
-    if ! PREPARE_STAGE=$stage sbatch --wait --array="0-$((jobs - 1))" --job-name="$arrays" --mem-per-cpu=2G \
+    if ! PREPARE_STAGE=$stage sbatch --wait --array="0-$((jobs - 1))" --job-name="$arrays" \
         --output="$arrays-$stage-%a.out" ${SLURM_JOB_PARTITION:+--partition="$SLURM_JOB_PARTITION"} \
         ${SLURM_JOB_ACCOUNT:+--account="$SLURM_JOB_ACCOUNT"} "${options[@]}" "$0" "$@"; then
         grep -h -A1 '^Error' "$arrays-$stage"-*.out >&2 || true

@@ -11,16 +11,67 @@
 #SBATCH --open-mode=append
 set -u
 
-# One rank for each GPU, with the node's cores divided between them.
-ranks_per_node=${SLURM_NTASKS_PER_NODE:-${SLURM_GPUS_ON_NODE:-1}}
-cores_per_rank=${SLURM_CPUS_PER_TASK:-$((SLURM_CPUS_ON_NODE / ranks_per_node))}
-
 # The request to stop goes through srun to every rank, and they save together at the next step.
-stopping=false
+stopping=false ranks=""
 trap 'stopping=true; kill -USR1 "$ranks" 2>/dev/null' USR1 TERM
 
-srun --nodes="$SLURM_JOB_NUM_NODES" --ntasks=$((SLURM_JOB_NUM_NODES * ranks_per_node)) \
-    --ntasks-per-node="$ranks_per_node" --cpus-per-task="$cores_per_rank" --kill-on-bad-exit=0 --wait=0 \
+nodes=$SLURM_JOB_NUM_NODES
+tasks_per_node=${SLURM_NTASKS_PER_NODE:-}
+most_cores=${SLURM_CPUS_PER_TASK:-}
+gpu_options=()
+# Each rank must see all of its node's GPUs, so a request for each task becomes one for each node or the job.
+if [[ -n ${SLURM_GPUS_PER_TASK:-} ]]; then
+    gpu_options=(--gpus=$((${SLURM_GPUS_PER_TASK##*:} * ${SLURM_NTASKS:-nodes})))
+    [[ -z $tasks_per_node ]] || gpu_options=(--gres=gpu:$((${SLURM_GPUS_PER_TASK##*:} * tasks_per_node)))
+    unset SLURM_GPUS SLURM_GPUS_PER_NODE
+fi
+# srun would read these as options.
+unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPU_BIND SLURM_TRES_BIND SLURM_CPUS_PER_GPU
+unset SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE SLURM_NTASKS_PER_GPU SLURM_CPUS_PER_TASK
+
+# Prints "NODE CORES GPUS" for each node, as a step with these options finds them.
+survey() {
+    # shellcheck disable=SC2016
+    srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --whole "$@" bash -c \
+        'gpus=${SLURM_STEP_GPUS:-}; gpus=(${gpus//,/ }); echo "$SLURM_NODEID $SLURMD_NODENAME $SLURM_CPUS_ON_NODE ${#gpus[@]}"' |
+        sort -n | cut -d " " -f 2-
+}
+
+found=$(survey "${gpu_options[@]}")
+if [[ -n ${SLURM_JOB_GPUS:-} && $found == *" 0" ]]; then
+    # A step inherits the GPUs that were asked for by number, but not those that come with whole nodes.
+    held=$(scontrol --details show job "$SLURM_JOB_ID" | grep -o 'JOB_GRES=.*' | grep -oE '[=,]gpu:[^,(]+' |
+        awk -F : '{ sum += $NF } END { print sum }')
+    gpu_options=(--gpus="$held")
+    ((held != nodes * SLURM_GPUS_ON_NODE)) || gpu_options=(--gres=gpu:"$SLURM_GPUS_ON_NODE")
+    [[ -z $tasks_per_node ]] || gpu_options=(--gres=gpu:"$tasks_per_node")
+    found=$(survey "${gpu_options[@]}")
+fi
+if [[ -z $found ]]; then
+    echo "Error: srun cannot start a step on this job's nodes. Its message is above." >&2
+    exit 1
+fi
+
+# One rank for each GPU, with the node's cores divided between them.
+hosts=() cores_per_rank=$most_cores
+while read -r node cores gpus; do
+    count=$((gpus ? gpus : ${tasks_per_node:-1}))
+    for ((rank = 0; rank < count; rank++)); do hosts+=("$node"); done
+    [[ -n $cores_per_rank ]] && ((cores_per_rank <= cores / count)) || cores_per_rank=$((cores / count))
+    echo "$node: $count ranks on $gpus GPUs and $cores cores"
+done <<<"$found"
+layout=(--ntasks-per-node=$((${#hosts[@]} / nodes)))
+if [[ $(cut -d " " -f 3 <<<"$found" | uniq | wc -l) -gt 1 ]]; then
+    layout=(--distribution=arbitrary --nodelist="$(IFS=,; echo "${hosts[*]}")")
+fi
+if ((cores_per_rank)); then
+    layout+=(--cpus-per-task="$cores_per_rank")
+else
+    echo "Warning: ranks share cores, which slows them. Submit with --cpus-per-gpu=4 or more." >&2
+    layout+=(--overcommit)
+fi
+
+srun --nodes="$nodes" --ntasks=${#hosts[@]} "${layout[@]}" "${gpu_options[@]}" --kill-on-bad-exit=0 --wait=0 \
     python -m candlewick pretrain "$@" &
 ranks=$!
 # A signal ends `wait` early, so it is repeated until srun has gone.

@@ -6,12 +6,19 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import torch
 from filelock import FileLock
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 os.environ["WANDB_MODE"] = "offline"
+os.environ["CANDLEWICK_PRECISION"] = "float32"  # or results would depend on the processor
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +32,7 @@ def real_candles():
 
 @pytest.fixture(scope="module")
 def slurm():
-    """The environment for Slurm commands on a real cluster of two nodes on loopback."""
+    """The environment for Slurm commands on the real cluster of scripts/local-slurm.sh."""
     if missing := [name for name in ("sbatch", "slurmctld", "slurmd", "munged") if not shutil.which(name)]:
         pytest.skip(f"Slurm is not installed: no {', '.join(missing)}")
     start = [

@@ -63,7 +63,7 @@ def test_a_mistake_is_one_message(tmp_path):
 
 @pytest.mark.slow
 def test_a_slurm_job_array_writes_the_same_shards(slurm, tmp_path):
-    def submit():
+    def submit(options=""):
         command = [
             "sbatch",
             "--wait",
@@ -73,7 +73,8 @@ def test_a_slurm_job_array_writes_the_same_shards(slurm, tmp_path):
             "on slurm",
             "shard_rows=50000",
         ]
-        result = subprocess.run(command, cwd=tmp_path, env=slurm | {"PREPARE_JOBS": "2"}, timeout=400)
+        env = slurm | {"PREPARE_JOBS": "2", "PREPARE_OPTIONS": options}
+        result = subprocess.run(command, cwd=tmp_path, env=env, timeout=400)
         return result.returncode, max(
             tmp_path.glob("slurm-*.out"), key=lambda log: log.stat().st_mtime
         ).read_text()
@@ -87,7 +88,7 @@ def test_a_slurm_job_array_writes_the_same_shards(slurm, tmp_path):
     assert "bad.csv" in log
 
     (sources / "bad.csv").unlink()
-    status, log = submit()
+    status, log = submit("--mem=3G")
     assert not status, log
     assert re.search(r"Stage write: \d+ tasks in 2 jobs", log)
     prepare(sources, tmp_path / "local", settings("shard_rows=50000"))

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -77,6 +79,20 @@ def test_a_peer_continues_a_wave_whatever_else_is_in_its_batch(name):
     np.testing.assert_allclose(together[0, :, 4], wave[128:] / wave[127] - 1, atol=0.02)
     np.testing.assert_allclose(together[0], alone[0], atol=1e-4)
     assert -0.05 < together[1, 0, 0] < 0 < together[1, 0, -1] < 0.05
+
+
+def test_timesfm_goes_to_the_chosen_device_on_a_machine_with_gpus(tmp_path):
+    from timesfm.timesfm_2p5.timesfm_2p5_torch import TimesFM_2p5_200M_torch_module
+
+    (tmp_path / "config.json").write_text('{"model_type": "timesfm"}')
+    (tmp_path / "model.safetensors").touch()
+    peer = open_model("peer", tmp_path, StudyConfig(device="cpu"))
+    with (
+        torch.device("meta"),
+        mock.patch.multiple("torch.cuda", is_available=lambda: True, device_count=lambda: 8),
+        mock.patch.object(TimesFM_2p5_200M_torch_module, "load_checkpoint"),
+    ):
+        assert (peer.network.model.device, peer.network.model.device_count) == (torch.device("cpu"), 1)
 
 
 def test_a_chronos_t5_folder_gives_seeded_paths(tmp_path):

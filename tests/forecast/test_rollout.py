@@ -1,5 +1,7 @@
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -8,17 +10,18 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from candlewick.forecast import cache, hardware
+from candlewick.forecast import hardware
+from candlewick.forecast.cache import Cursor, KVCache
 from candlewick.forecast.engine import Engine
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.history import Batch, split_series
 from candlewick.forecast.rollout import Rollout
 from candlewick.forecast.sampling import Sampling
 from candlewick.model.inputs import calendar_fields
+from candlewick.model.layers import causal_attention
 from tests.support import PARITY, random_bundle, random_walk
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def test_greedy_tokens_are_the_official_ones(bundle):
@@ -61,12 +64,13 @@ def from_scratch(bundle, context, calendar, uniforms):
 
 
 @given(rows=st.integers(1, 700), inputs=st.integers(1, 600), outputs=st.integers(1, 600))
-def test_packed_weights_serve_any_number_of_rows(rows, inputs, outputs):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_packed_weights_serve_any_number_of_rows(dtype, tolerance, rows, inputs, outputs):
     torch.manual_seed(rows)
     linear, x = torch.nn.Linear(inputs, outputs).requires_grad_(False), torch.randn(rows, 1, inputs)
-    fast = hardware.FastLinear(linear, torch.float32)
+    fast = hardware.FastLinear(linear, dtype)
     for some in (x, x[:1], x[::3]):
-        torch.testing.assert_close(fast(some), linear(some))
+        torch.testing.assert_close(fast(some).float(), linear(some), atol=tolerance, rtol=tolerance / 8)
 
 
 class Replayer:
@@ -83,7 +87,6 @@ def test_cached_sampling_equals_recomputing(bundle, monkeypatch, horizon, like_a
     engine = Engine(bundle.tokenizer, bundle.predictor, torch.float32)
     if like_a_gpu:
         engine.graphs = Replayer()
-        monkeypatch.setattr(cache, "attend", cache.attend_by_products)
     else:
         monkeypatch.setattr(hardware, "PIECE", 2 * 40 * bundle.predictor.config.d_model)
     contexts = [split_series(random_walk(bars, seed=bars))[0] for bars in (40, 17, 33)]
@@ -111,7 +114,68 @@ def test_a_step_never_reads_a_value_on_the_host(bundle):
     assert rollout.bar is state[1]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+@pytest.mark.parametrize("horizon", [1, 2, 3, 4, 9])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_sampler_runs_on_another_device_and_needs_no_compiler(bundle, dtype, horizon):
+    """Any tensor left on the CPU would raise. On a GPU, torch compiles a product of inner size 1."""
+
+    class NoOuterProducts(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            assert function is not torch.ops.aten.bmm.default or arguments[0].size(-1) > 1
+            return function(*arguments, **(options or {}))
+
+    engine = Engine(bundle.tokenizer.to("meta"), bundle.predictor.to("meta"), dtype)
+    engine.graphs = Replayer()
+    batch = Batch.of([split_series(random_walk(bars))[0] for bars in (40, 33)])
+    calendar, uniforms = np.ones((2, horizon, 5), np.int32), np.zeros((2, 3, horizon, 2, 2), np.float32)
+    with (
+        NoOuterProducts(),
+        mock.patch("torch.autocast", return_value=nullcontext()),  # which refuses the meta device
+        mock.patch.object(torch.Tensor, "numpy", lambda tensor, force: tensor),
+    ):
+        _, paths = engine.sample(batch, calendar, uniforms, Sampling())
+        states = engine.embed(batch)
+    assert paths.shape == (2, 3, horizon, 6)
+    assert paths.dtype == states.dtype == torch.float32  # NumPy has no bfloat16
+
+
+def test_attention_over_a_cache_does_not_round_its_scores():
+    torch.manual_seed(0)
+    query, key, value = (
+        torch.randn(3, 1, 4, 41, 16) * torch.tensor([4, 4, 1]).view(3, 1, 1, 1, 1)
+    ).bfloat16()
+    cursor = Cursor(torch.tensor([40]), longest=40, paths=1, capacity=1)
+    cache = KVCache(cursor, heads=4, width=64, dtype=torch.bfloat16)
+    cache.store(slice(None), key[:, :, :40], value[:, :, :40])
+    cursor.move(torch.tensor([0]), 1)
+    cached = cache.extend(query[:, :, 40:], key[:, :, 40:], value[:, :, 40:])
+    exact, fused = (
+        causal_attention(*(x.to(dtype) for x in (query, key, value)))[:, :, 40:]
+        for dtype in (torch.float64, torch.bfloat16)
+    )
+    assert (cached - exact).abs().mean() < 1.5 * (fused - exact).abs().mean()
+
+
+def test_the_last_cuda_graph_is_freed_only_after_the_new_one_has_been_replayed():
+    events = []
+
+    class Graph:
+        pool = capture_begin = capture_end = lambda *_, **__: None
+
+        def replay(self):
+            events.append("replayed")
+
+        def __del__(self):
+            events.append("freed")
+
+    with mock.patch("torch.cuda", mock.MagicMock(CUDAGraph=Graph)):
+        runner = hardware.GraphRunner("cuda")
+        for _ in range(2):
+            runner.repeat(lambda: None, times=3)
+    assert events == ["replayed"] * 4 + ["freed"]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_bfloat16_keeps_the_distribution(device):
     bundle, candles = random_bundle(), random_walk(40)
     with torch.no_grad():  # a model with opinions, unlike the near-uniform random start
@@ -132,7 +196,7 @@ def test_bfloat16_keeps_the_distribution(device):
     assert not np.array_equal(exact, closes("bfloat16", 0))
 
 
-@needs_cuda
+@pytest.mark.gpu
 def test_cuda_graphs_change_nothing_and_hold_no_memory(bundle):
     graphed, eager = (Forecaster(replace(bundle), "cuda", precision="float32") for _ in range(2))
     eager.sampler(Sampling()).engine.graphs = None

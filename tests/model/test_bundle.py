@@ -3,6 +3,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
@@ -12,7 +14,7 @@ from candlewick import CandlewickError
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import load_model, save_model
 from candlewick.model.predictor import Predictor
-from tests.support import PARITY, random_bundle
+from tests.support import PARITY, candlewick, random_bundle
 
 
 def edit_json(path, **changes):
@@ -91,15 +93,39 @@ def test_a_hub_id_without_a_network_names_the_files_and_the_remedy(tmp_path):
     assert "hf download" in message
 
 
-def test_a_released_predictor_finds_its_tokenizer_in_the_hub_cache(tmp_path):
+@pytest.fixture
+def behind_a_refusing_proxy(tmp_path):
+    """The environment of a process whose every request ends at a proxy on loopback, which answers 403."""
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(403)
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as proxy:
+        threading.Thread(target=proxy.serve_forever, daemon=True).start()
+        yield {key: value for key, value in os.environ.items() if "proxy" not in key.lower()} | {
+            "https_proxy": f"http://127.0.0.1:{proxy.server_port}",
+            "HF_ENDPOINT": "https://hub.invalid",
+            "HF_HUB_CACHE": str(tmp_path),
+        }
+        proxy.shutdown()
+
+
+def test_a_proxys_refusal_is_a_plain_error(behind_a_refusing_proxy):
+    result = candlewick("audit", "--model", "NeoQuasar/Kronos-mini", check=False, env=behind_a_refusing_proxy)
+    assert "could not be had from the Hugging Face Hub (ProxyError)" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_released_predictor_finds_its_tokenizer_in_the_hub_cache(tmp_path, behind_a_refusing_proxy):
     for name, part in (("Kronos-mini", "predictor"), ("Kronos-Tokenizer-2k", "tokenizer")):
         repository = tmp_path / f"models--NeoQuasar--{name}"
         shutil.copytree(PARITY / part, repository / "snapshots" / ("a" * 40))
         (repository / "refs").mkdir()
         (repository / "refs" / "main").write_text("a" * 40)
     load = "from candlewick.model.bundle import Bundle; print(Bundle.load('NeoQuasar/Kronos-mini').context)"
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    assert subprocess.check_output([sys.executable, "-c", load], env=offline, text=True).strip() == "2048"
+    for env in (behind_a_refusing_proxy, behind_a_refusing_proxy | {"HF_HUB_OFFLINE": "1"}):
+        assert subprocess.check_output([sys.executable, "-c", load], env=env, text=True).strip() == "2048"
 
 
 def test_a_later_format_is_refused(saved):

@@ -96,6 +96,26 @@ def assert_equal_to_rounding(run, other):
         assert (ours - theirs).norm() < 1e-4 * theirs.norm()
 
 
+@contextmanager
+def as_on_a_gpu():
+    """Gives a CPU the step that a GPU runs: heads on every bar, fused attention and overlapped ZeRO."""
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    from candlewick.train import zero
+
+    strategy = zero._AnyDeviceStrategy
+
+    def overlapping(config, **options):
+        config["zero_optimization"]["overlap_comm"] = True
+        return strategy(config=config, **options)
+
+    with (
+        mock.patch("candlewick.train.objectives._worth_scoring", return_value=...),
+        mock.patch("candlewick.model.layers.attends_by_products", return_value=False),
+        mock.patch.object(zero, "_AnyDeviceStrategy", overlapping),
+    ):
+        yield
+
+
 def train(data, out, overrides, fault=None, model=None):
     """Trains in this process, and returns the messages."""
     messages = []
@@ -104,6 +124,8 @@ def train(data, out, overrides, fault=None, model=None):
     logger = logging.getLogger("candlewick")
     with (
         mock.patch.object(logger, "handlers", [handler]),
+        # ZeRO-3 replaces this for good, with one that rounds otherwise. Later tests must not inherit that.
+        mock.patch("torch.nn.functional.linear", torch.nn.functional.linear),
         _injected(*fault) if fault else nullcontext(),
     ):
         logger.setLevel(logging.INFO)
@@ -129,7 +151,9 @@ def _injected(kind, stage, steps, *details):
         last_rank = self.global_rank == self.trainer.world_size - 1
         if due and kind == "full disk":
             resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
-        if due and last_rank and kind == "signal":
+        # Several ranks read their vote a step after they cast it, so their signal must come a step sooner.
+        stops_at = self.state.step + (self.trainer.world_size > 1)
+        if self.name == stage and stops_at in steps and last_rank and kind == "signal":
             os.kill(os.getpid(), *details)
         if due and last_rank and kind == "infinite loss":
             batch = batch._replace(weight=batch.weight * torch.inf)

@@ -155,11 +155,14 @@ def test_the_compiled_small_predictor_keeps_under_5_gb_at_64_windows_of_512_bars
 
 
 @pytest.mark.parametrize("stage", ["tokenizer", "predictor"])
-def test_the_memory_estimate_is_near_what_backward_keeps(shards, stage):
-    config, bundle = planned(shards, "model=mini", "window=256"), random_bundle("mini")
-    objective = objective_of(stage, bundle)
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_memory_estimate_is_near_what_backward_keeps(shards, stage, precision):
+    config = planned(shards, "model=mini", "window=256", f"precision={precision}")
+    objective = objective_of(stage, random_bundle("mini"), bf16=precision == "bf16")
     kept = kept_for_backward(objective, batch_of(torch.randn(2, 256, 6), context=5))
     weights = {p.untyped_storage().data_ptr() for p in objective.parameters()}
     measured = sum(each.untyped_storage().nbytes() for at, each in kept.items() if at not in weights)
+    if precision == "bf16":  # the casts of the weights are estimated apart
+        measured -= 2 * parameter_count(objective.model.config)
     assert 2 * activation_bytes(config, stage) == pytest.approx(measured, rel=0.25)
     assert parameter_count(objective.model.config) == sum(p.numel() for p in objective.parameters())

@@ -16,6 +16,11 @@ from tests.support import ROOT, candlewick, random_walk
 from tests.train.support import SMALL, make_shards, metrics, planned, settings, train
 
 
+@pytest.fixture
+def precision_by_hardware(monkeypatch):
+    monkeypatch.delenv("CANDLEWICK_PRECISION")
+
+
 def test_a_rate_in_scientific_notation_is_a_number(shards, tmp_path):
     assert planned(shards, "predictor.lr=1e-6").predictor.lr == 1e-6
     (tmp_path / "config.yaml").write_text("predictor:\n  lr: 1e-6\n")
@@ -112,6 +117,7 @@ def test_the_schedule_warms_up_from_a_tenth_then_follows_a_cosine():
     assert [stage.lr_at(step) for step in (0, 50, 100, 600, 1100)] == pytest.approx([0.2, 1.1, 2, 1.1, 0.2])
 
 
+@pytest.mark.usefixtures("precision_by_hardware")
 def test_a_dry_run_plans_zero_and_bf16_for_gpus_elsewhere(shards, tmp_path, capsys):
     overrides = ["model=large", "window=2048", "accelerator=cuda", "devices=8", "batch_size=512"]
     pretrain(shards, tmp_path, settings(*overrides), dry_run=True)
@@ -130,6 +136,7 @@ def test_a_long_run_on_ranks_gets_a_batch_that_keeps_the_gpus_busy(shards):
     assert [picked(1, 12e9), picked(8, 12e9), picked(8, 3e7), picked(8, 1e6)] == [64, 2048, 128, 128]
 
 
+@pytest.mark.usefixtures("precision_by_hardware")
 def test_base_gets_micro_batches_that_fit_a_card_of_8_gb(shards):
     gpu = World(torch.device("cuda"))
     with mock.patch("candlewick.train.machine._card", return_value=Card(8e9, generation=8)):
@@ -138,6 +145,7 @@ def test_base_gets_micro_batches_that_fit_a_card_of_8_gb(shards):
     assert peak_memory(config, gpu, config.micro_batch_size) < 7e9
 
 
+@pytest.mark.usefixtures("precision_by_hardware")
 def test_an_old_card_trains_in_float32_without_compiling(shards):
     with mock.patch("candlewick.train.machine._card", return_value=Card(11e9, generation=6)):
         config = planned(shards, "model=small", world=World(torch.device("cuda")))

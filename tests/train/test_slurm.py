@@ -14,6 +14,7 @@ JOB = [
     *SMALL,
     *DROPOUT,
     "strategy=zero2",
+    "compile=false",
     "tokenizer.steps=150",
     "predictor.steps=150",
     "validation.every_steps=20",

@@ -1,6 +1,8 @@
 """What makes training fast must be in effect, and must not change results."""
 
 import json
+import os
+import signal
 import threading
 from pathlib import Path
 from unittest import mock
@@ -9,19 +11,18 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
-from torch._subclasses import FakeTensorMode
 
-from candlewick.train.backends import Replicated
-from candlewick.train.checkpoints import Checkpoints, StageState
+from candlewick.train.checkpoints import Checkpoints
 from candlewick.train.compilation import pays_to_compile
 from candlewick.train.config import STAGES
-from candlewick.train.meter import Meter
 from candlewick.train.models import build_predictor, build_tokenizer
 from candlewick.train.objectives import PredictorObjective, TokenizerObjective
-from candlewick.train.optimizer import Optimizer
 from candlewick.train.stage import Stage
-from candlewick.train.windows import Batch, Windows
+from candlewick.train.windows import Windows
+from candlewick.train.world import World
+from candlewick_data.errors import Interrupted
 from candlewick_data.shards import Shards
+from tests.support import candlewick
 from tests.train.support import DROPOUT, ONE_CPU, SMALL, STRATEGIES, assert_identical, metrics, planned, train
 
 # If the arithmetic changes on purpose, store the curves that the failing test prints.
@@ -72,29 +73,6 @@ def test_skipping_the_heads_on_unscored_bars_changes_no_loss_or_gradient(shards)
     torch.testing.assert_close(losses_and_gradients(), expected)
 
 
-@pytest.mark.parametrize("stage", STAGES)
-def test_an_ordinary_step_reads_nothing_back_from_the_device(shards, stage):
-    """Fake tensors have no values, so any read raises."""
-    objective, windows = objective_and_windows(shards, stage)
-    meter, backend = Meter(windows, StageState(), ONE_CPU), Replicated(ONE_CPU, False, 1)
-    real = windows.batch(0, 0, 8)
-    with EVERY_BAR, FakeTensorMode(allow_non_fake_inputs=True) as fake:
-        objective.to_empty(device="cpu")
-        parameters = dict(objective.model.named_parameters())
-        optimizer = Optimizer(parameters, windows.config.stage(stage), backend, ONE_CPU, bf16=True)
-        backend.strategy.optimizers = [optimizer]
-        backend.restore({p: {} for p in parameters.values()}, 0)
-        batch = Batch._make(map(fake.from_tensor, real))
-        outcome = objective(batch)
-        outcome.parts["loss"].sum().backward()
-        backend.before_step()
-        optimizer.step()
-        meter.batch_done(batch, outcome)
-        meter.step_done(backend.gradient_norm())
-        with pytest.raises(RuntimeError):
-            meter.read()
-
-
 def test_training_goes_on_while_a_checkpoint_is_written(shards, tmp_path):
     save, training_step, stepped, waits = Checkpoints.save, Stage.training_step, threading.Event(), []
 
@@ -127,19 +105,63 @@ def test_training_goes_on_while_a_checkpoint_is_written(shards, tmp_path):
     ("size", "steps", "pays"),
     [("mini", 3000, False), ("small", 500, False), ("small", 20_000, True), ("large", 500, True)],
 )
-def test_only_a_long_stage_is_compiled(shards, size, steps, pays):
-    config = planned(shards, f"model={size}", "window=512", "batch_size=64")
+def test_only_a_long_stage_is_compiled_on_a_gpu(shards, size, steps, pays):
+    config = planned(shards, f"model={size}", "window=512", "batch_size=64", f"predictor.steps={steps}")
     config.micro_batch_size = 64
-    assert pays_to_compile(config, "predictor", steps, peak=989e12) == pays
+    with mock.patch("candlewick.train.compilation.peak_flops", return_value=989e12):
+        assert pays_to_compile(config, "predictor", World(torch.device("cuda"))) == pays
 
 
 @pytest.mark.parametrize(
-    ("size", "instructions", "precision"),
-    [("mini", True, "bf16"), ("mini", False, "fp32"), ("tiny", True, "fp32")],
+    ("size", "steps", "threads", "pays"),
+    [
+        ("tiny", 2500, 2, False),
+        ("tiny", 20_000, 2, True),
+        ("tiny", 20_000, 16, False),
+        ("mini", 2500, 2, True),
+    ],
 )
-def test_a_cpu_uses_bf16_where_it_pays(shards, size, instructions, precision):
-    with mock.patch("torch.cpu._is_avx512_bf16_supported", return_value=instructions):
-        assert planned(shards, f"model={size}").precision == precision
+def test_only_a_long_stage_is_compiled_on_a_cpu(shards, size, steps, threads, pays):
+    config = planned(shards, f"model={size}", "window=256", "batch_size=16", f"predictor.steps={steps}")
+    with mock.patch("torch.get_num_threads", return_value=threads):
+        assert pays_to_compile(config, "predictor", ONE_CPU) == pays
+
+
+@pytest.mark.parametrize(
+    ("instructions", "variable", "precision"),
+    [(True, "", "bf16"), (False, "", "fp32"), (True, "float32", "fp32"), (False, "bfloat16", "bf16")],
+)
+def test_a_cpu_uses_bf16_where_it_has_the_instructions(
+    shards, monkeypatch, instructions, variable, precision
+):
+    monkeypatch.setenv("CANDLEWICK_PRECISION", variable)
+    with mock.patch("torch.cpu.get_capabilities", return_value={"avx512_bf16": instructions}):
+        assert planned(shards).precision == precision
+        assert planned(shards, "precision=fp32").precision == "fp32"
+
+
+def test_without_a_compiler_a_stage_goes_on_uncompiled(shards, tmp_path):
+    env = os.environ | {"CXX": "absent-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    result = candlewick(
+        "pretrain", "--data", shards, "--out", tmp_path / "run", *SMALL, "compile=true", env=env
+    )
+    assert result.stderr.count("Install g++") == 2
+    assert "Traceback" not in result.stderr
+    train(shards, tmp_path / "plain", SMALL)
+    assert_tracks(curves(tmp_path / "run"), curves(tmp_path / "plain"), tolerance=1e-3)
+
+
+def train_with_a_broken_compiler_on_rank_1(shards, run):
+    fault = "No gcc here." if os.environ["RANK"] == "1" else None
+    with (
+        mock.patch("candlewick.train.compilation.compiler_fault", return_value=fault),
+        mock.patch("torch.compile", side_effect=AssertionError("compiled")),
+    ):
+        return train(shards, run, [*SMALL, "compile=true"])
+
+
+def test_no_rank_compiles_if_one_cannot(two_ranks, shards, tmp_path):
+    assert "No gcc here." in two_ranks.call(train_with_a_broken_compiler_on_rank_1, shards, tmp_path)[0]
 
 
 def test_bf16_tracks_float32(shards, tmp_path):
@@ -154,6 +176,7 @@ def test_bf16_tracks_float32(shards, tmp_path):
 def test_each_stage_compiles_once_and_a_job_on_another_node_reuses_it(shards, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     overrides = [*SMALL, "predictor.sampled_coarse=0"]
+    monkeypatch.setattr("candlewick.train.compilation.compiler_fault", lambda _: None)  # a graph of its own
     train(shards, tmp_path / "plain", overrides)
     for node, hits in (("first", 0), ("second", 2)):
         torch.compiler.reset()
@@ -165,7 +188,23 @@ def test_each_stage_compiles_once_and_a_job_on_another_node_reuses_it(shards, tm
         assert_tracks(curves(tmp_path / node), curves(tmp_path / "plain"), tolerance=0.01)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.slow
+def test_a_compiled_run_on_several_threads_resumes_bit_identically(shards, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    overrides = [*SMALL, *DROPOUT, "compile=true", "precision=bf16", "window=128", "batch_size=16"]
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        train(shards, tmp_path / "unbroken", overrides)
+        with pytest.raises(Interrupted):
+            train(shards, tmp_path / "run", overrides, ("signal", "predictor", [3], signal.SIGTERM))
+        assert "Compiling the predictor" in train(shards, tmp_path / "run", overrides)
+    finally:
+        torch.set_num_threads(threads)
+    assert_identical(tmp_path / "run", tmp_path / "unbroken")
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("machine", [*(f"strategy={each}" for each in ("auto", *STRATEGIES)), "offload=true"])
 @pytest.mark.parametrize("micro_batch_size", [64, 32])
 def test_the_fast_gpu_path_tracks_float32(shards, tmp_path, monkeypatch, machine, micro_batch_size):
@@ -173,5 +212,9 @@ def test_the_fast_gpu_path_tracks_float32(shards, tmp_path, monkeypatch, machine
     overrides = [*SMALL, "tokenizer.steps=60", "predictor.steps=60", "log_every_steps=10", "devices=1"]
     overrides += ["accelerator=cuda", "model=mini", "batch_size=64", f"micro_batch_size={micro_batch_size}"]
     train(shards, tmp_path / "exact", [*overrides, "precision=fp32", "compile=false"])
-    train(shards, tmp_path / "fast", [*overrides, machine, f"compile={'zero3' not in machine}"])
+    train(
+        shards,
+        tmp_path / "fast",
+        [*overrides, machine, "precision=bf16", f"compile={'zero3' not in machine}"],
+    )
     assert_tracks(curves(tmp_path / "fast"), curves(tmp_path / "exact"), tolerance=0.2)

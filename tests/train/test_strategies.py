@@ -1,5 +1,6 @@
 """Every strategy, on two real CPU ranks, against one process."""
 
+import os
 import time
 from pathlib import Path
 from unittest import mock
@@ -62,16 +63,35 @@ def test_the_predictor_loss_does_not_depend_on_how_a_batch_is_divided(shards, fi
     assert norms[0] == pytest.approx(norms[1], rel=1e-4)
 
 
-# ZeRO-3 rounds the gradient norm otherwise, and Muon's bf16 products would magnify that last bit.
-@pytest.mark.parametrize(
-    ("strategy", "optimizer"), [("zero2", "muon"), ("zero2", "adamw"), ("zero3", "adamw")]
-)
-def test_bf16_under_zero_is_autocast_as_under_ddp(two_ranks, shards, tmp_path, strategy, optimizer):
-    short = [*SMALL, "precision=bf16", "tokenizer.steps=1", "predictor.steps=1"]
-    short += [f"tokenizer.optimizer={optimizer}", f"predictor.optimizer={optimizer}"]
-    for each in ("ddp", strategy):
+BF16_STEP = [*SMALL, "precision=bf16", "tokenizer.steps=1", "predictor.steps=1"]
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
+def test_bf16_under_zero_2_is_autocast_as_under_ddp(two_ranks, shards, tmp_path, optimizer):
+    short = [*BF16_STEP, f"tokenizer.optimizer={optimizer}", f"predictor.optimizer={optimizer}"]
+    for each in ("ddp", "zero2"):
         two_ranks.train(shards, tmp_path / each, [*short, f"strategy={each}"])
-    assert_equal_to_rounding(tmp_path / strategy, tmp_path / "ddp")
+    assert_equal_to_rounding(tmp_path / "zero2", tmp_path / "ddp")
+
+
+def train_with_the_linear_layer_of_zero_3(shards, run, overrides):
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    from deepspeed.runtime.zero.linear import zero3_linear_wrap
+
+    with mock.patch("torch.nn.functional.linear", zero3_linear_wrap):
+        train(shards, run, overrides)
+
+
+def test_bf16_under_zero_3_is_autocast_as_under_ddp(two_ranks, shards, tmp_path):
+    """Its hooks add up gradients in another order. Whether bfloat16 magnifies that last bit, and so changes
+    the trained weights and their tokens, is chance. The forward pass must be the same to the bit."""
+    for each in ("ddp", "zero3"):
+        overrides = [*BF16_STEP, "tokenizer.lr=0", f"strategy={each}"]
+        two_ranks.call(train_with_the_linear_layer_of_zero_3, shards, tmp_path / each, overrides)
+    for stage in ("tokenizer", "predictor"):
+        (ours,), (theirs,) = (metrics(tmp_path / each, stage, "train") for each in ("zero3", "ddp"))
+        assert ours["loss"] == theirs["loss"]
+        assert ours["gradient_norm"] == pytest.approx(theirs["gradient_norm"], rel=1e-4)
 
 
 def watched_training(shards, run, overrides):

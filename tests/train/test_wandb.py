@@ -1,13 +1,14 @@
 import json
 import signal
 import struct
+from contextlib import nullcontext
 from unittest import mock
 
 import pytest
 import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
-from candlewick_data.errors import Interrupted
+from candlewick_data.errors import CandlewickError, Interrupted
 from tests.train.support import SMALL, metrics, train
 
 
@@ -53,6 +54,22 @@ def test_rank_zero_logs_one_run_across_a_restart(two_ranks, shards, tmp_path):
 
 def test_wandb_is_off_unless_asked_for(finished_run):
     assert not (finished_run / "wandb").exists()
+
+
+@pytest.mark.parametrize(
+    ("fault", "error", "exit_code"),
+    [
+        (None, None, 0),
+        (("signal", "predictor", [1], signal.SIGUSR1), Interrupted, 1),
+        (("infinite loss", "predictor", range(8)), CandlewickError, 1),
+    ],
+)
+def test_wandb_learns_how_a_run_ended_and_cannot_hold_up_a_requeue(shards, tmp_path, fault, error, exit_code):
+    with mock.patch.object(wandb, "init") as init, pytest.raises(error) if error else nullcontext():
+        train(shards, tmp_path, [*SMALL, "wandb.project=test"], fault)
+    init.return_value.finish.assert_called_once_with(exit_code=exit_code)
+    assert init.return_value.mark_preempting.called == (error is Interrupted)
+    assert 0 < init.call_args.kwargs["settings"].finish_timeout < 30
 
 
 @pytest.mark.parametrize("broken", ["init", "log"])

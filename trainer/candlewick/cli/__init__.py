@@ -1,5 +1,7 @@
 """The command line. Commands import their work when they run, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -23,6 +25,7 @@ for commands in (data.app, train.app, forecast.app, evaluate.app):
 
 def main() -> None:
     show_messages()
+    atexit.register(gc.freeze)  # or Python would spend a second on a last collection
     try:
         app(prog_name="candlewick")
     except Interrupted as interruption:

@@ -1,15 +1,13 @@
 """Commands that use a trained model: forecast, generate and calibrate."""
 
-import gc
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from candlewick.imports import quick_imports
 from candlewick_data.errors import CandlewickError
 
 app = typer.Typer()
@@ -60,7 +58,7 @@ def forecast(
     memory_gb: Memory = None,
 ) -> None:
     """Sample future paths, and write their quantiles and a fan chart."""
-    with _quick_imports():
+    with quick_imports():
         from candlewick.cli.given import Given
         from candlewick.forecast.files import CHARTS, TABLES, check_outputs
         from candlewick.forecast.forecaster import Forecaster
@@ -115,7 +113,7 @@ def generate(
     memory_gb: Memory = None,
 ) -> None:
     """Write synthetic candles that continue real ones."""
-    with _quick_imports():
+    with quick_imports():
         from candlewick.cli.given import Given
         from candlewick.forecast.files import TABLES, check_outputs, save_table
         from candlewick.forecast.forecaster import Forecaster
@@ -183,14 +181,3 @@ def calibrate(
     bundle.calibration = fitted
     print(calibration.describe(fitted))
     log.info("Wrote %s", bundle.save(out))
-
-
-@contextmanager
-def _quick_imports() -> Iterator[None]:
-    """Hides what torch and pandas create from the garbage collector, which would spend most of a second."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from candlewick.cli.options import ConfigFile, Overrides
+from candlewick.imports import quick_imports
 
 app = typer.Typer()
 
@@ -22,8 +23,9 @@ def pretrain(
     dry_run: DryRun = False,
 ) -> None:
     """Train a tokenizer and then a predictor from scratch."""
-    from candlewick.train.pipeline import pretrain
-    from candlewick_data.settings import read_settings
+    with quick_imports():
+        from candlewick.train.pipeline import pretrain
+        from candlewick_data.settings import read_settings
 
     pretrain(data, out, read_settings(config, overrides or []), dry_run)
 
@@ -43,8 +45,9 @@ def finetune(
     dry_run: DryRun = False,
 ) -> None:
     """Tune a model on your own candles."""
-    from candlewick.train.pipeline import finetune
-    from candlewick_data.settings import read_settings
+    with quick_imports():
+        from candlewick.train.pipeline import finetune
+        from candlewick_data.settings import read_settings
 
     finetune(model, data, out, read_settings(config, overrides or []), tokenizer, dry_run)
 
@@ -59,9 +62,25 @@ def export(
     ] = None,
 ) -> None:
     """Write a run's checkpoint as a safetensors bundle."""
-    from candlewick.train.export import export
+    with quick_imports():
+        from candlewick.train.export import export
 
     export(run, out, checkpoint, data)
+
+
+@app.command()
+def doctor(
+    overrides: Overrides = None,
+    folder: Annotated[
+        Path, typer.Option("--dir", metavar="DIR", help="Where to work. Every node must see it.")
+    ] = Path(),
+) -> None:
+    """Check that this machine, or these ranks, train and forecast correctly."""
+    with quick_imports():
+        from candlewick.train.doctor import doctor
+        from candlewick_data.settings import read_settings
+
+    doctor(folder, read_settings(None, overrides or []))
 
 
 @app.command()

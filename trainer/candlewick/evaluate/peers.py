@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from candlewick.devices import choose_device
 from candlewick.evaluate.config import StudyConfig
 from candlewick.evaluate.model import DECILES, Inputs, Model, Prediction, code_hash
-from candlewick.forecast.hardware import choose_device, chunks
+from candlewick.forecast.hardware import chunks
 from candlewick.forecast.history import CLOSE
 from candlewick_data.errors import CandlewickError
 from candlewick_data.storage import hash_file, hash_of
@@ -70,7 +71,11 @@ class TimesFM(Peer):
     def network(self) -> Any:
         from timesfm import TimesFM_2p5_200M_torch
 
-        return TimesFM_2p5_200M_torch.from_pretrained(str(self.folder), torch_compile=False)
+        network = TimesFM_2p5_200M_torch(torch_compile=False)
+        # It would take the first GPU, and multiply its batch by the number of GPUs.
+        network.model.device, network.model.device_count = self.device, 1
+        network.load_checkpoint(str(self.folder))
+        return network
 
     def predict(self, inputs: Inputs) -> Prediction:
         from timesfm import ForecastConfig

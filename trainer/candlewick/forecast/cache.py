@@ -17,8 +17,8 @@ class Cursor:
         self._starts = lengths.repeat_interleave(paths)[:, None]
         self._tail = torch.arange(capacity, device=lengths.device)
         padding = torch.arange(longest, device=lengths.device) >= lengths[:, None]
-        self.context_mask = _additive(padding)[:, None, None]  # [series, 1, 1, longest]
-        self.move(self._tail[:0], 0)
+        self.context_mask = _additive(padding)[:, None, None, None]  # [series, 1, 1, 1, longest]
+        self.move(lengths.new_zeros(1), 0)
 
     def move(self, slots: Tensor, span: int) -> None:
         """The next bars go in `slots` of the tails, of which the first `span` are read."""
@@ -28,15 +28,19 @@ class Cursor:
 
 
 class KVCache:
-    """The memory of one attention layer. `prefill` and `extend` stand in for its attention."""
+    """The memory of one attention layer. `prefill` and `extend` stand in for its attention.
+
+    Only the contexts' values are in `dtype`. The softmax would magnify the rounding of bfloat16 scores.
+    """
 
     def __init__(self, cursor: Cursor, heads: int, width: int, dtype: torch.dtype) -> None:
         self.cursor = cursor
-        head, rows, device = width // heads, cursor.series * cursor.paths, cursor.slots.device
-        self.key, self.value = zeros((2, cursor.series, heads, cursor.longest, head), dtype, device)
+        head, device = width // heads, cursor.slots.device
+        self.key = zeros((cursor.series, heads, head, cursor.longest), torch.float32, device).mT
+        self.value = zeros((cursor.series, heads, cursor.longest, head), dtype, device)
         # Stored bar by bar, so that a step writes one block and reads the blocks before it.
-        tails = zeros((2, cursor.capacity, rows, heads, head), dtype, device)
-        self.tail_key, self.tail_value = tails.movedim(1, 3)
+        tails = zeros((2, cursor.capacity, cursor.series, heads, cursor.paths, head), torch.float32, device)
+        self.tail_key, self.tail_value = tails.movedim(1, 4)
 
     def store(self, series: slice, key: Tensor, value: Tensor) -> None:
         self.key[series], self.value[series] = key, value
@@ -44,39 +48,39 @@ class KVCache:
     def prefill(self, series: slice, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """Some of the contexts [series, heads, bars, head] attend to themselves."""
         self.store(series, key, value)
-        return causal_attention(query, self.key[series], self.value[series])
+        return causal_attention(query, key, value)
 
     def extend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         """New bars [series * paths, heads, bars, head] attend to their context and to their own path."""
         cursor = self.cursor
-        rows, heads, bars, head = query.shape
-        by_series = query.transpose(1, 2).reshape(cursor.series, -1, heads, head).transpose(1, 2)
-        from_context, context_mass = (
-            part.transpose(1, 2).reshape(rows, bars, heads, -1).transpose(1, 2)
-            for part in attend(by_series, self.key, self.value, cursor.context_mask)
+        query, key, value = (  # [series, heads, paths, bars, head]
+            part.unflatten(0, (cursor.series, cursor.paths)).transpose(1, 2) for part in (query, key, value)
         )
-        if not cursor.span:
-            return from_context
-        self.tail_key.index_copy_(2, cursor.slots, key)
-        self.tail_value.index_copy_(2, cursor.slots, value)
-        tail = self.tail_key.narrow(2, 0, cursor.span), self.tail_value.narrow(2, 0, cursor.span)
-        from_tail, tail_mass = attend(query, *tail, cursor.tail_mask)
-        # The share of one softmax over both that falls on the tail.
-        share = (tail_mass[..., None] - context_mass).sigmoid()
-        return from_context.lerp(from_tail, share.type_as(query))
+        if cursor.span:
+            self.tail_key.index_copy_(3, cursor.slots, key.float())
+            self.tail_value.index_copy_(3, cursor.slots, value.float())
+        tail_key, tail_value = (tail.narrow(3, 0, cursor.span) for tail in (self.tail_key, self.tail_value))
+
+        query = query.float().contiguous() * query.size(-1) ** -0.5
+        on_context = _for_all_paths(query, self.key.mT).add_(cursor.context_mask)
+        on_tail = _for_each_path(query, tail_key.mT).add_(cursor.tail_mask)
+        weights = torch.cat([on_context, on_tail], -1).softmax(-1)
+        on_context, on_tail = weights.tensor_split([cursor.longest], -1)
+        mixed = _for_all_paths(on_context.type_as(value), self.value) + _for_each_path(on_tail, tail_value)
+        return mixed.transpose(1, 2).flatten(0, 1)
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Attention, and the logarithm of its softmax's denominator, which the public function withholds."""
-    if query.is_cpu:
-        return torch._scaled_dot_product_flash_attention_for_cpu(query, key, value, attn_mask=mask)
-    return attend_by_products(query, key, value, mask)
+def _for_each_path(rows: Tensor, own: Tensor) -> Tensor:
+    """[series, heads, paths, bars, n] times [series, heads, paths, n, m]."""
+    if rows.size(-2) > 1:
+        return rows @ own
+    # Faster for one bar. And on a GPU, torch hands a product with n = 1 to Triton, which needs a compiler.
+    return (rows.mT * own).sum(-2, keepdim=True)
 
 
-def attend_by_products(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    scores = mask.add(query @ key.mT, alpha=query.size(-1) ** -0.5)
-    logs = scores.log_softmax(-1)
-    return logs.exp().type_as(value) @ value, scores[..., 0] - logs[..., 0]  # the first key is never masked
+def _for_all_paths(rows: Tensor, shared: Tensor) -> Tensor:
+    """[series, heads, paths, bars, n] times [series, heads, n, m], without copying that for each path."""
+    return torch.unflatten(rows.flatten(2, 3) @ shared, 2, rows.shape[2:4])
 
 
 def _additive(hidden: Tensor) -> Tensor:

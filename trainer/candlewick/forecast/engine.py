@@ -62,19 +62,19 @@ class Engine:
         with self._running():
             calendar, features = self._tensor(batch.calendar), self._features(batch)
             hidden: Tensor = self.predictor(*self._encode(batch), calendar, features=features)
-            return last_bars(hidden, self._tensor(batch.lengths))[:, 0].numpy(force=True)
+            return last_bars(hidden, self._tensor(batch.lengths))[:, 0].float().numpy(force=True)
 
     def bytes_needed(self, context: int, horizon: int) -> tuple[int, int]:
         """The peak working memory of one context, and of each of its paths."""
         model, tokenizer = self.predictor.config, self.decoder.config
-        cached = 2 * (model.n_layers + 1) * model.d_model * self.dtype.itemsize
+        cached = (model.n_layers + 1) * model.d_model  # keys of one bar, and as many values
         passing = 4 * max(4 * part.ff_dim + 6 * part.d_model for part in (model, tokenizer))
         scores = 3 * 4 * (context + horizon)
         logits = 8 * 4 * 2 ** max(model.s1_bits, model.s2_bits)
-        drawing = horizon * cached + passing + model.n_heads * scores + logits
+        drawing = horizon * (8 * cached + 4 * model.d_model) + passing + model.n_heads * scores + logits
         decoded = 4 * (4 * tokenizer.ff_dim + (2 * tokenizer.n_dec_layers + 6) * tokenizer.d_model)
         decoding = horizon * (decoded + tokenizer.n_heads * scores)
-        return context * (cached + passing), max(drawing, decoding)
+        return context * ((4 + self.dtype.itemsize) * cached + passing), max(drawing, decoding)
 
     def _finish(self, rollout: Rollout) -> None:
         steps = rollout.horizon - 1

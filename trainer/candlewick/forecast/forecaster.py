@@ -11,11 +11,12 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from candlewick.devices import choose_device, choose_precision, has_native_bfloat16
 from candlewick.forecast.correction import FEWEST_PATHS, Correction
 from candlewick.forecast.covariates import warn_of_empty, with_future
 from candlewick.forecast.engine import Engine
 from candlewick.forecast.future import future_of
-from candlewick.forecast.hardware import choose_device, choose_precision, snapshot
+from candlewick.forecast.hardware import snapshot
 from candlewick.forecast.history import Batch, checked, without_jumps
 from candlewick.forecast.result import Forecast
 from candlewick.forecast.sampler import Sampler, context_length
@@ -47,7 +48,7 @@ class Forecaster:
     ) -> None:
         """Copies the bundle's weights as they are now. `memory_gb` bounds the working memory of a batch."""
         self.device = choose_device(device)
-        self.dtype = choose_precision(precision, self.device)
+        self.dtype = choose_precision(precision, has_native_bfloat16(self.device))
         if memory_gb is None:
             memory_gb = CPU_MEMORY_GB if self.device.type == "cpu" else ACCELERATOR_MEMORY_GB
         if not 0 < memory_gb < np.inf:

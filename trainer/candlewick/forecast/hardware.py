@@ -1,4 +1,4 @@
-"""Fits a model to the machine: the device, the precision, the layout of weights and CUDA graphs."""
+"""Fits a model to the machine: the size of its pieces, the layout of weights and CUDA graphs."""
 
 import copy
 import math
@@ -11,37 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candlewick_data.errors import CandlewickError
-
 Module = TypeVar("Module", bound=nn.Module)
 
-PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 # Hidden values that a CPU takes through the layers at once. Many more fall out of its caches.
 PIECE = 400_000
 # The number of rows that packed weights are tuned for. They serve any number, as a test checks.
 PACKED_FOR_ROWS = 320
-
-
-def choose_device(name: str | torch.device | None) -> torch.device:
-    best = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
-    counts = {"cpu": 1, best.type: max(torch.accelerator.device_count(), 1)}
-    kind, _, index = str(name or best).partition(":")
-    if index not in ("", *map(str, range(counts.get(kind, 0)))) or kind not in counts:
-        raise CandlewickError(f"This machine has no device '{name}'. Use {' or '.join(counts)}.")
-    return torch.empty(0, device=name or best).device  # with its index
-
-
-def choose_precision(name: str | None, device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has instructions for it. Emulated, it is far slower than float32."""
-    if name is None:
-        if device.type == "cuda":
-            native = torch.cuda.get_device_capability(device) >= (8, 0)
-        else:
-            native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        return torch.bfloat16 if native else torch.float32
-    if name not in PRECISIONS:
-        raise CandlewickError(f"Unknown precision '{name}'. Use {' or '.join(PRECISIONS)}.")
-    return PRECISIONS[name]
 
 
 def chunks(count: int, most: int) -> list[slice]:
@@ -84,20 +59,27 @@ class FastLinear(nn.Module):
         super().__init__()
         self.weight = linear.weight.detach().to(dtype)
         self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
-        self.uses_mkl = self.weight.is_cpu and dtype == torch.float32 and torch.backends.mkl.is_available()
+        self.uses_onednn = self.weight.is_cpu and _onednn_multiplies(dtype)
 
     @cached_property
     def packed(self) -> Tensor:
-        """MKL otherwise rearranges the weights in every product, which takes longer than a few rows do."""
-        packed: Tensor = torch.ops.mkl._mkl_reorder_linear_weight(self.weight, PACKED_FOR_ROWS)
+        """oneDNN otherwise rearranges the weights in every product, which takes longer than a few rows do."""
+        packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(self.weight, PACKED_FOR_ROWS)
         return packed
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.uses_mkl:
-            return F.linear(x.to(self.weight.dtype), self.weight, self.bias)
-        rows = x.numel() // x.size(-1)
-        product: Tensor = torch.ops.mkl._mkl_linear.default(x, self.packed, self.weight, self.bias, rows)
+        x = x.to(self.weight.dtype)
+        if not self.uses_onednn:
+            return F.linear(x, self.weight, self.bias)
+        product: Tensor = torch.ops.mkldnn._linear_pointwise.default(
+            x, self.packed, self.bias, "none", [], ""
+        )
         return product
+
+
+def _onednn_multiplies(dtype: torch.dtype) -> bool:
+    available = torch.backends.mkldnn.is_available()
+    return bool(available and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()))
 
 
 class GraphRunner:
@@ -120,7 +102,8 @@ class GraphRunner:
                 step()  # recorded, not run
             finally:
                 graph.capture_end()
-            self.graph = graph
             for _ in range(times - 1):
                 graph.replay()
+            # Only now: freeing the last graph also frees this stream's cuBLAS workspace, which these use.
+            self.graph = graph
         caller.wait_stream(self.stream)

@@ -11,11 +11,11 @@ from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.shards import Shards
 
-WINDOWS = 256
-PATHS = 16
+WINDOWS = 512
+PATHS = 9  # the fewest with one on each edge of the 80% band
 
 
-def score(bundle: Bundle, shards: Shards, effort: float = 1.0) -> dict[str, float]:
+def score(bundle: Bundle, shards: Shards, effort: float = 1.0, device: str | None = None) -> dict[str, float]:
     """The fair CRPS of the close and the coverage of its 80% band, averaged over the horizon.
 
     CRPS is in units of the context's typical move, in which a Gaussian random walk's best score is 0.71.
@@ -24,7 +24,7 @@ def score(bundle: Bundle, shards: Shards, effort: float = 1.0) -> dict[str, floa
     windows = Holdout.of_shards(shards).draw(count, bundle.context, covariates=bundle.covariates)
     if windows is None:
         raise CandlewickError("The validation split has no bars to score. Prepare a longer one.")
-    sampled = windows.sample(Forecaster(bundle), PATHS)
+    sampled = windows.sample(Forecaster(bundle, device), PATHS)
     by_window = {
         "crps": fair_crps(sampled, windows.moves) / windows.typical_moves,
         "coverage_80": covered(sampled, windows.moves, 0.8),

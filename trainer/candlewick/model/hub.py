@@ -1,6 +1,8 @@
 """Finds a model's files, on disk or on the Hugging Face Hub."""
 
 import re
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,9 +35,13 @@ def locate(model: str | Path) -> Path:
 
     from huggingface_hub import snapshot_download  # slow to import
 
+    download = partial(snapshot_download, str(model), allow_patterns=["*.json", "*.safetensors"])
     try:
-        return Path(snapshot_download(str(model), allow_patterns=["*.json", "*.safetensors"]))
-    except (OSError, ValueError) as error:
+        return Path(download())
+    # A proxy's refusal is an error of the Hub's HTTP library, which differs between its versions.
+    except Exception as error:
+        with suppress(OSError, ValueError):
+            return Path(download(local_files_only=True))
         raise CandlewickError(
             f"'{model}' is not a folder, and its config.json and model.safetensors could not be had from the "
             f"Hugging Face Hub ({type(error).__name__}). Check the name and the network, or run "

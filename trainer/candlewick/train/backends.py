@@ -28,6 +28,16 @@ class Backend(Layout, Protocol):
     def restore(self, moments: Mapping[nn.Parameter, Mapping[str, Tensor]], step: int) -> None:
         """Sets the optimizer's state. Moments that are not given are zero."""
 
+    def release(self) -> None:
+        """Lets the garbage collector free the model and the optimizer."""
+
+
+class LaunchedRanks(TorchElasticEnvironment):
+    """Ranks that are running already. Unlike Lightning's own, their nodes may differ in size."""
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        pass
+
 
 class Replicated:
     """One device, or DDP: every rank holds everything."""
@@ -39,8 +49,10 @@ class Replicated:
             # DDP regroups its buckets after a first step, which reorders sums of three or more terms, so a
             # resumed run would differ in the last bit. Looking for unused parameters stops the regrouping.
             fixed_buckets = world.device.type == "cpu" and world.size > 2
+            # Lightning wraps the model on a side stream, and torch would warn of that at length.
+            torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
             self.strategy = DDPStrategy(
-                cluster_environment=TorchElasticEnvironment(),
+                cluster_environment=LaunchedRanks(),
                 gradient_as_bucket_view=True,
                 find_unused_parameters=fixed_buckets,
             )
@@ -67,6 +79,9 @@ class Replicated:
                 state = optimizer.state[parameter] = fresh_state(group, parameter, step)
                 for key, value in moments[parameter].items():
                     state[key].copy_(value)
+
+    def release(self) -> None:
+        pass
 
     def whole(self, held: Tensor, shape: torch.Size) -> Tensor:
         return held

@@ -5,21 +5,22 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import pandas as pd
+import torch
 
+from candlewick.devices import choose_device, choose_precision, has_native_bfloat16
 from candlewick.forecast.holdout import score
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import weights_hash
-from candlewick.train.config import STAGES, MachineConfig, TrainConfig
+from candlewick.train.config import TrainConfig
 from candlewick.train.cost import parameter_count
-from candlewick.train.launch import expected_world
 from candlewick.train.objectives import PredictorObjective, TokenizerObjective
 from candlewick.train.validation import changed_tokens, validate
 from candlewick.train.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 
-LOSS, CRPS = "Predictor loss", "CRPS of the close"
-FULL_EFFORT_PARAMETERS, LEAST_EFFORT = 2e6, 0.125
+MSE, LOSS, CRPS = "Reconstruction MSE", "Predictor loss", "CRPS of the close"
+FULL_EFFORT_PARAMETERS, LEAST_EFFORT = 1e6, 1 / 16
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,13 @@ class Comparison:
             share = FULL_EFFORT_PARAMETERS / parameter_count(config.predictor.architecture)
             effort *= min(max(share, LEAST_EFFORT), 1)
         context = min(after.context, config.window)
+        before_error = _reconstruction_error(before, shards, config)
+        after_error = before_error if same_tokens else _reconstruction_error(after, shards, config)
         table = pd.DataFrame(
             {
-                name: _scores(replace(bundle, context=context), shards, config, effort)
-                for name, bundle in (("before", before), ("after", after))
+                name: {MSE: error}
+                | _predictor_scores(replace(bundle, context=context), shards, config, effort)
+                for name, bundle, error in (("before", before, before_error), ("after", after, after_error))
             }
         )
         if same_tokens:
@@ -69,20 +73,26 @@ class Comparison:
         return "\n".join(lines)
 
 
-def _scores(bundle: Bundle, shards: Shards, config: TrainConfig, effort: float) -> dict[str, float]:
-    machine = MachineConfig(accelerator="cpu" if config.accelerator == "cpu" else "auto")
-    world = World(expected_world(machine).device)
-    tokenizer = deepcopy(bundle.tokenizer).to(world.device)
-    predictor = deepcopy(bundle.predictor)
+def _reconstruction_error(bundle: Bundle, shards: Shards, config: TrainConfig) -> float:
+    world, bf16 = _hardware(config)
+    objective = TokenizerObjective(deepcopy(bundle.tokenizer).to(world.device), bf16=bf16)
+    return validate(objective, Windows(shards, config, "tokenizer", "validation"), world)["mse_full"]
+
+
+def _predictor_scores(bundle: Bundle, shards: Shards, config: TrainConfig, effort: float) -> dict[str, float]:
+    world, bf16 = _hardware(config)
+    tokenizer, predictor = deepcopy(bundle.tokenizer), deepcopy(bundle.predictor)
     predictor.read_covariates(config.covariates.inputs)  # those of the windows
-    predictor.to(world.device)
-    held_out = {stage: Windows(shards, config, stage, "validation") for stage in STAGES}
-    rebuilt = validate(TokenizerObjective(tokenizer), held_out["tokenizer"], world)
-    predicted = validate(PredictorObjective(predictor, tokenizer), held_out["predictor"], world)
-    forecast = score(bundle, shards, effort)
-    return {
-        "Reconstruction MSE": rebuilt["mse_full"],
-        LOSS: predicted["loss"],
-        CRPS: forecast["crps"],
-        "Coverage of the 80% band": forecast["coverage_80"],
-    }
+    objective = PredictorObjective(predictor.to(world.device), tokenizer.to(world.device), bf16=bf16)
+    loss = validate(objective, Windows(shards, config, "predictor", "validation"), world)["loss"]
+    forecast = score(bundle, shards, effort, config.export_device)
+    return {LOSS: loss, CRPS: forecast["crps"], "Coverage of the 80% band": forecast["coverage_80"]}
+
+
+def _hardware(config: TrainConfig) -> tuple[World, bool]:
+    """One device, and whether to use bfloat16. A run may be exported on another machine."""
+    device = choose_device(config.export_device)
+    if device.type != "cuda":
+        device = torch.device("cpu")  # the totals of validation are float64, which Apple's GPUs lack
+    fast = choose_precision(None, has_native_bfloat16(device)) == torch.bfloat16
+    return World(device), fast and config.precision == "bf16"

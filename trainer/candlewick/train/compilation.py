@@ -2,6 +2,7 @@
 
 import logging
 import os
+import socket
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 from candlewick.train.config import StageName, TrainConfig
-from candlewick.train.cost import flops_per_bar, peak_flops
+from candlewick.train.cost import flops_per_bar, hidden_values_per_bar, peak_flops
 from candlewick.train.loader import MicroBatches
 from candlewick.train.objectives import Objective, Outcome
 from candlewick.train.windows import Batch
@@ -19,10 +20,12 @@ from candlewick_data.storage import hash_of, writing
 
 log = logging.getLogger(__name__)
 
-# Rules of thumb. Uncompiled, a micro-batch is bound by this share of the card's peak or by the host.
+# Rules of thumb. Uncompiled, a GPU's micro-batch is bound by this share of the card's peak or by the host.
 PLAIN_MFU, PLAIN_HOST_SECONDS = 0.15, 0.015
 # Compiling is taken to halve that, and to cost a minute and a half.
 BREAK_EVEN_SECONDS = 180
+# A CPU's thread saves about 20 ns for each hidden value that passes a block, and compiling costs 40 s.
+BREAK_EVEN_VALUES = 2e9
 # torch would not cache the trace of a graph that calls these, though their arguments are part of its key.
 CACHEABLE = {f"torch.amp.autocast_mode._{edge}_autocast": "" for edge in ("enter", "exit")}
 
@@ -34,9 +37,11 @@ class Compilation:
         self._file: Path | None = None
         self._wanted = config.compile
         if self._wanted is None:
-            # The peak may be timed, and ranks that chose differently would reduce gradients in other orders.
-            peak = world.on_leader(lambda: peak_flops(world.device, config.precision == "bf16"))
-            self._wanted = pays_to_compile(config, stage, len(batches), peak)
+            # Ranks that chose differently would reduce gradients in other orders.
+            self._wanted = world.on_leader(lambda: pays_to_compile(config, stage, world))
+        if self._wanted and (faults := list(filter(None, world.gather(compiler_fault(world.device))))):
+            log.warning("%s Until then the %s trains uncompiled, which is slower.", faults[0], stage)
+            self._wanted = False
         if not self._wanted:
             return
 
@@ -44,11 +49,12 @@ class Compilation:
         file = _cache_file(config, stage, world)
         if file.is_file():
             torch.compiler.load_cache_artifacts(file.read_bytes())
-        self._file = file if world.rank < world.local_size else None  # every node compiles the same
+        self._file = file if world.rank == world.local_rank else None  # every node compiles the same
         # A replayed graph overwrites its last gradients, so it cannot accumulate them.
         graphed = world.device.type == "cuda" and batches.accumulation == 1 and config.zero_stage < 3
         options: dict[str, Any] = {
             "triton.cudagraphs": graphed,
+            "fallback_random": world.device.type == "cpu",  # the generated code for it is slow there
             "unsafe_marked_cacheable_functions": CACHEABLE,
         }
         compiled = torch.compile(objective.forward, dynamic=False, options=options)
@@ -77,9 +83,30 @@ class Compilation:
             torch.compiler.reset()
 
 
-def pays_to_compile(config: TrainConfig, stage: StageName, micro_batches: int, peak: float) -> bool:
-    flops = (config.micro_batch_size or 1) * config.window * flops_per_bar(config, stage)
-    return micro_batches * max(flops / (PLAIN_MFU * peak), PLAIN_HOST_SECONDS) > BREAK_EVEN_SECONDS
+def pays_to_compile(config: TrainConfig, stage: StageName, world: World) -> bool:
+    """Judges the whole stage, so that a resumed run chooses as its start did, and rounds alike."""
+    windows = config.stage(stage).steps * config.batch_size / world.size
+    if world.device.type == "cpu":
+        values = windows * config.window * hidden_values_per_bar(config, stage)
+        return values / torch.get_num_threads() > BREAK_EVEN_VALUES
+    peak = peak_flops(world.device, config.precision == "bf16")
+    on_card = windows * config.window * flops_per_bar(config, stage) / (PLAIN_MFU * peak)
+    on_host = windows / (config.micro_batch_size or 1) * PLAIN_HOST_SECONDS
+    return max(on_card, on_host) > BREAK_EVEN_SECONDS
+
+
+def compiler_fault(device: torch.device) -> str | None:
+    """Compiles and runs a trivial function. Says what went wrong and what to install, or returns None."""
+    try:
+        torch.compile(lambda x: x + 1, dynamic=False)(torch.zeros(8, device=device)).sum().item()
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        compiler = "gcc" if device.type == "cuda" else "g++"
+        return (
+            f"torch cannot compile on {socket.gethostname()} ({cause}). Install {compiler} and Python's "
+            "headers (Debian's build-essential and python3-dev), or load a module that has them."
+        )
+    return None
 
 
 def _cache_file(config: TrainConfig, stage: StageName, world: World) -> Path:

@@ -161,6 +161,11 @@ class MachineConfig:
             raise CandlewickError("offload=true needs ZeRO. Leave strategy at auto, or set it to zero2.")
 
     @property
+    def export_device(self) -> str | None:
+        """Where a finished model is scored: on the CPU if it trained there, or else on the fastest device."""
+        return "cpu" if self.accelerator == "cpu" else None
+
+    @property
     def zero_stage(self) -> int:
         return int(self.strategy.removeprefix("zero")) if self.strategy.startswith("zero") else 0
 

@@ -1,5 +1,6 @@
 """What a step costs in arithmetic and memory, from the config alone."""
 
+import re
 import time
 from functools import cache
 
@@ -7,6 +8,7 @@ import torch
 
 from candlewick.model.config import Architecture, PredictorConfig, TokenizerConfig
 from candlewick.model.inputs import CALENDAR_ROWS
+from candlewick.model.layers import attends_by_products
 from candlewick.train.config import StageName, TrainConfig
 
 # Dense bfloat16 TFLOP/s from the makers' data sheets. The first name that matches counts.
@@ -40,16 +42,23 @@ def flops_per_bar(config: TrainConfig, stage: StageName) -> float:
     return encoder + 3 * (blocks(predictor, predictor.n_layers) + heads)
 
 
+def hidden_values_per_bar(config: TrainConfig, stage: StageName) -> int:
+    """The width of the stage's model times the blocks that a bar passes."""
+    model, blocks = _trained_blocks(config, stage)
+    return model.d_model * blocks
+
+
 def activation_bytes(config: TrainConfig, stage: StageName) -> int:
     """Kept for the backward pass, for each window in a micro-batch."""
-    width = 2 if config.precision == "bf16" else 4
-    tokenizer, predictor = config.tokenizer.architecture, config.predictor.architecture
-    model: Architecture = tokenizer if stage == "tokenizer" else predictor
-    if stage == "tokenizer":
-        blocks, ends = tokenizer.n_enc_layers + 2 * tokenizer.n_dec_layers - 3, 12 * model.d_model
-    else:
-        blocks, ends = predictor.n_layers, (16 + 8 * width) * model.d_model + 4 * _codes(model)
+    dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
+    width = dtype.itemsize
+    model, blocks = _trained_blocks(config, stage)
+    ends = (
+        12 * model.d_model if stage == "tokenizer" else (16 + 8 * width) * model.d_model + 4 * _codes(model)
+    )
     block = (16 + 6 * width) * model.d_model + 4 * width * model.ff_dim
+    if config.accelerator == "cpu" and attends_by_products(dtype, config.window):
+        block += width * model.n_heads * config.window
     kept = block + blocks * 4 * model.d_model if config.activation_checkpointing else blocks * block
     return config.window * (kept + ends)
 
@@ -82,7 +91,7 @@ def peak_flops(device: torch.device, bf16: bool) -> float:
     """The data sheet's figure for a known card, or else the timed rate of a large matrix product."""
     on_gpu = device.type == "cuda"
     for name, tflops in PEAK_TFLOPS.items():
-        if on_gpu and bf16 and name in torch.cuda.get_device_name(device):
+        if on_gpu and bf16 and re.search(rf"{name}\b", torch.cuda.get_device_name(device)):
             return tflops * 1e12
     size = 4096 if on_gpu else 768
     matrix = torch.ones(size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32)
@@ -92,6 +101,14 @@ def peak_flops(device: torch.device, bf16: bool) -> float:
         (matrix @ matrix)[0, 0].item()
         seconds.append(time.perf_counter() - start)
     return 2 * size**3 / min(seconds)
+
+
+def _trained_blocks(config: TrainConfig, stage: StageName) -> tuple[Architecture, int]:
+    """The tokenizer's decoder counts twice, as it runs on the coarse bits and on all of them."""
+    if stage == "predictor":
+        return config.predictor.architecture, config.predictor.architecture.n_layers
+    tokenizer = config.tokenizer.architecture
+    return tokenizer, tokenizer.n_enc_layers + 2 * tokenizer.n_dec_layers - 3
 
 
 def _block_weights(model: Architecture) -> int:

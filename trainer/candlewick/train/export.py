@@ -49,7 +49,9 @@ def export(
         bundle.facts["Checkpoint"] = origin
         if config.calibration.effort:
             log.info("Calibrating on the validation split.")
-            bundle.calibration = calibrate(bundle, shards, config.calibration.effort)
+            bundle.calibration = calibrate(
+                bundle, shards, config.calibration.effort, device=config.export_device
+            )
     bundle.save(out)
     log.info("The bundle is in %s. Weights: %s.", out, bundle.facts["Weights"])
     return Path(out)

@@ -1,6 +1,8 @@
 """Trains one stage with Lightning, from its latest checkpoint."""
 
+import gc
 import logging
+import math
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +52,12 @@ class Fitter:
             return
         if steps.start:
             log.info("Resuming the %s from step %s.", name, f"{steps.start:,}")
+        self._train(name, steps, resume)
+        # The next stage forks loader workers, and one that collected CUDA memory as garbage could abort.
+        if self.world.device.type == "cuda" or self.config.loader.workers:
+            gc.collect()
 
+    def _train(self, name: StageName, steps: range, resume: Checkpoint | None) -> None:
         batches = MicroBatches(Windows(self.shards, self.config, name, "train"), steps, self.world)
         held_out = Windows(self.shards, self.config, name, "validation")
         stage = Stage(self._objective(name, resume), batches, self._backend(name), resume)
@@ -67,6 +74,7 @@ class Fitter:
             saver = Saver(stage, self.run.checkpoints(name), self.world, writer)
             supervisor = Supervisor(stage, self.world, held_out, self.journal, saver, progress, self.stop)
             self._trainer(stage, supervisor).fit(stage, loader)
+        stage.release()
 
     def _rewind(self, name: StageName) -> Checkpoint | None:
         checkpoints = self.run.checkpoints(name)
@@ -103,7 +111,7 @@ class Fitter:
         trainer = lightning.Trainer(
             accelerator=self.world.device.type,
             devices=self.world.local_size,
-            num_nodes=self.world.size // self.world.local_size,
+            num_nodes=math.ceil(self.world.size / self.world.local_size),
             strategy=stage.backend.strategy,
             plugins=LightningEnvironment() if self.config.strategy == "auto" else None,
             accumulate_grad_batches=stage.batches.accumulation,

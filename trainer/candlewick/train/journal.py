@@ -6,14 +6,18 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Self
 
 from candlewick.train.config import StageName, TrainConfig
 from candlewick.train.run import Run
 from candlewick.train.windows import Windows
+from candlewick_data.errors import Interrupted
 from candlewick_data.storage import writing
 
 log = logging.getLogger(__name__)
+
+# The last upload stands between a checkpoint and the requeue. torchrun kills its ranks 30 s after a signal.
+FINISH_SECONDS = 20
 
 
 class Journal:
@@ -35,15 +39,27 @@ class Journal:
                 resume="allow",
                 dir=self.run.folder,
                 config=asdict(self.config),
-                settings=wandb.Settings(console="off", quiet=True, init_timeout=30, login_timeout=30),
+                settings=wandb.Settings(
+                    console="off",
+                    quiet=True,
+                    init_timeout=30,
+                    login_timeout=30,
+                    finish_timeout=FINISH_SECONDS,
+                ),
             )
             # wandb's own step cannot go back, as a run does when it resumes after a kill.
             self._wandb.define_metric("*", step_metric="global_step")
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """Tells wandb whether the run finished, failed or was stopped and will resume."""
         if self._wandb:
             with self._wandb_may_fail():
-                self._wandb.finish()
+                if isinstance(error, Interrupted):
+                    self._wandb.mark_preempting()
+                self._wandb.finish(exit_code=int(error is not None))
 
     def rewind(self, stage: StageName, step: int) -> None:
         """Forgets the stage's rows after `step`, since that work is about to be redone."""

@@ -4,15 +4,13 @@ from typing import NamedTuple
 
 import torch
 
-from candlewick.forecast.hardware import choose_precision
+from candlewick.devices import choose_precision, has_native_bfloat16
 from candlewick.train.config import STAGES, TrainConfig
 from candlewick.train.cost import memory_bytes
 from candlewick.train.world import World
 
 CPU_BYTES_PER_RANK = 4e9
 USABLE_SHARE = 0.85
-# A narrower model spends too little of its step in matrix products to repay the casts.
-CPU_BF16_FROM_WIDTH = 256
 
 
 class Card(NamedTuple):
@@ -29,9 +27,10 @@ def settle_machine(config: TrainConfig, world: World) -> None:
     if config.strategy == "auto" and (config.offload or world.size > 1):
         config.strategy = "zero2" if config.offload else "zero1" if card else "ddp"
     if config.precision == "auto":
-        config.precision = "bf16" if _bf16_pays(config, world, card) else "fp32"
+        native = card.generation >= 8 if card else has_native_bfloat16(world.device)
+        config.precision = "bf16" if choose_precision(None, native) == torch.bfloat16 else "fp32"
     # Triton needs Volta or later, and ZeRO-3's hooks break the graph at every layer.
-    if config.compile is None and (card is None or card.generation < 7 or config.zero_stage == 3):
+    if config.compile is None and ((card and card.generation < 7) or config.zero_stage == 3):
         config.compile = False
     if config.loader.workers is None:
         config.loader.workers = 3 if card else 0
@@ -45,13 +44,6 @@ def peak_memory(config: TrainConfig, world: World, micro_batch_size: int) -> flo
 
 def memory_budget(world: World) -> float:
     return USABLE_SHARE * card.memory if (card := _card(world)) else CPU_BYTES_PER_RANK
-
-
-def _bf16_pays(config: TrainConfig, world: World, card: Card | None) -> bool:
-    if card:
-        return card.generation >= 8
-    wide = config.predictor.architecture.d_model >= CPU_BF16_FROM_WIDTH
-    return wide and choose_precision(None, world.device) == torch.bfloat16
 
 
 def _largest_micro_batch(config: TrainConfig, world: World) -> int:

@@ -7,14 +7,16 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.model.official import save_model
 from candlewick.train.config import TrainConfig
 from candlewick.train.export import export
 from candlewick.train.journal import Journal
-from candlewick.train.launch import expected_world, launch
+from candlewick.train.launch import launch
 from candlewick.train.models import build_tokenizer
 from candlewick.train.overview import overview
+from candlewick.train.placement import expected_world
 from candlewick.train.plan import Plan, Settings, check_tuning_settings, machine_settings, make_plan
 from candlewick.train.run import Run
 from candlewick.train.signals import catching_stop_signals
@@ -127,20 +129,16 @@ class _Job:
         return plan.config
 
     def _train(self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World) -> None:
-        journal = Journal(self.run, config)
-        with catching_stop_signals() as stop:
-            # Lightning takes seconds to import, so the checks go first.
-            from candlewick.train.fit import Fitter
+        with catching_stop_signals() as stop, Journal(self.run, config) as journal:
+            with quick_imports():  # Lightning takes seconds to import, so the checks go first
+                from candlewick.train.fit import Fitter
 
             fitter = Fitter(self.run, config, shards, start, world, journal, stop)
             world.on_leader(journal.open)
-            try:
-                if world.on_leader(self.run.current_stage) != "predictor":
-                    fitter.fit("tokenizer")
-                    world.on_leader(lambda: self._freeze_tokenizer(config, shards, start))
-                fitter.fit("predictor")
-            finally:
-                journal.close()
+            if world.on_leader(self.run.current_stage) != "predictor":
+                fitter.fit("tokenizer")
+                world.on_leader(lambda: self._freeze_tokenizer(config, shards, start))
+            fitter.fit("predictor")
 
     def _freeze_tokenizer(self, config: TrainConfig, shards: Shards, start: Bundle | None) -> None:
         best = self.run.checkpoints("tokenizer").best()

@@ -56,11 +56,13 @@ class Stage(lightning.LightningModule):
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = self.schedule.lr_at(step, group.get("peak"))
         # Dropout and sampling follow from the micro-batch, whichever rank has it and whenever the run began.
-        seed = np.random.SeedSequence([self.config.seed, STAGES.index(self.name), step, part])
+        sequence = np.random.SeedSequence([self.config.seed, STAGES.index(self.name), step, part])
+        seed = int(sequence.generate_state(1)[0])
         # Not torch.manual_seed, which takes a stack trace for every kind of device that is not in use.
-        (torch.cuda if batch.bars.is_cuda else torch.default_generator).manual_seed(
-            int(seed.generate_state(1)[0])
-        )
+        # On a GPU both count: compiled and recomputed attention draws its dropout's seed on the CPU.
+        torch.default_generator.manual_seed(seed)
+        if batch.bars.is_cuda:
+            torch.cuda.manual_seed(seed)
 
         outcome = self.compilation.forward(batch)
         loss = outcome.parts["loss"].sum() * batch.weight
@@ -71,8 +73,10 @@ class Stage(lightning.LightningModule):
         if batch_idx == 0:
             self.compilation.keep()
 
-    def on_train_end(self) -> None:
+    def release(self) -> None:
+        """Undoes what would keep this stage's memory in use after it has ended."""
         self.compilation.release()
+        self.backend.release()
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.backend.before_step()

@@ -3,11 +3,11 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import lightning
-import torch
 
 from candlewick.train.journal import Journal
 from candlewick.train.meter import Meter
@@ -32,6 +32,7 @@ class Supervisor(lightning.Callback):
     saver: Saver
     progress: Progress
     stop: Stop
+    vote: Callable[[], list[bool]] | None = None
 
     def on_train_start(self, *_: Any) -> None:
         self.config, self.state, self.name = self.stage.config, self.stage.state, self.stage.name
@@ -59,10 +60,8 @@ class Supervisor(lightning.Callback):
         self.meter.step_done(self.stage.backend.gradient_norm())
         self.state.step += 1
 
-        # Signals and clocks differ between ranks, so they vote.
-        overdue = time.monotonic() - self.saved_at > 60 * self.config.checkpoint.every_minutes
-        votes = torch.tensor([self.stop.requested, overdue, self.saver.awaits_finish])
-        stopping, overdue, written = self.world.sum(votes).bool().tolist()
+        # Signals and clocks differ between ranks, so they vote. Reading the last step's vote spares a wait.
+        stopping, overdue, written = (self.vote or self._start_vote())()
         validating = (
             self._due(self.config.validation.every_steps) or self.state.step == self.stage.schedule.steps
         )
@@ -85,6 +84,11 @@ class Supervisor(lightning.Callback):
         if self.state.out_of_patience(self.config.validation.patience):
             log.info("Stopping the %s early: validation no longer improves.", self.name)
             trainer.should_stop = True
+        self.vote = self._start_vote() if self.world.size > 1 else None
+
+    def _start_vote(self) -> Callable[[], list[bool]]:
+        overdue = time.monotonic() - self.saved_at > 60 * self.config.checkpoint.every_minutes
+        return self.world.start_vote([self.stop.requested, overdue, self.saver.awaits_finish])
 
     def _due(self, every: int | None) -> bool:
         return every is not None and self.state.step % every == 0

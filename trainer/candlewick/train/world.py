@@ -19,6 +19,7 @@ class World:
     device: torch.device
     rank: int = 0
     size: int = 1
+    local_rank: int = 0
     local_size: int = 1
     # A CPU group beside the GPU one, so that agreeing never waits for a GPU. None in a lone process.
     # Weak, so that destroying the group ends its threads, whatever still holds this world.
@@ -33,6 +34,25 @@ class World:
         if self.control is not None:
             dist.all_reduce(total, group=self.control())
         return total
+
+    def start_vote(self, wishes: list[bool]) -> Callable[[], list[bool]]:
+        """Does not wait for the other ranks. The returned function does, and says what any of them wished."""
+        counts = torch.tensor(wishes, dtype=torch.int32)
+        sending = dist.all_reduce(counts, group=self.control(), async_op=True) if self.control else None
+
+        def result() -> list[bool]:
+            if sending:
+                sending.wait()
+            return counts.bool().tolist()
+
+        return result
+
+    def gather(self, value: Result) -> list[Result]:
+        """Every rank's value, in the order of the ranks."""
+        values = [value] * self.size
+        if self.control is not None:
+            dist.all_gather_object(values, value, group=self.control())
+        return values
 
     def on_leader(self, work: Callable[[], Result]) -> Result:
         """Runs `work` on rank 0. Every rank gets its result, or raises its error."""

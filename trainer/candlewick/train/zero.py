@@ -14,12 +14,12 @@ from deepspeed.utils import (
     safe_set_full_optimizer_state,
     safe_set_local_optimizer_state,
 )
-from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 from lightning.pytorch import LightningModule
 from lightning.pytorch.plugins import DeepSpeedPrecision
 from lightning.pytorch.strategies import DDPStrategy, DeepSpeedStrategy, Strategy
 from torch import Tensor, nn
 
+from candlewick.train.backends import LaunchedRanks
 from candlewick.train.config import TrainConfig
 from candlewick.train.optimizer import fresh_state
 from candlewick.train.world import World
@@ -46,25 +46,26 @@ class Sharded:
             "zero_allow_untested_optimizer": True,
             "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW needs no compiler
         }
-        # On CPU, DeepSpeed would first spend 40 s compiling this.
-        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+        if world.device.type == "cpu":  # DeepSpeed would first spend 40 s compiling this
+            deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         # Weights stay float32 and the objectives autocast, as under DDP. "bf16-mixed" would cast the weights.
         self.strategy: Strategy = _AnyDeviceStrategy(
             config=settings,
-            cluster_environment=TorchElasticEnvironment(),
+            cluster_environment=LaunchedRanks(),
             precision_plugin=_DividedOnce("32-true"),
             logging_level=logging.ERROR,
         )
 
     @property
-    def _zero(self) -> Any:
-        return self.strategy.optimizers[0]
+    def _engine(self) -> Any:
+        return self.strategy.model
 
     def before_step(self) -> None:
         """DeepSpeed clips, and skips a step whose norm is not finite, by itself."""
 
     def gradient_norm(self) -> Tensor:
-        return torch.as_tensor(torch.inf if self._zero.overflow else self._zero._global_grad_norm)
+        engine = self._engine
+        return torch.as_tensor(engine.get_global_grad_norm() if engine.was_step_applied() else torch.inf)
 
     def gather(self, parameter: nn.Parameter, moments: Iterable[str]) -> tuple[Tensor, dict[str, Tensor]]:
         state = {key: safe_get_full_optimizer_state(parameter, key) for key in moments}
@@ -72,7 +73,7 @@ class Sharded:
 
     def restore(self, moments: Mapping[nn.Parameter, Mapping[str, Tensor]], step: int) -> None:
         # DeepSpeed's setters need state that Adam would otherwise only make in its first step.
-        zero = self._zero
+        zero = self._engine.optimizer
         flats = zero.fp32_partitioned_groups_flat if self.stage == 3 else zero.single_partition_of_fp32_groups
         for group, flat in zip(zero.optimizer.param_groups, flats, strict=True):
             zero.optimizer.state[flat] = fresh_state(group, flat, step)
@@ -88,6 +89,9 @@ class Sharded:
                     safe_set_local_optimizer_state(
                         parameter, padded.chunk(self.world.size)[self.world.rank], key
                     )
+
+    def release(self) -> None:
+        self._engine.destroy()
 
     def whole(self, held: Tensor, shape: torch.Size) -> Tensor:
         """ZeRO-1 and ZeRO-2 cut the flat group into a piece for each rank. ZeRO-3 cuts each parameter."""

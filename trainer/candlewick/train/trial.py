@@ -1,0 +1,145 @@
+"""The doctor's trial: a short run and a forecast on the fast path, beside the same in float32 on the CPU."""
+
+import json
+import math
+import shutil
+import socket
+import statistics
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from candlewick.forecast.forecaster import Forecaster
+from candlewick.forecast.history import CLOSE
+from candlewick.imports import quick_imports
+from candlewick.model.bundle import Bundle
+from candlewick.train.config import STAGES, LoaderConfig, StageName
+from candlewick.train.journal import Journal
+from candlewick.train.plan import Settings, machine_settings
+from candlewick.train.run import Run
+from candlewick.train.signals import Stop
+from candlewick.train.world import World
+from candlewick_data.bars import COLUMNS
+from candlewick_data.frequency import HOUR
+from candlewick_data.prepare import prepare
+from candlewick_data.shards import Shards
+from candlewick_data.synthetic import SyntheticConfig, synthetic_market
+
+STEPS, STEPS_IN_A_ROW = 20, 4
+# Without random draws, which differ between devices, and at a rate that does not magnify rounding.
+STAGE: Settings = {
+    "steps": STEPS,
+    "lr": 1e-3,
+    "warmup_steps": 0,
+    "architecture": {"ffn_dropout_p": 0, "resid_dropout_p": 0, "attn_dropout_p": 0},
+}
+# The largest difference between the two losses, as a share of how far the plain one falls.
+LOSS_TOLERANCE = 0.05
+# The largest share of paths by which the two forecasts' distributions may differ at any price.
+FORECAST_TOLERANCE, PATHS, HORIZON = 0.1, 500, 8
+NARROW_IT_DOWN = (
+    "Run the doctor again with compile=false, then precision=fp32, then strategy=ddp, and train with the "
+    "setting that passes. If none does, suspect the driver or the card."
+)
+
+
+def write_shards(folder: Path) -> None:
+    candles = folder.with_suffix(".parquet")
+    pd.concat(_market(number).assign(symbol=f"S{number}") for number in range(4)).to_parquet(candles)
+    prepare(candles, folder)
+
+
+def training_settings(given: Settings, world: World, compiles: bool) -> Settings:
+    multiple = world.size * (machine_settings(given).micro_batch_size or 2)
+    return {
+        "model": "tiny",
+        "window": 256,
+        "batch_size": math.ceil(16 / multiple) * multiple,
+        "tokenizer": STAGE,
+        "predictor": {
+            **STAGE,
+            "sampled_coarse": 0,
+            "architecture": {**STAGE["architecture"], "token_dropout_p": 0},
+        },
+        "validation": {"every_steps": STEPS, "windows": 1},
+        "calibration": {"effort": 0},
+        "log_every_steps": STEPS_IN_A_ROW,
+        **given,
+        "compile": compiles,
+    }
+
+
+def train_plainly(fast: Run, plain: Run) -> None:
+    """Takes the same steps in one process, uncompiled, in float32 on the CPU."""
+    with quick_imports():
+        from candlewick.train.fit import Fitter
+
+    record = fast.record()
+    config = replace(
+        record.settings,
+        accelerator="cpu",
+        strategy="auto",
+        precision="fp32",
+        compile=False,
+        offload=False,
+        loader=LoaderConfig(workers=0),
+    )
+    # Both predictors read the same tokenizer's tokens, or their losses could not be compared.
+    shutil.copytree(fast.tokenizer, plain.tokenizer)
+    alone = World(torch.device("cpu"))
+    fitter = Fitter(plain, config, Shards(record.data), None, alone, Journal(plain, config), Stop())
+    for stage in STAGES:
+        fitter.fit(stage)
+
+
+def compare_losses(fast: Run, plain: Run, stage: StageName) -> tuple[str, str | None]:
+    """Returns what was found, and any fault."""
+    ours, theirs = (_rows(run, stage) for run in (fast, plain))
+    losses = np.array([[row.get("loss", np.nan) for row in rows] for rows in (ours, theirs)])
+    gap, allowed = np.abs(losses[0] - losses[1]).max(), LOSS_TOLERANCE * (losses[1, 0] - losses[1, -1])
+    # The first row holds the compilation.
+    speed = statistics.median([row["bars_per_second"] for row in ours if row["split"] == "train"][1:])
+    config = fast.record().settings
+    how = [config.model, f"{config.batch_size} x {config.window}", config.precision]
+    how += [config.strategy] * (config.strategy != "auto") + ["compiled"] * bool(config.compile)
+    found = (
+        f"{speed:,.0f} bars/s ({', '.join(how)}); loss {losses[0, 0]:.3f} to {losses[0, -1]:.3f}, "
+        f"at most {gap:.3f} from float32 on the CPU"
+    )
+    return found, None if gap <= allowed else f"That is over the limit of {allowed:.3f}. {NARROW_IT_DOWN}"
+
+
+def _rows(run: Run, stage: StageName) -> list[dict[str, Any]]:
+    rows = map(json.loads, run.metrics.read_text().splitlines())
+    return [row for row in rows if row["stage"] == stage and row["split"] != "summary"]
+
+
+def compare_forecasts(bundle: Bundle, device: torch.device) -> tuple[str, str | None]:
+    """Returns what was found, and any fault."""
+    fast, plain = Forecaster(bundle, device), Forecaster(bundle, "cpu", precision="float32")
+    candles = _market(0).tail(100)
+    ours, theirs = (
+        each.forecast(candles, HORIZON, PATHS, seed=0).paths[..., CLOSE] for each in (fast, plain)
+    )
+    # The Kolmogorov-Smirnov distance, at the bar where it is largest.
+    from_ours = np.concatenate([ours, theirs]).argsort(axis=0) < PATHS
+    distance = np.abs(np.where(from_ours, 1, -1).cumsum(axis=0)).max() / PATHS
+    precision = str(fast.dtype).removeprefix("torch.")
+    found = (
+        f"{PATHS} paths in {precision}; their distribution is at most {distance:.1%} from float32 on the CPU"
+    )
+    remedy = (
+        f"On {device} of {socket.gethostname()} it is {distance:.1%}, and the limit is "
+        f"{FORECAST_TOLERANCE:.0%}. Set CANDLEWICK_PRECISION=float32, or forecast with --device cpu."
+    )
+    return found, None if distance <= FORECAST_TOLERANCE else remedy
+
+
+def _market(number: int) -> pd.DataFrame:
+    bars = synthetic_market(SyntheticConfig(), number, HOUR)
+    candles = pd.DataFrame(bars.candles.T, columns=list(COLUMNS))
+    return candles.assign(timestamp=pd.date_range("2020-01-01", periods=len(candles), freq="h"))
