@@ -43,7 +43,11 @@ set_up() {
         touch "$work/ready"
     fi
     python -c 'import platform, torch; print("Python", platform.python_version(), "torch", torch.__version__)'
-    ((${#rehearse[@]})) || nvidia-smi --query-gpu=name,memory.total,driver_version --format=csv,noheader
+    if ((!${#rehearse[@]})); then
+        nvidia-smi --query-gpu=name,memory.total,driver_version --format=csv,noheader
+        # Or the benchmarks would time the CPU, and the tests would pass by being skipped.
+        python -c 'import torch; torch.ones(1, device="cuda").sum().item()'
+    fi
 }
 
 check_doctor() {

@@ -1,7 +1,8 @@
 #!/bin/bash
 # sbatch [--nodes N] [--time T] slurm/pretrain.sh --data SHARDS --out RUN [key=value ...]
 #
-# Submit it from the environment that has candlewick. Options given to sbatch override the lines below.
+# Submit it from the environment that has candlewick. It starts one rank for each GPU that you ask for, or for
+# every GPU of its nodes if you give no number. Options given to sbatch override the lines below.
 #SBATCH --job-name=candlewick
 #SBATCH --nodes=1
 #SBATCH --exclusive
@@ -33,7 +34,8 @@ unset SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE SLURM_NTASKS_PER_GPU SLURM
 survey() {
     # shellcheck disable=SC2016
     srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --whole "$@" bash -c \
-        'gpus=${SLURM_STEP_GPUS:-}; gpus=(${gpus//,/ }); echo "$SLURM_NODEID $SLURMD_NODENAME $SLURM_CPUS_ON_NODE ${#gpus[@]}"' |
+        'IFS=, read -ra gpus <<<"${SLURM_STEP_GPUS:-}"
+        echo "$SLURM_NODEID $SLURMD_NODENAME $SLURM_CPUS_ON_NODE ${#gpus[@]}"' |
         sort -n | cut -d " " -f 2-
 }
 
@@ -60,6 +62,9 @@ while read -r node cores gpus; do
     [[ -n $cores_per_rank ]] && ((cores_per_rank <= cores / count)) || cores_per_rank=$((cores / count))
     echo "$node: $count ranks on $gpus GPUs and $cores cores"
 done <<<"$found"
+if ((${SLURM_GPUS_ON_NODE:-0} > $(head -1 <<<"$found" | cut -d " " -f 3))); then
+    echo "This job holds whole nodes, and leaves GPUs idle. To share nodes, add --oversubscribe --mem=64G."
+fi
 layout=(--ntasks-per-node=$((${#hosts[@]} / nodes)))
 if [[ $(cut -d " " -f 3 <<<"$found" | uniq | wc -l) -gt 1 ]]; then
     layout=(--distribution=arbitrary --nodelist="$(IFS=,; echo "${hosts[*]}")")

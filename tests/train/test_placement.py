@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 
-from candlewick import CandlewickError
+from candlewick import CandlewickError, pretrain
 from candlewick.devices import choose_device, choose_precision, gpu_fault
 from candlewick.train.config import MachineConfig
 from candlewick.train.cost import peak_flops
@@ -64,7 +64,7 @@ def test_a_rank_finds_its_place_and_its_gpu(variables, expected):
         (gpus(card=(12, 0), built_for=["sm_60", "sm_90"]), {}, "a later CUDA"),
         (gpus(0), {"SLURM_JOB_GPUS": "0,1"}, "Slurm gave this job GPUs"),
         (gpus(0), {"SLURM_STEP_GPUS": "0"}, "Slurm gave this job GPUs"),
-        (gpus(1), SRUN, "2 ranks would share the 1 GPUs"),
+        (gpus(1), SRUN, "has 2 ranks and shows this one 1 GPUs"),
     ],
 )
 def test_gpus_that_cannot_be_used_are_refused_unless_cpus_are_asked_for(machine, variables, message):
@@ -81,6 +81,11 @@ def test_gpus_that_cannot_be_used_are_refused_unless_cpus_are_asked_for(machine,
 def test_a_card_that_the_build_serves_is_accepted(card, built_for):
     with gpus(card=card, built_for=built_for):
         assert gpu_fault() is None
+
+
+def test_a_dry_run_refuses_a_driver_that_the_run_would_refuse(shards, tmp_path):
+    with gpus(starts=False), pytest.raises(CandlewickError, match="driver is older"):
+        pretrain(shards, tmp_path, dry_run=True)
 
 
 def test_a_forecast_says_why_it_is_not_on_the_gpu(caplog):

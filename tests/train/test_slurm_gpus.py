@@ -26,11 +26,12 @@ torch.cuda.device_count.return_value = len(gpus)
 torch.cuda.get_arch_list.return_value = []
 for name in ("torch", "torch.distributed", "candlewick.train.config"):
     sys.modules[name] = torch
-from candlewick.train.placement import check_gpus, expected_world
+from candlewick.train.placement import check_a_gpu_for_each_rank, check_gpus, expected_world
 
 machine = SimpleNamespace(accelerator="auto", devices=None)
 check_gpus(machine)
 world = expected_world(machine)
+check_a_gpu_for_each_rank(world)
 kind, index = world.device
 report = dict(vars(world), node=os.environ["SLURMD_NODENAME"], gpu=gpus[index] if kind == "cuda" else None)
 with open(f"rank-{{world.rank}}.json", "x") as file:
@@ -75,6 +76,8 @@ def test_each_gpu_that_was_asked_for_gets_one_rank(slurm, tmp_path, options, exp
         slurm | {"PATH": f"{tmp_path}:{slurm['PATH']}"}, tmp_path, f"--partition=gpu {options}"
     )
     assert status == 0, log
+    if options in ("--gpus=3", "--nodelist=g1", f"{SHARED} --gpus=2"):
+        assert ("leaves GPUs idle" in log) == (options == "--gpus=3")
 
     ranks = [json.loads(file.read_text()) for file in tmp_path.glob("rank-*.json")]
     on_node = Counter(rank["node"] for rank in ranks)

@@ -35,7 +35,7 @@ class Compilation:
         config, stage = batches.windows.config, batches.windows.stage
         self.forward: Callable[[Batch], Outcome] = objective
         self._file: Path | None = None
-        self._wanted = config.compile
+        self._wanted = config.compile if config.stage(stage).steps > 1 else False
         if self._wanted is None:
             # Ranks that chose differently would reduce gradients in other orders.
             self._wanted = world.on_leader(lambda: pays_to_compile(config, stage, world))

@@ -21,7 +21,7 @@ import torch.multiprocessing as mp
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
 from candlewick.train.config import MachineConfig
-from candlewick.train.placement import check_gpus, expected_world, is_launched
+from candlewick.train.placement import check_a_gpu_for_each_rank, check_gpus, expected_world, is_launched
 from candlewick.train.signals import catching_stop_signals
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError, Interrupted
@@ -39,6 +39,7 @@ def launch(work: Callable[[World], None], machine: MachineConfig, meet_within: f
     """Calls `work` once in each rank. Ranks that have not met after `meet_within` seconds end at once."""
     check_gpus(machine)
     world = expected_world(machine)
+    check_a_gpu_for_each_rank(world)
     if is_launched():
         with _joined(world, meet_within) as joined:
             work(joined)

@@ -16,7 +16,7 @@ from candlewick.train.journal import Journal
 from candlewick.train.launch import launch
 from candlewick.train.models import build_tokenizer
 from candlewick.train.overview import overview
-from candlewick.train.placement import expected_world
+from candlewick.train.placement import check_gpus, expected_world
 from candlewick.train.plan import Plan, Settings, check_tuning_settings, machine_settings, make_plan
 from candlewick.train.run import Run
 from candlewick.train.signals import catching_stop_signals
@@ -67,6 +67,8 @@ class _Job:
     def submit(self, dry_run: bool) -> Path:
         machine = machine_settings(self.settings)
         if dry_run:
+            if machine.accelerator == "auto":  # with cuda, it may plan for cards that are elsewhere
+                check_gpus(machine)
             self._rehearse(expected_world(machine))
         else:
             launch(self._work, machine)

@@ -29,7 +29,7 @@ def check_gpus(machine: MachineConfig) -> None:
     """Refuses GPUs that torch cannot use, and refuses to train on CPUs where GPUs were meant."""
     if machine.accelerator == "cpu":
         return
-    visible, ranks = torch.cuda.device_count(), expected_world(machine).local_size
+    visible = torch.cuda.device_count()
     fault = gpu_fault()
     if not visible and machine.accelerator == "cuda":
         fault = f"accelerator=cuda, but torch finds no GPU. {_why_none_is_visible()}"
@@ -37,10 +37,13 @@ def check_gpus(machine: MachineConfig) -> None:
         fault = f"Slurm gave this job GPUs, but torch finds none. {_why_none_is_visible()}"
     if fault:
         raise CandlewickError(f"{fault} To train on CPUs instead, set accelerator=cpu.")
-    if 0 < visible < ranks:
+
+
+def check_a_gpu_for_each_rank(world: World) -> None:
+    if world.device.type == "cuda" and world.local_size > (visible := torch.cuda.device_count()):
         raise CandlewickError(
-            f"{ranks} ranks would share the {visible} GPUs that this one sees. Start one rank for each GPU, "
-            "and let each see all of its node's: give srun --gpus-per-node rather than --gpus-per-task."
+            f"This node has {world.local_size} ranks and shows this one {visible} GPUs. Start one for "
+            "each GPU, and let each see them all: give srun --gpus-per-node rather than --gpus-per-task."
         )
 
 
