@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from candlewick import Forecaster
 from candlewick_data.bars import COLUMNS
+from candlewick_data.covariates import codes_of
 from candlewick_data.shards import Shards
-from tests.support import random_walk
+from tests.support import eventful_walk, random_walk
 from tests.train.support import metrics, train
 
 
@@ -31,6 +34,34 @@ def test_its_stopped_run_resumes(release):
     messages = train(release / "shards", release / "run", ["accelerator=cpu"])
     assert "Resuming the predictor from step 4" in messages
     assert [row["step"] for row in metrics(release / "run", "predictor", "validation")] == [0, 4, 8]
+
+
+def test_its_shards_with_covariates_read(release):
+    shards, candles = Shards(release / "covariates" / "shards"), eventful_walk(400)
+    shards.verify()
+    values = shards.read_covariates(0, 0, 400)
+    assert shards.covariates == {"event": ["earnings", "none"], "noise": None}
+    np.testing.assert_allclose(values["noise"], candles.noise, rtol=1e-12)
+    np.testing.assert_array_equal(values["event"] == codes_of(["earnings"]), candles.event == "earnings")
+
+
+def test_its_stopped_run_with_muon_and_covariates_ends_as_it_did(release):
+    folder = release / "covariates"
+    assert "Resuming the predictor from step 4" in train(
+        folder / "shards", folder / "run", ["accelerator=cpu"]
+    )
+    finished = load_file(folder / "run" / "checkpoints" / "predictor-00000008" / "weights.safetensors")
+    expected = load_file(folder / "finished.safetensors")
+    ours, theirs = (torch.cat([each[name].flatten() for name in expected]) for each in (finished, expected))
+    assert (ours - theirs).norm() < 2e-3 * theirs.norm()
+
+
+def test_its_bundle_with_covariates_forecasts_as_it_did(release):
+    folder, candles = release / "covariates", eventful_walk(24)
+    forecaster, future = Forecaster.load(folder / "bundle"), candles[20:][["timestamp", "event"]]
+    greedy = forecaster.forecast(candles[:20], horizon=4, paths=1, temperature=0, raw=True, future=future)
+    np.testing.assert_allclose(greedy.paths[0], pd.read_csv(folder / "greedy.csv")[list(COLUMNS)], rtol=1e-4)
+    assert forecaster.forecast(candles[:20], horizon=4, future=future).calibrated
 
 
 def test_its_bundle_forecasts_as_it_did(release):
