@@ -39,6 +39,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
 
 
+def test_the_version_is_the_latest_in_the_changelog():
+    latest = re.search(r"^## (\d\S*)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1]
+    assert candlewick("--version").stdout == f"candlewick {latest}\n"
+
+
 def test_help_imports_nothing_heavy():
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "candlewick", "--help"], capture_output=True, text=True

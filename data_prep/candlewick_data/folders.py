@@ -24,6 +24,10 @@ def replacing(folder: Path) -> Iterator[Path]:
         draft.rename(folder)
         _sync(folder.parent)
         shutil.rmtree(previous, ignore_errors=True)
+    except OSError as error:
+        if error.errno and not error.filename:  # a full disk names no file
+            error.filename = str(folder)
+        raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

@@ -20,6 +20,13 @@ _PACKAGE = Path(__file__).parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parents[1] / "configs"
 # YAML would take the ticker 0700 for an octal number, and ON for true.
 _TICKER = re.compile(r"^(read\.symbol=)(?!null$)([\w.]+)$")
+# What other training tools call our settings. Spelling alone would suggest something else.
+_OTHER_NAMES = {
+    **dict.fromkeys(("epochs", "max_epochs", "num_epochs", "max_steps", "iterations"), "steps"),
+    **dict.fromkeys(("gpus", "num_gpus"), "devices"),
+    "learning_rate": "lr",
+    "num_workers": "workers",
+}
 
 
 def read_settings(file: str | Path | None = None, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -59,7 +66,9 @@ def check_keys(settings: Mapping[str, Any], *schemas: type, prefix: str = "") ->
         if inside and value != {}:
             raise CandlewickError(f"'{key}' is a section. Set a key inside it, such as '{inside[0]}'.")
         if not inside:
-            misplaced = [leaf for leaf in leaves if leaf.endswith("." + key.rpartition(".")[2])]
+            name = key.rpartition(".")[2]
+            meant = "." + _OTHER_NAMES.get(name, name)
+            misplaced = [leaf for leaf in leaves if f".{leaf}".endswith(meant)]
             nearest = "' or '".join(
                 difflib.get_close_matches(key, misplaced or leaves, 2 if misplaced else 1, 0)
             )

@@ -16,6 +16,7 @@ from candlewick_data.covariates import Held
 from candlewick_data.errors import CandlewickError
 from candlewick_data.mixture import Group, MixtureConfig
 from candlewick_data.progress import Progress
+from candlewick_data.split import iso
 from candlewick_data.storage import hash_file, hash_of
 
 FORMAT = "candlewick-shards"
@@ -97,6 +98,15 @@ class Shards:
     def symbols(self) -> list[str]:
         """The symbol of each segment."""
         return list(pyarrow.parquet.ParquetFile(self.folder / INDEX).read(["symbol"])["symbol"].to_pylist())
+
+    def last_validation_bar(self) -> str | None:
+        """The time of the latest real bar in the validation split."""
+        segments = self.segments
+        is_real = np.array([not group.synthetic for group in self.groups])[segments.group]
+        validated = np.flatnonzero(is_real & (segments.test_start > segments.validation_start))
+        stops = zip(validated.tolist(), segments.test_start[validated].tolist(), strict=True)
+        times = [int(self.read(segment, stop - 1, stop)[0][0]) for segment, stop in stops]
+        return iso(max(times)) if times else None
 
     def verify(self) -> None:
         """Hashes every file that has been touched since it last passed."""

@@ -25,11 +25,14 @@ def holds_shards(sources: Sequence[str | Path]) -> bool:
     return len(sources) == 1 and all(system.isfile(f"{path}/{name}") for name in (MANIFEST, INDEX))
 
 
-def open_shards(source: str | Path, local_dir: str | Path | None = None) -> Shards:
+def open_shards(source: str | Path, local_dir: str | Path | None = None, verify: bool = True) -> Shards:
     """In place, or from a copy under `local_dir`. Shards at a URL are always copied."""
     if local_dir or "://" in str(source):
         source = stage_shards(source, local_dir or Path(tempfile.gettempdir()) / "candlewick-shards")
-    return Shards(source)
+    shards = Shards(source)
+    if verify:
+        shards.verify()
+    return shards
 
 
 def stage_shards(source: str | Path, local_dir: str | Path) -> Path:

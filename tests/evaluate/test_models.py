@@ -1,6 +1,7 @@
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from arch.univariate import GARCH, Normal, ZeroMean
@@ -93,6 +94,39 @@ def test_timesfm_goes_to_the_chosen_device_on_a_machine_with_gpus(tmp_path):
         mock.patch.object(TimesFM_2p5_200M_torch_module, "load_checkpoint"),
     ):
         assert (peer.network.model.device, peer.network.model.device_count) == (torch.device("cpu"), 1)
+
+
+@pytest.mark.parametrize("generation", [2, 3])
+def test_a_chronos_with_group_attention_never_sees_a_later_window(tmp_path, generation):
+    from chronos import Chronos2Model, Chronos3Config, Chronos3Model
+    from chronos.chronos2.config import Chronos2CoreConfig
+
+    patches = dict.fromkeys(("input_patch_size", "input_patch_stride", "output_patch_size"), 8)
+    forecasting = patches | {
+        "use_reg_token": True,
+        "context_length": 64,
+        "quantiles": [step / 10 for step in range(1, 10)],
+    }
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
+    settings = sizes | {
+        "chronos_config": forecasting,
+        "chronos_pipeline_class": f"Chronos{generation}Pipeline",
+    }
+    model = (
+        Chronos2Model(Chronos2CoreConfig(**settings))
+        if generation == 2
+        else Chronos3Model(Chronos3Config(**settings))
+    )
+    torch.manual_seed(0)
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    model.save_pretrained(tmp_path)
+
+    candles = random_walk(60)
+    edited = pd.concat([candles[:40], random_walk(60, seed=1)[40:]])
+    before, after = (predict(tmp_path, [each[:40], each[20:]]).deciles for each in (candles, edited))
+    np.testing.assert_allclose(before[0], after[0], atol=1e-6)
+    assert np.abs(before[1] - after[1]).max() > 1e-3
 
 
 def test_a_chronos_t5_folder_gives_seeded_paths(tmp_path):

@@ -1,5 +1,6 @@
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,25 @@ def edit_json(path, **changes):
 @pytest.fixture
 def saved(tmp_path):
     return random_bundle().save(tmp_path / "bundle")
+
+
+@pytest.mark.parametrize("part", ["tokenizer", "predictor"])
+@pytest.mark.parametrize("seed", range(3))
+def test_one_flipped_bit_in_the_weights_is_refused(saved, part, seed):
+    file = saved / part / "model.safetensors"
+    content, chance = bytearray(file.read_bytes()), random.Random(seed)
+    content[chance.randrange(len(content) // 10, len(content))] ^= 1 << chance.randrange(8)
+    file.write_bytes(content)
+    with pytest.raises(CandlewickError, match=f"{part}/model.safetensors is damaged"):
+        Bundle.load(saved)
+
+
+def test_an_official_file_whose_second_half_is_zeros_is_refused(tmp_path):
+    file = shutil.copytree(PARITY, tmp_path / "official") / "predictor" / "model.safetensors"
+    content = file.read_bytes()
+    file.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
+    with pytest.raises(CandlewickError, match="only zeros in"):
+        Bundle.load(tmp_path / "official")
 
 
 def test_a_bundle_comes_back_whole(tmp_path):

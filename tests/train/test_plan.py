@@ -52,6 +52,8 @@ def test_a_rate_in_scientific_notation_is_a_number(shards, tmp_path):
         ("batchsize=4", "Did you mean 'batch_size'"),
         ("lr=1e-6", r"Did you mean '\w+\.lr' or '\w+\.lr'"),
         ("predictor.d_model=32", "Did you mean 'predictor.architecture.d_model'"),
+        ("predictor.learning_rate=1", "Did you mean 'predictor.lr'"),
+        ("epochs=3", r"Did you mean '\w+\.steps' or '\w+\.steps'"),
         ("predictor=5", "is a section"),
         ("predictor.steps=many", "Bad value for 'predictor.steps'"),
         ("predictor.steps=0", "at least 1"),

@@ -12,6 +12,7 @@ from typing import Any
 import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.utils import glob_translate
 
 from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.read.containers import ENDINGS, holds_candles
@@ -71,6 +72,32 @@ def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
             raise CandlewickError(f"{source} holds no candles. Files must end in {', '.join(ENDINGS)}.")
         found |= {file.url: file for file in files}
     return list(_join_days(sorted(found.values(), key=lambda file: (without_day(file.url), file.url))))
+
+
+def would_read(source: str | Path, file: str | Path) -> bool:
+    """Whether reading the source takes in that local file, now or once it has been written."""
+    if "://" in str(source).removeprefix("file://"):
+        return False
+    system, path = file_system(str(source))
+    written = Path(file_system(str(file))[1])
+    real = written.resolve()
+    if not system.exists(path) and glob.has_magic(path):
+        pattern = re.compile(glob_translate(path.rstrip("/")))
+        if any(pattern.match(str(each)) for each in (written, real)):
+            return True
+        starts = [*system.glob(path), *(str(each) for each in written.parents if pattern.match(str(each)))]
+    else:
+        starts = [path]
+    for start in map(Path, starts):
+        listed = [Path(name) for name, _ in _walk(str(start))] if start.is_dir() else [start]
+        if real in map(Path.resolve, listed):
+            return True
+        # Links may lead from a folder to others anywhere.
+        folders = {start, *(each.parent for each in listed if each != start)}
+        for folder in map(Path.resolve, folders):
+            if real.is_relative_to(folder) and holds_candles(real.relative_to(folder).as_posix()):
+                return True
+    return False
 
 
 def warn_of_empty(urls: Sequence[str]) -> None:

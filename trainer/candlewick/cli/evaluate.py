@@ -73,12 +73,12 @@ def audit(
     """Check a model on random walks, with no data. The exit status is 1 if it fails."""
     from candlewick.evaluate.audit import audit
     from candlewick.evaluate.store import save_json
-    from candlewick.forecast.files import check_output
+    from candlewick.forecast.files import check_outputs
     from candlewick.report.terminal import show_audit
 
-    file = out and check_output(out, [".json"])
+    check_outputs([(out, [".json"])], [model, tokenizer])
     result = audit(model, tokenizer, walks=walks, seed=seed, device=device)
     show_audit(result)
-    if file:
-        save_json(result, file)
+    if out:
+        save_json(result, out.expanduser())
     raise typer.Exit(1 if result.failed else 0)

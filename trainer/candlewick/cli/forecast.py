@@ -67,7 +67,7 @@ def forecast(
         from candlewick_data.read.config import spelling
 
     given = Given.parse(arguments)
-    check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*given.sources, future])
+    check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*given.sources, future, timestamps])
     candles = given.candles(symbols)  # mistakes in the source come before a download
     if plot and (symbols or "symbol" in candles):
         check_chartable(len(set(symbols or candles["symbol"])))
@@ -156,13 +156,14 @@ def calibrate(
     from candlewick.cli.given import Given
     from candlewick.forecast import calibration
     from candlewick.forecast.covariates import check_data
-    from candlewick.forecast.files import check_writable
-    from candlewick.model.bundle import Bundle, check_destination
+    from candlewick.forecast.files import check_apart, check_writable
+    from candlewick.model.bundle import MANIFEST, Bundle, check_destination
     from candlewick_data.staging import holds_shards, open_shards
 
     given = Given.parse(arguments)
     check_writable(out)
     check_destination(out)
+    check_apart(out / MANIFEST, given.sources, out)
     bundle = Bundle.load(model, tokenizer)
     if not holds_shards(given.sources):
         fitted = calibration.calibrate_on_history(

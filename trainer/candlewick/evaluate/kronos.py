@@ -21,10 +21,14 @@ class Kronos(Model):
         calibration = bundle.calibration if config.kronos.calibrated and not self.sampling.greedy else None
         self.correction = self.forecaster.correction if calibration else None
 
-        if bundle.last_training_date:
-            # Applied or not, the calibration tells how far the bars reach that chose the checkpoint.
-            dates = filter(None, [bundle.last_training_date, (bundle.calibration or {}).get("last_bar")])
-            self.fitted_until = max(dates, key=moment_after)
+        # Applied or not, a calibration tells of bars that were used.
+        dates = [
+            bundle.last_training_date,
+            bundle.last_validation_date,
+            (bundle.calibration or {}).get("last_bar"),
+        ]
+        self.fitted_until = max(filter(None, dates), key=moment_after, default=None)
+        self.has_unknown_past = not bundle.last_training_date
         self.fingerprint = hash_of(
             [weights_hash(bundle.tokenizer), weights_hash(bundle.predictor)],
             [asdict(bundle.tokenizer.config), asdict(bundle.predictor.config), bundle.context, calibration],

@@ -83,7 +83,7 @@ def training_warnings(models: Iterable[Model], first_bar: int) -> list[str]:
                 f"those bars, and set since={next_day}."
             )
             log.warning(warnings[-1])  # before the work, as well as above its results
-        elif model.pretrained and not model.fitted_until:
+        if model.has_unknown_past or (model.pretrained and not model.fitted_until):
             unknown.append(model.name)
     if unknown:
         warnings.append(f"The training dates of {', '.join(unknown)} are unknown, and may overlap this test.")

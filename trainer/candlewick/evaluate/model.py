@@ -75,6 +75,7 @@ class Model:
     # The last bar that it was trained or calibrated on, if that is known.
     fitted_until: str | None = None
     pretrained = True
+    has_unknown_past = False  # it may have seen later bars than `fitted_until`
     covariates: tuple[Covariate, ...] = ()
 
     def predict(self, inputs: Inputs) -> Prediction:

@@ -1,6 +1,7 @@
 """General time-series models: the Chronos family and TimesFM 2.5. They read the closes alone."""
 
-from functools import cached_property
+import inspect
+from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -56,10 +57,15 @@ class Chronos(Peer):
                 torch.manual_seed(self.config.seed)
                 paths = [self.pipeline.predict(each, inputs.horizon, self.config.paths) for each in closes]
             return Prediction.of_paths(torch.cat(paths).numpy(), inputs)
+        # Where a pipeline has this, windows of a batch inform each other, and later ones hold the future.
+        learns_across = "cross_learning" in inspect.signature(self.pipeline.predict).parameters
+        predict = partial(
+            self.pipeline.predict_quantiles, **{"cross_learning": False} if learns_across else {}
+        )
         deciles = [
             window.reshape(inputs.horizon, len(DECILES))
             for batch in chunks(len(closes), BATCH)
-            for window in self.pipeline.predict_quantiles(closes[batch], inputs.horizon, DECILES.tolist())[0]
+            for window in predict(closes[batch], inputs.horizon, DECILES.tolist())[0]
         ]
         return Prediction.of_deciles(torch.stack(deciles).numpy(), inputs)
 

@@ -14,9 +14,16 @@ import pyarrow
 import pyarrow.parquet
 
 from candlewick.evaluate.model import Inputs, Model, Prediction
-from candlewick.forecast.files import check_writable
+from candlewick.forecast.files import check_apart, check_writable
 from candlewick_data.errors import CandlewickError
 from candlewick_data.storage import hash_of, writing
+
+MARK = ".candlewick-results"
+# One of each kind of file that `evaluate` and `backtest` write.
+RESULT_FILES = (
+    *("report.html", "evaluation.json", "backtest.json", "contexts.parquet", "steps.parquet"),
+    *("signals/model.parquet", "trades/model.csv"),
+)
 
 
 class Store:
@@ -59,12 +66,18 @@ def quietly() -> Iterator[None]:
 
 
 def check_folder(out: Path, sources: Sequence[str | Path]) -> None:
+    """Refuses a folder where results would be read as candles, or would replace someone else's files."""
     check_writable(out / "forecasts")
-    for source in sources:
-        if out.resolve().is_relative_to(Path(source).expanduser().resolve()):
-            raise CandlewickError(
-                f"Results in {out} would be mixed with the data in {source}. Choose another folder."
-            )
+    for name in RESULT_FILES:
+        check_apart(out / name, sources, out)
+    if not (out / MARK).exists() and not any(out.glob("forecasts/*/model.txt")):
+        for name in RESULT_FILES:
+            if (taken := out / Path(name).parts[0]).exists():
+                raise CandlewickError(
+                    f"{taken} is not from candlewick, and could be lost. Choose another --out."
+                )
+    out.mkdir(parents=True, exist_ok=True)
+    (out / MARK).touch()
 
 
 def file_name(name: str) -> str:

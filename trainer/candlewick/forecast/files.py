@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from candlewick_data.errors import CandlewickError
+from candlewick_data.read.files import would_read
 from candlewick_data.storage import writing
 
 if TYPE_CHECKING:
@@ -22,12 +23,21 @@ FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 def check_outputs(
     outputs: Iterable[tuple[Path | None, Collection[str]]], sources: Iterable[str | Path | None]
 ) -> None:
-    """Checks each file that is wanted against its formats, and that it replaces no source or other output."""
-    taken = {Path(source).expanduser().resolve() for source in sources if source}
-    for file in (check_output(file, suffixes).resolve() for file, suffixes in outputs if file):
-        if file in taken:
-            raise CandlewickError(f"{file} is also a source or another output. Choose another name.")
-        taken.add(file)
+    """Checks each file that is wanted against its formats, the sources and the other outputs."""
+    taken, given = set[Path](), list(filter(None, sources))
+    for file in (check_output(file, suffixes) for file, suffixes in outputs if file):
+        check_apart(file, given)
+        if file.resolve() in taken:
+            raise CandlewickError(f"{file} is given for two outputs. Choose another name.")
+        taken.add(file.resolve())
+
+
+def check_apart(file: Path, sources: Iterable[str | Path], output: Path | None = None) -> None:
+    """Refuses a file that would replace a source, or be read as one. `output` is the folder that holds it."""
+    for source in sources:
+        if would_read(source, file):
+            clash = "is also a source" if file.exists() and not output else "would be mixed with the data"
+            raise CandlewickError(f"{output or file} {clash} in {source}. Choose a place outside it.")
 
 
 def check_output(file: str | Path, suffixes: Collection[str]) -> Path:

@@ -5,19 +5,19 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from safetensors.torch import save
-
 from candlewick.model.config import check_pair
 from candlewick.model.covariates import Covariate
 from candlewick.model.hub import RELEASED, locate
 from candlewick.model.official import (
     PROJECTION,
+    WEIGHTS,
     load_model,
     read_json,
     read_notes,
     read_tensors,
     save_model,
     weights_hash,
+    write_tensors,
 )
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
@@ -47,7 +47,7 @@ forecast = Forecaster.load("path/to/this/folder").forecast({candles}, horizon=24
 ```
 
 The official Kronos classes load `tokenizer/` and `predictor/` as they are, without the calibration.{caveat}
-Judge the model only on bars after its last training date.
+Judge the model only on bars after both of those dates.
 
 The architecture is from Shi et al., "Kronos: A Foundation Model for the Language of Financial Markets"
 (arXiv 2508.02739).
@@ -64,6 +64,8 @@ class Bundle:
     last_training_date: str | None = None
     calibration: dict[str, Any] | None = None
     facts: dict[str, str] = field(default_factory=dict)  # how it was made, for the model card
+    last_validation_date: str | None = None  # of the bars that chose its checkpoint
+    recipe: dict[str, Any] = field(default_factory=dict)  # the training settings that fine-tuning keeps
 
     def __post_init__(self) -> None:
         check_pair(self.tokenizer.config, self.predictor.config)
@@ -88,7 +90,7 @@ class Bundle:
             raise CandlewickError(
                 f"{model} holds a predictor alone. Name its tokenizer too, with --tokenizer or tokenizer=."
             )
-        notes, manifest = read_notes(predictor_folder), _read_manifest(folder)
+        notes, manifest = read_notes(predictor_folder / WEIGHTS), _read_manifest(folder)
         if manifest.get("format_version") == COVARIATES_VERSION:
             _load_covariates(predictor, manifest, folder)
         known = (released._asdict() if released else {}) | notes | manifest
@@ -99,6 +101,8 @@ class Bundle:
             known.get("last_training_date"),
             known.get("calibration"),
             known.get("facts", {}),
+            known.get("last_validation_date"),
+            known.get("recipe", {}),
         )
         trained_on = {record["tokenizer_hash"] for record in (notes, manifest) if "tokenizer_hash" in record}
         if trained_on and trained_on != {weights_hash(bundle.tokenizer)}:
@@ -116,6 +120,8 @@ class Bundle:
             "context": self.context,
             "tokenizer_hash": weights_hash(self.tokenizer),
             "last_training_date": self.last_training_date,
+            "last_validation_date": self.last_validation_date,
+            "recipe": self.recipe,
         }
         manifest = {
             "format_version": COVARIATES_VERSION if self.covariates else PLAIN_VERSION,
@@ -128,7 +134,7 @@ class Bundle:
             save_model(self.predictor, draft / "predictor", notes)
             if self.predictor.projection is not None:
                 manifest["covariates"] = list(map(asdict, self.covariates))
-                (draft / COVARIATES).write_bytes(save({PROJECTION: self.predictor.projection.weight.cpu()}))
+                write_tensors(draft / COVARIATES, {PROJECTION: self.predictor.projection.weight})
             (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
             (draft / "README.md").write_text(self._card(), encoding="utf-8")
         return folder
@@ -139,6 +145,7 @@ class Bundle:
             "Tokenizer": f"{sum(p.numel() for p in self.tokenizer.parameters()):,} parameters",
             "Context": f"{self.context} bars",
             "Last training date": self.last_training_date or "unknown",
+            "Last validation date": self.last_validation_date or "unknown",
             "Calibrated": "yes" if self.calibration else "no",
         }
         if self.covariates:

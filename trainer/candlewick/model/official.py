@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -53,9 +54,9 @@ def save_model(model: Tokenizer | Predictor, folder: Path, notes: Mapping[str, A
     """Writes the folder. `notes` travel inside the weights file, where the official loader ignores them."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CONFIG).write_text(json.dumps(asdict(model.config), indent=2, sort_keys=True) + "\n")
-    tensors = {name: tensor.cpu().clone() for name, tensor in (_weights(model) | _constants(model)).items()}
+    tensors = _weights(model) | _constants(model)
     tensors.pop(PROJECTION, None)
-    (folder / WEIGHTS).write_bytes(save(tensors, {"candlewick": json.dumps(notes or {})}))
+    write_tensors(folder / WEIGHTS, tensors, notes)
 
 
 def load_model(kind: type[Model], folder: Path) -> Model:
@@ -83,15 +84,30 @@ def load_model(kind: type[Model], folder: Path) -> Model:
     return model.eval()
 
 
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None) -> None:
+    """The file holds a hash of its own tensors."""
+    copies = {name: tensor.detach().cpu().clone() for name, tensor in tensors.items()}
+    path.write_bytes(save(copies, {"candlewick": json.dumps({**(notes or {}), "hash": _hash_of(copies)})}))
+
+
 def read_tensors(path: Path) -> dict[str, Tensor]:
+    remedy = "Download or export it again."
     try:
-        return load_file(path)
+        tensors = load_file(path)
     except (SafetensorError, FileNotFoundError) as error:
-        raise CandlewickError(f"{path} is damaged ({error}). Download or export it again.") from error
+        raise CandlewickError(f"{path} is damaged ({error}). {remedy}") from error
+    recorded = read_notes(path).get("hash")
+    if recorded and recorded != _hash_of(tensors):
+        raise CandlewickError(f"{path} is damaged: its weights do not have their recorded hash. {remedy}")
+    # Without a hash, the holes of an unfinished download still show. A projection does start at zero.
+    learnt = [name for name in tensors if name.endswith(".weight") and name != PROJECTION]
+    if not recorded and (blank := [name for name in learnt if not tensors[name].any()]):
+        raise CandlewickError(f"{path} is damaged: there are only zeros in {some_of(blank)}. {remedy}")
+    return tensors
 
 
-def read_notes(folder: Path) -> dict[str, Any]:
-    with safe_open(folder / WEIGHTS, "pt") as file:
+def read_notes(path: Path) -> dict[str, Any]:
+    with safe_open(path, "pt") as file:
         return dict(json.loads((file.metadata() or {}).get("candlewick", "{}")))
 
 
@@ -106,6 +122,13 @@ def weights_hash(model: Tokenizer | Predictor) -> str:
     digest = hashlib.sha256()
     for _, tensor in sorted(_weights(model).items()):
         digest.update(tensor.cpu().contiguous().numpy().data)
+    return digest.hexdigest()
+
+
+def _hash_of(tensors: Mapping[str, Tensor]) -> str:
+    digest = xxhash.xxh3_128()
+    for _, tensor in sorted(tensors.items()):
+        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

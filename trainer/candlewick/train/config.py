@@ -1,6 +1,7 @@
 """Every training setting. Those without a default come from the size preset or are picked for the data."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -33,6 +34,18 @@ _RANGES: dict[str, tuple[float, float]] = {
     "min_context": (2, math.inf),
     "clip": (1e-9, math.inf),
 }
+
+
+def recipe_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the settings that shaped what a model has learnt, and which fine-tuning therefore keeps."""
+
+    def some(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+        return {key: section[key] for key in keys if key in section}
+
+    return some(settings, "mirror") | {
+        "tokenizer": some(settings.get("tokenizer", {}), "move_weight"),
+        "predictor": some(settings.get("predictor", {}), "sampled_coarse", "hide_dates"),
+    }
 
 
 @dataclass

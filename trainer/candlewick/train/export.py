@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def export(
-    run: str | Path, out: str | Path, checkpoint: str | int = "best", data: str | Path | None = None
+    run: str | Path, out: str | Path, checkpoint: str | int = "best", data: str | Path | Shards | None = None
 ) -> Path:
     """Bundles a predictor checkpoint: "best", "last" or a step. `data` finds shards that moved."""
     source = Run(run)
@@ -34,7 +34,7 @@ def export(
     finished = None
     with suppress(CandlewickError):  # none yet, or a damaged one that is about to be replaced
         finished = Bundle.load(source.model)
-    if finished and finished.facts.get("Checkpoint") == origin:
+    if finished and finished.facts.get("Checkpoint") == origin and finished.last_validation_date:
         bundle = finished
     else:
         shards = _shards_of(record, data)
@@ -47,6 +47,7 @@ def export(
         elif chosen.state.score:
             bundle.facts["Validation loss"] = f"{chosen.state.score:.4f}"
         bundle.facts["Checkpoint"] = origin
+        bundle.last_validation_date = _latest(bundle.last_validation_date, shards.last_validation_bar())
         if config.calibration.effort:
             log.info("Calibrating on the validation split.")
             bundle.calibration = calibrate(
@@ -77,9 +78,9 @@ def _choose(run: Run, name: str) -> Checkpoint:
     return chosen
 
 
-def _shards_of(record: Record, data: str | Path | None) -> Shards:
+def _shards_of(record: Record, data: str | Path | Shards | None) -> Shards:
     try:
-        shards = open_shards(data or record.data)
+        shards = data if isinstance(data, Shards) else open_shards(data or record.data)
     except CandlewickError as error:
         raise CandlewickError(f"Calibration needs the run's shards. Point --data at them. {error}") from error
     if shards.fingerprint != record.fingerprint:
@@ -89,11 +90,19 @@ def _shards_of(record: Record, data: str | Path | None) -> Shards:
     return shards
 
 
+def _latest(*dates: str | None) -> str | None:
+    return max(filter(None, dates), default=None)
+
+
 def _judge(start: Bundle, tuned: Bundle, shards: Shards, config: TrainConfig, keep_better: bool) -> Bundle:
     """Compares the two, and gives back the start where tuning did not beat it."""
     # Short windows do not make a model forget its longer context, nor new data its older dates.
     tuned.context = max(start.context, tuned.context)
-    tuned.last_training_date = max(start.last_training_date or "", tuned.last_training_date or "")
+    tuned.last_validation_date = start.last_validation_date
+    # If the start's dates are unknown, so are the tuned model's.
+    tuned.last_training_date = start.last_training_date and _latest(
+        start.last_training_date, tuned.last_training_date
+    )
     comparison = Comparison.of(start, tuned, shards, config)
     log.info("%s", comparison)
     if (start.last_training_date or "") >= shards.validation_from:

@@ -1,5 +1,6 @@
 """Builds the model that a stage trains, and the finished model from a checkpoint."""
 
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from candlewick.model.official import load_model
 from candlewick.model.predictor import HIDDEN_MATRICES, Predictor
 from candlewick.model.tokenizer import Tokenizer
 from candlewick.train.checkpoints import Checkpoint
-from candlewick.train.config import LoraConfig, TrainConfig
+from candlewick.train.config import LoraConfig, TrainConfig, recipe_of
 from candlewick.train.run import Run
 
 
@@ -47,7 +48,10 @@ def build_predictor(
 
 def assemble(run: Run, config: TrainConfig, checkpoint: Checkpoint | None) -> Bundle:
     predictor, record = build_predictor(config, None, checkpoint, merge=True).eval(), run.record()
-    return Bundle(load_model(Tokenizer, run.tokenizer), predictor, record.context, record.last_training_date)
+    tokenizer = load_model(Tokenizer, run.tokenizer)
+    return Bundle(
+        tokenizer, predictor, record.context, record.last_training_date, recipe=recipe_of(asdict(config))
+    )
 
 
 def _hide_dates(predictor: Predictor) -> None:

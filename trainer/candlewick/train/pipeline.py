@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from candlewick.forecast.files import check_apart
 from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.model.official import save_model
@@ -66,6 +67,8 @@ class _Job:
 
     def submit(self, dry_run: bool) -> Path:
         machine = machine_settings(self.settings)
+        if self.sources.preparation:
+            check_apart(self.run.metrics.with_suffix(".json"), self.sources.paths, self.run.folder)
         if dry_run:
             if machine.accelerator == "auto":  # with cuda, it may plan for cards that are elsewhere
                 check_gpus(machine)
@@ -78,7 +81,7 @@ class _Job:
         start = self._load_start()
         with tempfile.TemporaryDirectory() as scratch:
             sources = self.sources.with_covariates(self.settings, start)
-            shards = open_shards(sources.prepared(Path(scratch) / "shards"))
+            shards = open_shards(sources.prepared(Path(scratch) / "shards"), verify=False)
             plan = self._plan(shards, start, world)
             if world.is_leader:
                 print(overview(plan, shards, world, with_config=True))
@@ -89,11 +92,12 @@ class _Job:
             start = self._load_start()
             world.on_leader(lambda: held.enter_context(self.run.locked()))
             data = world.on_leader(lambda: self._prepare(start))
-            shards = open_shards(data, machine_settings(self.settings).loader.local_copy)
+            # Rank 0 alone verifies them, with the plan.
+            shards = open_shards(data, machine_settings(self.settings).loader.local_copy, verify=False)
             config = world.on_leader(lambda: self._begin(data, shards, start, world))
             self._train(config, shards, start, world)
             if world.is_leader:
-                export(self.run.folder, self.run.model, data=shards.folder)
+                export(self.run.folder, self.run.model, data=shards)
 
     def _load_start(self) -> Bundle | None:
         if self.model is None:

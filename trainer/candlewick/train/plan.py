@@ -7,7 +7,7 @@ from typing import Any
 
 from candlewick.model.bundle import Bundle
 from candlewick.train import picks
-from candlewick.train.config import SIZES, STAGES, MachineConfig, TrainConfig
+from candlewick.train.config import SIZES, STAGES, MachineConfig, TrainConfig, recipe_of
 from candlewick.train.cost import parameter_count
 from candlewick.train.covariates import settle_covariates
 from candlewick.train.machine import settle_machine
@@ -99,7 +99,15 @@ def _tuning_defaults(start: Bundle, chosen: Settings) -> list[Settings]:
     for key, value in flatten(inherited):
         if chosen.get(key, value) != value and key != "window" and not key.endswith("dropout_p"):
             raise CandlewickError(f"{key} comes from the starting model, and fine-tuning cannot change it.")
-    return [defaults, inherited, with_lora if chosen.get("lora.rank") else {}]
+    # Prices that are upside down would contradict any covariates.
+    unmirrored = {"mirror": 0} if chosen.get("covariates.past") or chosen.get("covariates.known") else {}
+    return [
+        defaults,
+        recipe_of(start.recipe),
+        unmirrored,
+        inherited,
+        with_lora if chosen.get("lora.rank") else {},
+    ]
 
 
 def _bars_by_split(shards: Shards) -> dict[str, int]:
