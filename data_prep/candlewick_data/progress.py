@@ -34,8 +34,8 @@ class Progress:
 
     def __init__(self, label: str, total: int, done: int = 0) -> None:
         self.label, self.total, self.done = label, total, done
-        self._done_at_start = done
-        self._started = self._last_line = time.monotonic()
+        self._first: tuple[float, int] | None = None  # the time and the count after the first advance
+        self._last_line = time.monotonic()
         console = Console(stderr=True)
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(bar_width=20),
@@ -58,9 +58,13 @@ class Progress:
     def advance(self, count: int = 1, note: str = "") -> None:
         self.done += count
         now = time.monotonic()
-        pace = (now - self._started) / max(self.done - self._done_at_start, 1)
-        left = timedelta(seconds=round(pace * (self.total - self.done)))
-        line = f"{self.label} {self.done:,}/{self.total:,}, {left} left  {note}".rstrip()
+        # The pace leaves out the first piece of work, which may hold a minute of compilation.
+        since, done_before = self._first = self._first or (now, self.done)
+        line = f"{self.label} {self.done:,}/{self.total:,}"
+        if self.done > done_before:
+            pace = (now - since) / (self.done - done_before)
+            line += f", {timedelta(seconds=round(pace * (self.total - self.done)))} left"
+        line = f"{line}  {note}".rstrip()
         self._bar.update(self._task, completed=self.done, description=line)
         if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
