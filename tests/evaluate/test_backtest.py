@@ -84,8 +84,10 @@ def test_a_halted_or_locked_stock_is_neither_bought_nor_sold(price, volume):
     market = market_of(
         [[10, 10], [10, 10], [price, 10], [after, 10]], volumes=[[1], [1], [volume], [1]] | np.array([0, 1])
     )
-    assert np.sign(trade(market, [[0, 1], [1, 0], [1, 0], [1, 0]]).trades[:, 0]).tolist() == [0, 0, 1]
-    assert np.sign(trade(market, [[1, 0], [0, 1], [0, 1], [0, 1]]).trades[:, 0]).tolist() == [1, 0, -1]
+    buying = trade(market, [[0, 1], [1, 0], [1, 0], [1, 0]], limit=0.095)
+    selling = trade(market, [[1, 0], [0, 1], [0, 1], [0, 1]], limit=0.095)
+    assert np.sign(buying.trades[:, 0]).tolist() == [0, 0, 1]
+    assert np.sign(selling.trades[:, 0]).tolist() == [1, 0, -1]
 
 
 def test_a_stock_whose_data_ends_is_ranked_and_held_until_then(tmp_path):
@@ -144,7 +146,7 @@ def test_the_rules_always_hold(seed, top, drop, hold):
     prices[1:-1][random.random((23, 8)) < 0.1] = NAN
     signals = np.where(random.random(prices.shape) < 0.1, NAN, random.random(prices.shape))
     market = market_of(prices)
-    ledger = trade(market, signals, top=top, drop=drop, hold=hold, cost=0.01)
+    ledger = trade(market, signals, top=top, drop=drop, hold=hold, cost=0.01, limit=0.095)
     sides = np.sign(ledger.trades)
     assert np.isin(sides.cumsum(axis=0), [0, 1]).all()
     assert sides.cumsum(axis=0).sum(axis=1).max() <= top

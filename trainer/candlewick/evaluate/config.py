@@ -96,7 +96,7 @@ class StrategyConfig:
     drop: int = 5  # the most swaps in a bar
     hold: int = 5  # the fewest bars between buying and selling
     cost: float = 0.0015  # of the value of each purchase and each sale
-    limit: float | None = 0.095  # a stock that opens this far from its last close cannot be traded
+    limit: float | None = None  # if set, a stock that opens this far from its last close is not traded
 
     def __post_init__(self) -> None:
         _check("strategy.top", self.top, 1, 10_000)

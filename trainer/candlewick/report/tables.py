@@ -135,7 +135,8 @@ def strategies(results: Json) -> Iterator[Table]:
                 "Relative drawdown": cell(excess["drawdown"], ".1%"),
                 "Best week's share of the gain": cell(excess["best_week_share"], ".0%"),
             }
-    yield Table("Excess return", "", against, "After costs, which benchmarks do not pay.")
+    if against:
+        yield Table("Excess return", "", against, "After costs, which benchmarks do not pay.")
     yield Table("Strategy", "Model", own, "Random signals run the same strategy, against the basket.")
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare.inspection import is_prepared
 from candlewick_data.read import read_candles
+from candlewick_data.read.config import ReadConfig, spelling
 from candlewick_data.settings import build_settings
 
 RESULTS = "backtest.json"
@@ -66,7 +68,7 @@ def backtest(
     times = market.times[bars]
     benchmarks = {BASKET: market.basket(bars)}
     if index is not None:
-        benchmarks[INDEX] = index_returns(read_candles(index, timezone=config.read.timezone), times)
+        benchmarks[INDEX] = index_returns(_read_index(index, config.read), times)
 
     if any(each.known for each in covariates_of(lineup)):
         market.check_unbroken(slice(bars.start, bars.stop + config.horizon))
@@ -88,7 +90,8 @@ def backtest(
         ledger = simulate(market, signals[name], bars, config.strategy, config.random_runs, config.seed)
         rank_ic = cross_sectional_rank_ic(signals[name], market, bars, config.horizon)
         performances[name] = period.performance(ledger, rivals, rank_ic)
-        rivals[name] = ledger.returns[:, 0]
+        if ledger.trades.any():
+            rivals[name] = ledger.returns[:, 0]
         save_table(_trades(ledger, market, bars), out / "trades" / f"{file_name(name)}.csv")
 
     rules = config.strategy
@@ -121,6 +124,15 @@ def _read_market(data: Source, config: BacktestConfig, covariates: list[Covariat
     return market
 
 
+def _read_index(index: Source, read: ReadConfig) -> pd.DataFrame:
+    """It may come from another vendor than the stocks, so it takes their settings only if it needs them."""
+    written = spelling(asdict(read))
+    for settings in ({"timezone": read.timezone}, written):
+        with suppress(CandlewickError):
+            return read_candles(index, **settings)
+    return read_candles(index, columns=read.columns, **written)
+
+
 def _trading_bars(
     market: Market, lineup: list[Model], tables: Mapping[str, Floats], config: BacktestConfig
 ) -> range:
@@ -138,7 +150,7 @@ def _trading_bars(
         raise CandlewickError(
             f"There is no period to trade in: the data ends on {pd.Timestamp(market.times[-1]):%Y-%m-%d}. "
             f"Trading starts after {config.context} bars of context, on `since` or else when the models' "
-            "training ends. Give later or longer data, or set `since`."
+            "training ends. Give later or longer data, or set an earlier `since` or a shorter `context`."
         )
     return range(start, stop)
 
@@ -183,6 +195,12 @@ def _signal_warnings(name: str, signals: Floats, market: Market, bars: range, to
 
 
 def _verdict(name: str, performance: Performance) -> Iterator[str]:
+    if not performance.against:
+        yield (
+            f"{name} made no trade, so there is no verdict. No stock with a signal could be bought at the "
+            "next open: each had no bar or no volume, or was locked."
+        )
+        return
     for benchmark, excess in performance.against.items():
         gain = excess.annual_return
         size = f"{gain.value:+.1%} a year"

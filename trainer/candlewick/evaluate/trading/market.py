@@ -1,7 +1,7 @@
 """The prices of many stocks on one timeline. They are not cleaned, since cleaning looks ahead."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,24 +9,28 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from candlewick.evaluate.trading.sessions import check_in_step, common_step, session_numbers, usual_stamps
 from candlewick.forecast.covariates import visible
 from candlewick.forecast.history import CLOSE, OPEN, TRADING, History, split_series
 from candlewick.model.covariates import Covariate
 from candlewick_data.bars import PRICES, Flags, Floats
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import infer_step, name_of
+from candlewick_data.frequency import infer_step
 
 MOST_CELLS = 50_000_000  # bars × stocks
+LONGEST_LOCK = 60  # in bars. A longer run of single prices is a history of closes alone
 
 
 @dataclass(frozen=True)
 class Market:
     histories: list[History]
-    times: NDArray[np.datetime64]  # [bars]
+    times: NDArray[np.datetime64]  # [bars]: one for each session
+    stamps: "pd.Series[pd.Timestamp]"  # for each timestamp in the data, that of its session
     # Each [bars, stocks].
     opens: Floats  # NaN where a stock has no bar
     closes: Floats  # the latest one known, or NaN before the first
     trading: Flags  # false in a halt: no bar, or no volume from a stock that has reported some
+    locked: Flags  # true where a stock moved to one price for the whole bar, as at a limit of any size
 
     @classmethod
     def of(cls, candles: pd.DataFrame) -> Self:
@@ -34,11 +38,11 @@ class Market:
         histories = split_series(_priced(candles))
         if len(histories) < 2:
             raise CandlewickError("A backtest ranks stocks, and the data has just one. Give many.")
-        steps = {infer_step(each.timestamps.view(np.int64)) for each in histories if len(each) > 100} - {None}
-        if len(steps) > 1:
-            names = " and ".join(name_of(step) for step in sorted(filter(None, steps)))
-            raise CandlewickError(f"The data mixes {names} bars. Give stocks of one frequency.")
-        times = np.unique(pd.unique(np.concatenate([history.timestamps for history in histories])))
+        step = common_step(histories)
+        stamps = usual_stamps(histories, step)
+        histories = [_restamped(history, stamps) for history in histories]
+        times = np.unique(stamps.to_numpy())
+        check_in_step(histories, times.view(np.int64), step)
         shape = len(times), len(histories)
         if shape[0] * shape[1] > MOST_CELLS:
             raise CandlewickError(
@@ -46,11 +50,13 @@ class Market:
                 "backtest holds. Give fewer stocks, or coarser bars."
             )
         opens, closes, trading = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, bool)
+        locked = np.zeros(shape, bool)
         for stock, history in enumerate(histories):
             rows, traded = np.searchsorted(times, history.timestamps), history.bars[:, TRADING.start] > 0
             opens[rows, stock], closes[rows, stock] = history.bars[:, OPEN], history.bars[:, CLOSE]
             trading[rows, stock] = traded | ~np.logical_or.accumulate(traded)
-        return cls(histories, times, opens, pd.DataFrame(closes).ffill().to_numpy(), trading)
+            locked[rows, stock] = _locked(history)
+        return cls(histories, times, stamps, opens, pd.DataFrame(closes).ffill().to_numpy(), trading, locked)
 
     @property
     def symbols(self) -> list[str]:
@@ -100,15 +106,36 @@ def index_returns(candles: pd.DataFrame, times: NDArray[np.datetime64]) -> Float
     """The returns of one series over `times`, bought at the first open."""
     if "symbol" in candles:
         raise CandlewickError("The index must be a single series. Give a file that holds only that one.")
-    prices = _priced(candles).set_index("timestamp")
-    if times[0] not in prices.index or prices.index[-1] < times[-1]:
+    prices = _priced(candles)
+    own = prices["timestamp"].to_numpy("M8[ns]").view(np.int64)
+    wanted = times.astype("M8[ns]").view(np.int64)
+    if (step := infer_step(own)) and step == infer_step(wanted):
+        own, wanted = np.split(session_numbers(np.append(own, wanted), step), [len(own)])
+    if wanted[0] not in own or own[-1] < wanted[-1]:
         raise CandlewickError(
             f"The index must have bars from {pd.Timestamp(times[0])} to {pd.Timestamp(times[-1])}. "
             "Give a longer one, or set `since` and `until`."
         )
-    prices = prices.reindex(times, method="ffill")
+    prices = prices.iloc[np.searchsorted(own, wanted, side="right") - 1]
     levels = np.append(prices["open"].iloc[0], prices["close"])
     return np.asarray(levels[1:] / levels[:-1] - 1)
+
+
+def _restamped(history: History, stamps: "pd.Series[pd.Timestamp]") -> History:
+    """Of two rows in one session the later stands, as it does for a repeated timestamp."""
+    times = stamps.to_numpy()[np.searchsorted(stamps.index.to_numpy(), history.timestamps)]
+    latest = np.append(times[1:] > times[:-1], True)
+    restamped = replace(history, timestamps=times)
+    return restamped if latest.all() else restamped.where(latest)
+
+
+def _locked(history: History) -> Flags:
+    prices = history.bars[:, : len(PRICES)]
+    flat = (prices == prices[:, :1]).all(axis=1)
+    runs = np.cumsum(~flat)  # the same number for all flat bars in a row
+    lengths = np.bincount(runs, flat)[runs]
+    moved = np.append(True, prices[1:, OPEN] != prices[:-1, CLOSE])
+    return np.asarray(flat & moved & (lengths <= LONGEST_LOCK) & (lengths < len(flat)))
 
 
 def _priced(candles: pd.DataFrame) -> pd.DataFrame:

@@ -47,7 +47,7 @@ class Performance:
     drawdown: float
     annual_turnover: float
     cross_sectional_rank_ic: Estimate
-    against: dict[str, Excess]
+    against: dict[str, Excess]  # empty if it made no trade
     random_signals: Luck
     equity: list[float]
     random_equity: list[list[float]]  # the 2.5th and 97.5th percentiles
@@ -65,6 +65,9 @@ class Period:
         own, *others = (returns - basket[:, None]).mean(axis=0) * self.bars_per_year
         low, high = np.quantile(others, [0.025, 0.975], method="weibull").tolist()
         as_good = 1 + int(np.count_nonzero(np.array(others) >= own))
+        luck = Luck(len(others), low, float(np.mean(others)), high, as_good / (1 + len(others)))
+        if not ledger.trades.any():  # cash against the market says nothing of the signals
+            benchmarks, luck = {}, Luck(len(others), math.nan, math.nan, math.nan, math.nan)
         return Performance(
             total_return=float(ledger.equity[-1, 0] - 1),
             annual_return=float(returns[:, 0].mean() * self.bars_per_year),
@@ -72,7 +75,7 @@ class Period:
             annual_turnover=float(ledger.turnover[:, 0].mean() * self.bars_per_year),
             cross_sectional_rank_ic=rank_ic,
             against={name: self.excess(returns[:, 0], theirs) for name, theirs in benchmarks.items()},
-            random_signals=Luck(len(others), low, float(np.mean(others)), high, as_good / (1 + len(others))),
+            random_signals=luck,
             equity=ledger.equity[:, 0].tolist(),
             random_equity=np.quantile(
                 ledger.equity[:, 1:], [0.025, 0.975], axis=1, method="weibull"

@@ -47,7 +47,8 @@ def read_signals(file: Path, market: Market) -> Floats:
         times = pd.to_datetime(table["timestamp"], format="ISO8601").dt.tz_localize(None)
         values = pd.to_numeric(table["signal"]).astype(float)
         tidy = pd.DataFrame({"timestamp": times, "symbol": table["symbol"].astype(str), "signal": values})
-        wide = tidy.set_index(keys)["signal"].unstack()
+        tidy["timestamp"] = market.stamps.reindex(times).to_numpy()
+        wide = tidy.dropna(subset="timestamp").set_index(keys)["signal"].unstack()
     except (KeyError, ValueError, TypeError) as error:
         raise CandlewickError(
             f"Cannot use the signals in {file} ({error}). Give the columns timestamp, symbol and signal, "

@@ -48,7 +48,7 @@ def simulate(
     market: Market, signals: Floats, bars: range, rules: StrategyConfig, random_runs: int = 0, seed: int = 0
 ) -> Ledger:
     runs, stocks = 1 + random_runs, len(market.histories)
-    tradable = market.trading & ~(np.abs(market.gaps) >= (rules.limit or np.inf) - 1e-9)
+    tradable = market.trading & ~market.locked & ~(np.abs(market.gaps) >= (rules.limit or np.inf) - 1e-9)
     closes = np.nan_to_num(market.closes)
     cash, shares, free_from = np.ones(runs), np.zeros((runs, stocks)), np.zeros((runs, stocks), np.int32)
     ledger = Ledger(np.empty((len(bars), runs)), np.empty((len(bars), runs)), np.zeros((len(bars), stocks)))
