@@ -1,11 +1,14 @@
 import numpy as np
 
 from candlewick import evaluate_models
-from candlewick.evaluate.config import EvaluateConfig
+from candlewick.evaluate.candles import CandleFiles
+from candlewick.evaluate.config import EvaluateConfig, context_rules
+from candlewick.evaluate.drawing import draw_windows
 from candlewick.evaluate.model import Inputs
-from candlewick.evaluate.windows import draw_windows
 from candlewick.forecast.history import split_series
+from candlewick_data.read import ReadConfig
 from candlewick_data.shards import Shards
+from candlewick_data.staging import holds_shards
 from tests.support import random_walk
 
 SMALL = {
@@ -34,8 +37,12 @@ def evaluate(data, models, out, **settings):
     return evaluate_models(data, models, out, SMALL | settings)
 
 
-def windows_of(shards, **settings):
-    return draw_windows(Shards(shards), EvaluateConfig(**SMALL | settings))
+def open_data(folder):
+    return Shards(folder) if holds_shards([folder]) else CandleFiles([folder], ReadConfig(), context_rules())
+
+
+def windows_of(folder, **settings):
+    return draw_windows(open_data(folder), EvaluateConfig(**SMALL | settings)).windows
 
 
 def inputs_of(frames, horizon):

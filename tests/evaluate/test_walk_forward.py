@@ -26,7 +26,7 @@ def test_editing_the_future_changes_no_window_and_no_forecast(candles, shards, b
     runs = []
     for name, data in (("before", candles), ("after", write_markets(tmp_path / "edited", series))):
         evaluate(data, {"kronos": bundle}, tmp_path / name, **settings)
-        table = windows_of(tmp_path / name / "evaluation-shards", **settings).table
+        table = windows_of(data, **settings).table
         files = sorted((tmp_path / name).glob("forecasts/*/*.parquet"))
         runs.append(
             (table.drop(columns="window"), [np.stack(pd.read_parquet(file).iloc[:, 1]) for file in files])
@@ -88,6 +88,24 @@ def test_beating_a_single_path_is_not_passed_off_as_skill(shards, tmp_path):
     assert "needs no skill" not in str(bands)
     assert single.change.high < -0.2 < single.median_change.low < 0 < single.median_change.high
     assert [each.split(",")[0] for each in results.warnings if "paths" in each] == ["few has just 10 paths"]
+
+
+def test_scores_are_tested_against_chance(shards, tmp_path):
+    def knows_the_future(candles, timestamps):
+        closes = series[candles["symbol"][0]].set_index("timestamp")["close"]
+        return closes[timestamps].to_numpy()
+
+    series = {name.rpartition("/")[2]: candles for name, candles in markets().items()}
+    models = {"coin": Walker(), "oracle": knows_the_future}
+    results = evaluate(shards, models, tmp_path, since="2021-01-01", classes=["stock"], windows=200)
+    for key, chance in {"direction": 0.5, "brier": 0.25, "coverage_80": 0.8}.items():
+        for each in (results.leaderboard["coin"][key], *results.by_horizon["coin"][key]):
+            assert (each.p > 0.05) == (each.low < chance < each.high)
+    assert results.leaderboard["coin"]["direction"].p > 0.05
+    assert results.by_frequency["1d"]["last-price"]["direction"].p == 1
+    assert results.leaderboard["oracle"]["direction"].p < 1e-6
+    assert np.isnan(results.leaderboard["coin"]["crps"].p)
+    assert results.comparisons[0].differences["direction"].p < 1e-6
 
 
 def test_a_short_period_gives_no_verdict(shards, tmp_path):

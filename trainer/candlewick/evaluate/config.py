@@ -1,11 +1,12 @@
 """The settings of `evaluate` and `backtest`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from candlewick.forecast.sampling import Sampling
+from candlewick_data.clean import CleaningConfig
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, name_of, step_of
 from candlewick_data.read.config import ReadConfig
@@ -65,6 +66,14 @@ class SpanConfig:
     horizon: int
 
 
+def context_rules() -> CleaningConfig:
+    """The rules of training, except that a context may be shorter than a segment to learn from."""
+    rules = CleaningConfig().frequencies
+    return CleaningConfig(
+        frequencies={name: replace(each, min_bars=SHORTEST_CONTEXT) for name, each in rules.items()}
+    )
+
+
 @dataclass
 class EvaluateConfig(StudyConfig):
     windows: int = 1000
@@ -75,6 +84,7 @@ class EvaluateConfig(StudyConfig):
     baselines: list[str] = field(default_factory=lambda: ["garch", "random-walk", "last-price", "har"])
     diagnostics: bool = True  # judge tokenizers and generated candles too
     export_windows: bool = False
+    cleaning: CleaningConfig = field(default_factory=context_rules)  # of the contexts in candle files
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -16,7 +16,7 @@ MOST_BLOCKS, FEWEST_BLOCKS = 40, 4
 
 @dataclass(frozen=True)
 class Estimate:
-    """With its 95% interval, and the p-value of its being 0. They are NaN if the period is too short."""
+    """With its 95% interval and its p-value, against 0 by default. Both are NaN in too short a period."""
 
     value: float
     low: float = math.nan
@@ -24,10 +24,10 @@ class Estimate:
     p: float = math.nan
 
     @classmethod
-    def of(cls, value: float, error: float, freedom: float) -> Self:
+    def of(cls, value: float, error: float, freedom: float, null: float = 0.0) -> Self:
         """From a standard error, by Student's t."""
         margin = float(stdtrit(freedom, 0.975)) * error
-        p = 2 * stdtr(freedom, -abs(value) / error) if error else value == 0
+        p = 2 * stdtr(freedom, -abs(value - null) / error) if error else value == null
         return cls(value, value - margin, value + margin, float(p))
 
 
@@ -55,7 +55,7 @@ class Sample:
 
     @classmethod
     def of_windows(cls, table: pd.DataFrame) -> Self:
-        return cls.of(table["origin"].to_numpy(), table["last_bar"].to_numpy(), table["group"].factorize()[0])
+        return cls.of(table["origin"].to_numpy(), table["reach"].to_numpy(), table["group"].factorize()[0])
 
     @property
     def weights(self) -> Floats:
@@ -68,13 +68,13 @@ class Sample:
         """Fewer than their number, if some weigh more than others."""
         return float(1 / np.square(np.bincount(self.blocks, self.weights)).sum())
 
-    def mean(self, values: Floats) -> Estimate:
+    def mean(self, values: Floats, null: float = 0.0) -> Estimate:
         """Leaves out NaN. Of the differences between two models' scores, this is a paired test."""
         if not (known := np.isfinite(values)).all():
             rest = Sample(self.groups[known], self.blocks[known])
-            return rest.mean(values[known]) if known.any() else Estimate(math.nan)
+            return rest.mean(values[known], null) if known.any() else Estimate(math.nan)
         weights, blocks = self.weights, self.effective_blocks
-        value = float(weights @ values)
+        value = null + float(weights @ (values - null))  # so that rounding cannot pass for a difference
         if round(blocks, 6) < FEWEST_BLOCKS:
             return Estimate(value)
         # The jackknife: how far the mean moves when a block is left out.
@@ -84,4 +84,4 @@ class Sample:
         # The covariance of neighbours may widen the interval. It is too noisy to be let narrow it.
         variance = max(shifts @ shifts, S_hac_simple(shifts, nlags=1, weights_func=weights_uniform).item())
         # Estimating that covariance too costs about half of the degrees of freedom.
-        return Estimate.of(value, math.sqrt(variance), blocks / 2)
+        return Estimate.of(value, math.sqrt(variance), blocks / 2, null)

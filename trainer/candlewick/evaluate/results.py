@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
+from candlewick.evaluate.drawing import LeftOut
 from candlewick.evaluate.inference import FEWEST_BLOCKS, Estimate, Sample
 from candlewick.evaluate.model import DECILES
 from candlewick.evaluate.scores import FEWEST_PATHS_TO_HALVE, LOSSES, Scores
@@ -32,6 +33,8 @@ TITLES = {
     "volatility_r2": "Volatility R²",
 }
 ERRORS = (*LOSSES, "volatility_mae", "log_volatility_mae")
+# What a coin scores, and what a band should cover. The other scores that are not errors are tested against 0.
+NULLS = {"direction": 0.5, "brier": 0.25, "coverage_50": 0.5, "coverage_80": 0.8, "coverage_90": 0.9}
 SIGNIFICANCE = 0.05
 CHANCE_BINS, FEWEST_IN_A_BIN = 10, 20
 
@@ -89,6 +92,7 @@ class Evaluation:
     diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
     fans: list[dict[str, Any]] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+    left_out: LeftOut = field(default_factory=LeftOut)
 
     def to_frame(self) -> pd.DataFrame:
         """The leaderboard without its intervals."""
@@ -99,7 +103,11 @@ class Evaluation:
 
 
 def summarise(
-    scores: Mapping[str, Scores], windows: pd.DataFrame, contenders: list[str], warnings: list[str]
+    scores: Mapping[str, Scores],
+    windows: pd.DataFrame,
+    contenders: list[str],
+    warnings: list[str],
+    left_out: LeftOut,
 ) -> Evaluation:
     """`contenders` are the models that the user asked about. Each is compared with every other model."""
     sample = Sample.of_windows(windows)
@@ -119,8 +127,9 @@ def summarise(
     )
     if round(sample.effective_blocks, 6) < FEWEST_BLOCKS:
         scope += " That is too few for intervals: test on a longer period, or with a shorter horizon."
+    scope += _omissions(left_out)
     by_horizon = {
-        name: {key: list(map(sample.mean, values.T)) for key, values in each.by_bar.items()}
+        name: {key: [_estimate(key, bar, sample) for bar in values.T] for key, values in each.by_bar.items()}
         for name, each in scores.items()
     }
     reliability = {
@@ -136,7 +145,9 @@ def summarise(
     ]
     verdict = list(map(str, comparisons))
     parts = boards_by("asset_class"), boards_by("frequency")
-    return Evaluation(warnings, scope, verdict, board, comparisons, *parts, by_horizon, reliability)
+    return Evaluation(
+        warnings, scope, verdict, board, comparisons, *parts, by_horizon, reliability, left_out=left_out
+    )
 
 
 def _board(scores: Mapping[str, Scores], windows: pd.DataFrame) -> Board:
@@ -145,8 +156,31 @@ def _board(scores: Mapping[str, Scores], windows: pd.DataFrame) -> Board:
 
 
 def _means(by_window: pd.DataFrame, sample: Sample) -> dict[str, Estimate]:
-    means = {key: sample.mean(by_window[key].to_numpy()) for key in TITLES if key in by_window}
-    return {key: mean for key, mean in means.items() if not math.isnan(mean.value)}
+    return {key: _estimate(key, by_window[key].to_numpy(), sample) for key in _defined(by_window)}
+
+
+def _differences(by_window: pd.DataFrame, sample: Sample) -> dict[str, Estimate]:
+    return {key: sample.mean(by_window[key].to_numpy()) for key in _defined(by_window)}
+
+
+def _defined(by_window: pd.DataFrame) -> list[str]:
+    return [key for key in TITLES if key in by_window and np.isfinite(by_window[key]).any()]
+
+
+def _estimate(key: str, values: Floats, sample: Sample) -> Estimate:
+    """Of one model's score. An error has no level of chance, so only a comparison gives it a p-value."""
+    estimate = sample.mean(values, NULLS.get(key, 0.0))
+    return replace(estimate, p=math.nan) if key in ERRORS else estimate
+
+
+def _omissions(left_out: LeftOut) -> str:
+    if not (count := sum(left_out.windows.values())):
+        return ""
+    reasons = "; ".join(f"{windows:,} for {reason}" for reason, windows in left_out.windows.items())
+    return (
+        f" Of {left_out.considered:,} windows considered, {count:,} ({count / left_out.considered:.1%}) "
+        f"could not be scored: {reasons}."
+    )
 
 
 def _compare(scores: Mapping[str, Scores], sample: Sample, contenders: list[str]) -> list[Comparison]:
@@ -163,7 +197,7 @@ def _pairs(scores: Mapping[str, Scores], sample: Sample, contenders: list[str]) 
         if model not in contenders:
             continue
         ours, theirs = scores[model], scores[against]
-        differences = _means(ours.by_window - theirs.by_window, sample)
+        differences = _differences(ours.by_window - theirs.by_window, sample)
         if key := next((key for key in ("crps", "pinball", "volatility_mae") if key in differences), None):
             changes = {
                 name: _relative(ours.by_window[name].to_numpy(), theirs.by_window[name].to_numpy(), sample)

@@ -11,24 +11,25 @@ import numpy as np
 import pandas as pd
 
 from candlewick.evaluate.baselines import BASELINES
-from candlewick.evaluate.config import EvaluateConfig
+from candlewick.evaluate.candles import CandleFiles
+from candlewick.evaluate.config import EvaluateConfig, context_rules
 from candlewick.evaluate.diagnostics import diagnose
+from candlewick.evaluate.drawing import draw_windows
 from candlewick.evaluate.external import Table, frame_of
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.lineup import Specs, covariates_of, named, open_model, training_warnings
 from candlewick.evaluate.results import Evaluation, summarise
 from candlewick.evaluate.scores import Scores, pooled, quantiles_of, score
 from candlewick.evaluate.store import Store, check_folder, save_json
-from candlewick.evaluate.windows import Truth, Windows, draw_windows
+from candlewick.evaluate.windows import Data, Truth, Windows
 from candlewick.forecast.covariates import check_data, needed_in_context, reading
 from candlewick.forecast.files import save_table
 from candlewick.forecast.history import CLOSE, PRICES
+from candlewick_data.clean import CleaningConfig
 from candlewick_data.errors import CandlewickError
-from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.progress import Progress
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.settings import build_settings
-from candlewick_data.shards import Shards
 from candlewick_data.staging import holds_shards, open_shards
 
 log = logging.getLogger(__name__)
@@ -55,10 +56,10 @@ def evaluate_models(
     lineup = [open_model(name, spec, config) for name, spec in (specs | baselines).items()]
 
     covariates = covariates_of(lineup)
-    shards = _shards_of(sources, out, reading(covariates, config.read))
-    check_data(covariates, shards.covariates)
-    windows = draw_windows(shards, config)
-    warnings = training_warnings(lineup, int(windows.table["first_bar"].min()))
+    bars = _open_data(sources, reading(covariates, config.read), config.cleaning)
+    check_data(covariates, bars.covariates)
+    windows, left_out, remarks = draw_windows(bars, config)
+    warnings = training_warnings(lineup, int(windows.table["first_bar"].min())) + remarks
     for name in needed_in_context(covariates):
         if share := windows.share_without(name):
             warnings.append(f"The covariate '{name}' has no value in {share:.0%} of the contexts.")
@@ -71,7 +72,7 @@ def evaluate_models(
 
     stores, truths = [Store(out, model) for model in lineup], [batch.truth() for batch in batches]
     scores = {store.model.name: _scores(store, batches, truths, windows) for store in stores}
-    results = summarise(scores, windows.table, list(specs), warnings)
+    results = summarise(scores, windows.table, list(specs), warnings, left_out)
     results.fans, results.settings = _fans(stores[0], batches, truths), asdict(config)
     for store in stores:
         if config.diagnostics and isinstance(store.model, Kronos):
@@ -81,12 +82,12 @@ def evaluate_models(
     return results
 
 
-def _shards_of(sources: list[str | Path], out: Path, read: ReadConfig) -> Shards:
-    if holds_shards(sources):
-        return open_shards(sources[0])
-    own = out / "evaluation-shards"
-    prepare(sources, own, PrepareConfig(read=read))
-    return Shards(own)
+def _open_data(sources: list[str | Path], read: ReadConfig, cleaning: CleaningConfig) -> Data:
+    if not holds_shards(sources):
+        return CandleFiles(sources, read, cleaning)
+    if cleaning != context_rules():
+        raise CandlewickError("Shards are cleaned already. Leave out `cleaning`, or give the candle files.")
+    return open_shards(sources[0])
 
 
 def _scores(store: Store, batches: list[Windows], truths: list[Truth], windows: Windows) -> Scores:
