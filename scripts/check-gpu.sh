@@ -12,11 +12,18 @@
 #   CANDLEWICK_OFFICIAL  A checkout of the official code. Without it, the benchmarks time our side alone.
 #   RESULTS              The results file (default gpu-results.txt)
 #   WORK                 The folder for the environment and the runs (default candlewick-check-gpu in TMPDIR)
+#
+# To fill WHEELS, run `pip wheel --no-deps -w WHEELS NAME...` elsewhere, with the same version of Python. Name
+# what pip reports as missing, and for the build: hatchling editables trove-classifiers pathspec pluggy
+# packaging tomlkit. Beside torch, Lightning and the usual scientific packages, that has been: arch deepspeed
+# exchange_calendars omegaconf openpyxl scoringrules webdataset array-api-compat korean_lunar_calendar pyluach
+# toolz braceexpand et_xmlfile hjson pydantic pydantic-core annotated-types typing-inspection.
+#
 # shellcheck disable=SC2317  # the parts are called by name
 set -uo pipefail
 
 PARTS=(doctor flow small forecast tokenizer short base zero tests strategies accumulation)
-SECONDS_A_PART=570
+SECONDS_A_PART=540
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 results=$(realpath -m "${RESULTS:-gpu-results.txt}")

@@ -2,7 +2,8 @@
 # sbatch [--nodes N] [--time T] slurm/pretrain.sh --data SHARDS --out RUN [key=value ...]
 #
 # Submit it from the environment that has candlewick. It starts one rank for each GPU that you ask for, or for
-# every GPU of its nodes if you give no number. Options given to sbatch override the lines below.
+# every GPU of its nodes if you give no number. Options given to sbatch override the lines below;
+# for memory that takes --mem, as Slurm refuses --mem-per-cpu beside it.
 #SBATCH --job-name=candlewick
 #SBATCH --nodes=1
 #SBATCH --exclusive
@@ -18,19 +19,20 @@ trap 'stopping=true; kill -USR1 "$ranks" 2>/dev/null' USR1 TERM
 
 nodes=$SLURM_JOB_NUM_NODES
 tasks_per_node=${SLURM_NTASKS_PER_NODE:-}
-most_cores=${SLURM_CPUS_PER_TASK:-}
+threads=${SLURM_CPUS_PER_TASK:-}
+ranks_without_gpus=${tasks_per_node:-$(((${SLURM_NTASKS:-1} + nodes - 1) / nodes))}
 gpu_options=()
 # Each rank must see all of its node's GPUs, so a request for each task becomes one for each node or the job.
-if [[ -n ${SLURM_GPUS_PER_TASK:-} ]]; then
+if [[ -n ${SLURM_GPUS_PER_TASK:-} && -z ${SLURM_GPUS_PER_NODE:-} ]]; then
     gpu_options=(--gpus=$((${SLURM_GPUS_PER_TASK##*:} * ${SLURM_NTASKS:-nodes})))
     [[ -z $tasks_per_node ]] || gpu_options=(--gres=gpu:$((${SLURM_GPUS_PER_TASK##*:} * tasks_per_node)))
-    unset SLURM_GPUS SLURM_GPUS_PER_NODE
+    unset SLURM_GPUS
 fi
 # srun would read these as options.
 unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_GPU_BIND SLURM_TRES_BIND SLURM_CPUS_PER_GPU
 unset SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE SLURM_NTASKS_PER_GPU SLURM_CPUS_PER_TASK
 
-# Prints "NODE CORES GPUS" for each node, as a step with these options finds them.
+# Prints "NODE CPUS GPUS" for each node, as a step with these options finds them.
 survey() {
     # shellcheck disable=SC2016
     srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --whole "$@" bash -c \
@@ -46,7 +48,7 @@ if [[ -n ${SLURM_JOB_GPUS:-} && $found == *" 0" ]]; then
         awk -F : '{ sum += $NF } END { print sum }')
     gpu_options=(--gpus="$held")
     ((held != nodes * SLURM_GPUS_ON_NODE)) || gpu_options=(--gres=gpu:"$SLURM_GPUS_ON_NODE")
-    [[ -z $tasks_per_node ]] || gpu_options=(--gres=gpu:"$tasks_per_node")
+    ((${tasks_per_node:-held} * nodes >= held)) || gpu_options=(--gres=gpu:"$tasks_per_node")
     found=$(survey "${gpu_options[@]}")
 fi
 if [[ -z $found ]]; then
@@ -54,30 +56,33 @@ if [[ -z $found ]]; then
     exit 1
 fi
 
-# One rank for each GPU, with the node's cores divided between them.
-hosts=() cores_per_rank=$most_cores
-while read -r node cores gpus; do
-    count=$((gpus ? gpus : ${tasks_per_node:-1}))
+# One rank for each GPU, with the node's CPUs divided between them.
+hosts=()
+while read -r node cpus gpus; do
+    count=$((gpus ? gpus : ranks_without_gpus))
     for ((rank = 0; rank < count; rank++)); do hosts+=("$node"); done
-    [[ -n $cores_per_rank ]] && ((cores_per_rank <= cores / count)) || cores_per_rank=$((cores / count))
-    echo "$node: $count ranks on $gpus GPUs and $cores cores"
+    [[ -n $threads ]] && ((threads <= cpus / count)) || threads=$((cpus / count))
+    echo "$node: ranks $count, GPUs $gpus, CPUs $cpus"
 done <<<"$found"
 if ((${SLURM_GPUS_ON_NODE:-0} > $(head -1 <<<"$found" | cut -d " " -f 3))); then
-    echo "This job holds whole nodes, and leaves GPUs idle. To share nodes, add --oversubscribe --mem=64G."
+    echo "This job holds whole nodes, and leaves GPUs idle. To use them all, give no number of GPUs or tasks." \
+        "To leave them to other jobs, add --oversubscribe and --mem."
 fi
 layout=(--ntasks-per-node=$((${#hosts[@]} / nodes)))
 if [[ $(cut -d " " -f 3 <<<"$found" | uniq | wc -l) -gt 1 ]]; then
     layout=(--distribution=arbitrary --nodelist="$(IFS=,; echo "${hosts[*]}")")
 fi
-if ((cores_per_rank)); then
-    layout+=(--cpus-per-task="$cores_per_rank")
-else
-    echo "Warning: ranks share cores, which slows them. Submit with --cpus-per-gpu=4 or more." >&2
+if ((threads == 0)); then
+    echo "Warning: ranks share CPUs, which slows them. Submit with --cpus-per-gpu=4 or more." >&2
     layout+=(--overcommit)
 fi
+# Not srun's --cpus-per-task: with hyperthreads it rounds up to whole cores, and the step may never start.
+if ((${#hosts[@]} > nodes)); then
+    export OMP_NUM_THREADS=${OMP_NUM_THREADS:-$((threads ? threads : 1))}
+fi
 
-srun --nodes="$nodes" --ntasks=${#hosts[@]} "${layout[@]}" "${gpu_options[@]}" --kill-on-bad-exit=0 --wait=0 \
-    python -m candlewick pretrain "$@" &
+srun --nodes="$nodes" --ntasks=${#hosts[@]} "${layout[@]}" "${gpu_options[@]}" --whole --cpu-bind=none \
+    --kill-on-bad-exit=0 --wait=0 python -m candlewick pretrain "$@" &
 ranks=$!
 # A signal ends `wait` early, so it is repeated until srun has gone.
 while kill -0 "$ranks" 2>/dev/null; do wait "$ranks"; done

@@ -11,6 +11,7 @@ import torch
 
 from candlewick import CandlewickError
 from candlewick.forecast.cache import KVCache
+from candlewick.forecast.rollout import Rollout
 from candlewick.train.doctor import doctor
 from candlewick.train.optimizer import Optimizer, orthogonalise
 from tests.support import candlewick
@@ -42,15 +43,38 @@ def test_a_fast_path_that_trains_wrongly_fails(tmp_path, capsys):
     assert "precision=fp32" in capsys.readouterr().out
 
 
-def test_a_fast_path_that_forecasts_wrongly_fails(tmp_path, capsys, monkeypatch):
-    extend = KVCache.extend
+@pytest.mark.parametrize("fault", ["attention is lost", "the graph replays nothing"])
+def test_a_fast_path_that_forecasts_wrongly_fails(tmp_path, capsys, monkeypatch, fault):
+    extend, step = KVCache.extend, Rollout.step
+
+    def extend_to_zeros(self, query, key, value):
+        is_the_predictors = query.dtype == torch.bfloat16 and query.size(2) == 1
+        return extend(self, query, key, value) * (not is_the_predictors)
+
+    def repeat_the_first_bar(self, span):
+        step(self, span)
+        if self.fine_cache.value.dtype == torch.bfloat16:
+            self.tokens[:] = self.tokens[..., :1].clone()
+
     monkeypatch.setenv("CANDLEWICK_PRECISION", "bfloat16")
-    monkeypatch.setattr(
-        KVCache, "extend", lambda *given: extend(*given) + 3 * (given[1].dtype == torch.bfloat16)
-    )
+    if fault == "attention is lost":
+        monkeypatch.setattr(KVCache, "extend", extend_to_zeros)
+    else:
+        monkeypatch.setattr(Rollout, "step", repeat_the_first_bar)
     with pytest.raises(CandlewickError, match=r"failed: forecast\."):
         doctor(tmp_path, settings(*QUICK))
     assert "CANDLEWICK_PRECISION=float32" in capsys.readouterr().out
+
+
+def test_a_driver_whose_gpus_torch_cannot_see_fails(tmp_path, capsys):
+    with (
+        mock.patch("candlewick.train.doctor.DRIVER", tmp_path),
+        mock.patch("torch.cuda.device_count", return_value=0),
+        mock.patch("torch.backends.cuda.is_built", return_value=True),
+        pytest.raises(CandlewickError, match=r"failed: device\."),
+    ):
+        doctor(tmp_path, settings(*QUICK, "accelerator=auto"))
+    assert "nvidia-smi" in capsys.readouterr().out
 
 
 def test_a_crash_is_explained(tmp_path):
@@ -108,9 +132,12 @@ def test_ranks_that_cannot_meet_fail_soon(tmp_path, variables, cause):
     assert "Set GLOO_SOCKET_IFNAME" in result.stderr
 
 
-def test_settings_that_would_spoil_the_comparison_are_refused(tmp_path):
-    with pytest.raises(CandlewickError, match="but not 'predictor'"):
-        doctor(tmp_path, settings("predictor.steps=1"))
+@pytest.mark.parametrize(
+    ("setting", "message"), [("predictor.steps=1", "but not 'predictor'"), ("batch_size=1", "too noisy")]
+)
+def test_settings_that_would_spoil_the_comparison_are_refused(tmp_path, setting, message):
+    with pytest.raises(CandlewickError, match=message):
+        doctor(tmp_path, settings(*QUICK, setting))
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import torch
 
 from candlewick import CandlewickError, pretrain
 from candlewick.devices import choose_device, choose_precision, gpu_fault
+from candlewick.train import placement
 from candlewick.train.config import MachineConfig
 from candlewick.train.cost import peak_flops
 from candlewick.train.launch import launch
@@ -81,6 +82,16 @@ def test_gpus_that_cannot_be_used_are_refused_unless_cpus_are_asked_for(machine,
 def test_a_card_that_the_build_serves_is_accepted(card, built_for):
     with gpus(card=card, built_for=built_for):
         assert gpu_fault() is None
+
+
+def test_srun_with_fewer_tasks_than_gpus_is_told_so():
+    with (
+        mock.patch.dict(os.environ, SRUN | {"SLURM_LOCALID": "0"}),
+        gpus(8),
+        mock.patch.object(placement, "log") as log,
+    ):
+        placement.check_a_gpu_for_each_rank(expected_world(MachineConfig()))
+    assert log.warning.call_args.args[1:3] == (2, 8)
 
 
 def test_a_dry_run_refuses_a_driver_that_the_run_would_refuse(shards, tmp_path):

@@ -34,6 +34,7 @@ world = expected_world(machine)
 check_a_gpu_for_each_rank(world)
 kind, index = world.device
 report = dict(vars(world), node=os.environ["SLURMD_NODENAME"], gpu=gpus[index] if kind == "cuda" else None)
+report["threads"] = int(os.environ.get("OMP_NUM_THREADS", 0))
 with open(f"rank-{{world.rank}}.json", "x") as file:
     json.dump(report, file)
 """
@@ -61,6 +62,11 @@ def submit(env, folder, options, *arguments):
         ("--ntasks=3 --gpus-per-task=1", [3]),
         ("--nodes=2 --ntasks-per-node=2 --gpus-per-task=1 --gpu-bind=single:1", [2, 2]),
         ("--gpus=3", [3]),
+        ("--nodes=2 --gpus=8", [4, 4]),
+        ("--nodes=2 --ntasks=8 --gpus-per-task=1", [4, 4]),
+        ("--nodes=2 --gpus-per-node=2 --gpus-per-task=1", [2, 2]),
+        ("--nodes=3 --ntasks-per-node=4", [4, 4, 2]),
+        ("--gpus-per-node=4 --hint=nomultithread", [4]),
         ("--gpus=2 --ntasks-per-gpu=1", [2]),
         ("--nodes=2 --gpus=3", [2, 1]),
         (f"{SHARED} --gpus=2", [2]),
@@ -72,8 +78,9 @@ def submit(env, folder, options, *arguments):
 def test_each_gpu_that_was_asked_for_gets_one_rank(slurm, tmp_path, options, expected):
     (tmp_path / "python").write_text(RANK.format(python=sys.executable))
     (tmp_path / "python").chmod(0o755)
+    env = {name: value for name, value in slurm.items() if name != "OMP_NUM_THREADS"}
     status, log = submit(
-        slurm | {"PATH": f"{tmp_path}:{slurm['PATH']}"}, tmp_path, f"--partition=gpu {options}"
+        env | {"PATH": f"{tmp_path}:{slurm['PATH']}"}, tmp_path, f"--partition=gpu {options}"
     )
     assert status == 0, log
     if options in ("--gpus=3", "--nodelist=g1", f"{SHARED} --gpus=2"):
@@ -82,6 +89,7 @@ def test_each_gpu_that_was_asked_for_gets_one_rank(slurm, tmp_path, options, exp
     ranks = [json.loads(file.read_text()) for file in tmp_path.glob("rank-*.json")]
     on_node = Counter(rank["node"] for rank in ranks)
     assert sorted(on_node.values(), reverse=True) == expected, log
+    assert options != "--gpus=3" or {rank["threads"] for rank in ranks} == {16 // 3}
     assert sorted(rank["rank"] for rank in ranks) == list(range(sum(expected)))
     assert len({(rank["node"], rank["gpu"]) for rank in ranks if rank["gpu"]}) == sum(expected)
     assert all((rank["size"], rank["local_size"]) == (len(ranks), on_node[rank["node"]]) for rank in ranks)

@@ -24,19 +24,24 @@ def gpu_fault() -> str | None:
     if not torch.cuda.is_available():
         return (
             f"{build} sees a GPU but cannot start it. Most likely the driver is older than that: nvidia-smi "
-            f"shows the newest CUDA that it supports. Update the driver, or run `{INSTALL_OLDER_BUILD}`."
+            f"shows the newest CUDA that it supports. Update the driver, or install a build for that CUDA, "
+            f"as in `{INSTALL_OLDER_BUILD}`."
         )
     # sm_86 is machine code for generation 8. compute_90 is source that any later card can compile too.
     targets = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     built_for = [(kind, (int(major), int(minor))) for kind, major, minor in targets]
-    card = torch.cuda.get_device_capability()
-    if not built_for or any(
-        target <= card and (kind == "compute" or target[0] == card[0]) for kind, target in built_for
-    ):
-        return None
-    too_old = all(card < target for _, target in built_for)
-    remedy = f"Run `{INSTALL_OLDER_BUILD}`." if too_old else "Install a build for a later CUDA."
-    return f"{build} has no code for the {torch.cuda.get_device_name()} (sm_{card[0]}{card[1]}). {remedy}"
+    for index in range(torch.cuda.device_count() if built_for else 0):
+        card = torch.cuda.get_device_capability(index)
+        if not any(
+            target <= card and (kind == "compute" or target[0] == card[0]) for kind, target in built_for
+        ):
+            too_old = all(card < target for _, target in built_for)
+            remedy = f"Run `{INSTALL_OLDER_BUILD}`" if too_old else "Install a build for a later CUDA"
+            return (
+                f"{build} has no code for the {torch.cuda.get_device_name(index)} (sm_{card[0]}{card[1]}). "
+                f"{remedy}, or hide that card with CUDA_VISIBLE_DEVICES."
+            )
+    return None
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:

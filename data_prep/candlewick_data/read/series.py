@@ -159,6 +159,7 @@ def _step(pieces: Sequence[Piece], stated: int | None) -> int:
         path = pieces[0].origin.path
         raise CandlewickError(
             f"{path} is given as {name_of(stated)}, but its bars are {name_of(seen)} apart. "
-            "Correct the folder's name or read.frequency. To build coarser bars, set resample.to."
+            "Correct the folder's name or read.frequency. "
+            "`candlewick prepare` builds coarser bars if given resample.to."
         )
     return stated or seen or DAY

@@ -18,6 +18,7 @@ from candlewick.train.config import STAGES, TrainConfig
 from candlewick.train.cost import peak_flops
 from candlewick.train.launch import launch
 from candlewick.train.pipeline import pretrain
+from candlewick.train.placement import why_no_gpu_is_visible
 from candlewick.train.plan import MACHINE_KEYS, Settings, machine_settings
 from candlewick.train.run import Run
 from candlewick.train.world import World
@@ -99,14 +100,13 @@ def _check_hardware(findings: _Findings, wants_cpu: bool) -> None:
         found = f"{card.name}, {card.total_memory / 1e9:.0f} GB, CUDA {torch.version.cuda}"
         findings.report("Device", f"{found}; the slowest multiplies float32 at {min(rates):.0f} TFLOP/s")
     else:
-        unused = DRIVER.exists() and not wants_cpu and not torch.backends.cuda.is_built()
-        remedy = (
-            f"{socket.gethostname()} has an NVIDIA driver, but this torch is built without CUDA. Run "
-            "`pip install --force-reinstall torch`, or set accelerator=cpu."
-        )
-        findings.report(
-            "Device", f"CPU, {torch.get_num_threads()} threads a rank", remedy if unused else None
-        )
+        fault = None
+        if DRIVER.exists() and not wants_cpu:
+            fault = (
+                f"{socket.gethostname()} has an NVIDIA driver, but torch finds no GPU. "
+                f"{why_no_gpu_is_visible()} To check the CPU instead, set accelerator=cpu."
+            )
+        findings.report("Device", f"CPU, threads for each rank: {torch.get_num_threads()}", fault)
     if world.control is not None:
         nodes = sum(world.gather(world.local_rank == 0))
         findings.report("Ranks", f"{world.size} reach each other, on {nodes} node{'s' * (nodes > 1)}")
@@ -124,7 +124,11 @@ def _check_compiler(findings: _Findings, settings: Settings) -> bool:
 
 
 def _make_folder(folder: Path, cleanup: ExitStack) -> Path:
-    work = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix=".candlewick-doctor-", dir=folder)))
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix=".candlewick-doctor-", dir=folder)
+    except OSError as error:
+        raise CandlewickError(f"Cannot write in {folder} ({error.strerror}). Give another --dir.") from error
+    work = Path(cleanup.enter_context(scratch))
     trial.write_shards(work / "shards")
     return work
 

@@ -1,5 +1,6 @@
 """Where this process stands among the ranks, and on which device, as its launcher's variables tell it."""
 
+import logging
 import os
 import subprocess
 
@@ -9,6 +10,8 @@ from candlewick.devices import gpu_fault
 from candlewick.train.config import MachineConfig
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
+
+log = logging.getLogger(__name__)
 
 
 def expected_world(machine: MachineConfig) -> World:
@@ -32,18 +35,24 @@ def check_gpus(machine: MachineConfig) -> None:
     visible = torch.cuda.device_count()
     fault = gpu_fault()
     if not visible and machine.accelerator == "cuda":
-        fault = f"accelerator=cuda, but torch finds no GPU. {_why_none_is_visible()}"
+        fault = f"accelerator=cuda, but torch finds no GPU. {why_no_gpu_is_visible()}"
     elif not visible and (os.environ.get("SLURM_JOB_GPUS") or os.environ.get("SLURM_STEP_GPUS")):
-        fault = f"Slurm gave this job GPUs, but torch finds none. {_why_none_is_visible()}"
+        fault = f"Slurm gave this job GPUs, but torch finds none. {why_no_gpu_is_visible()}"
     if fault:
         raise CandlewickError(f"{fault} To train on CPUs instead, set accelerator=cpu.")
 
 
 def check_a_gpu_for_each_rank(world: World) -> None:
-    if world.device.type == "cuda" and world.local_size > (visible := torch.cuda.device_count()):
+    visible = torch.cuda.device_count() if world.device.type == "cuda" else world.local_size
+    if world.local_size > visible:
         raise CandlewickError(
             f"This node has {world.local_size} ranks and shows this one {visible} GPUs. Start one for "
             "each GPU, and let each see them all: give srun --gpus-per-node rather than --gpus-per-task."
+        )
+    if world.local_size < visible and world.local_rank == 0 and _is_srun_rank():
+        log.warning(
+            "Only %d of this node's %d GPUs have a rank. Give srun --ntasks-per-node=%d to use them all.",
+            *(world.local_size, visible, visible),
         )
 
 
@@ -82,10 +91,10 @@ def _slurm(*command: str) -> str:
     return subprocess.check_output(command, text=True).split()[0]
 
 
-def _why_none_is_visible() -> str:
+def why_no_gpu_is_visible() -> str:
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} is built without CUDA. Run `pip install --force-reinstall torch`."
     return (
         "Check that nvidia-smi lists them where this command runs, and that CUDA_VISIBLE_DEVICES does not "
-        "hide them. srun passes them on only if it is given --gpus-per-node."
+        "hide them. srun and containers pass on only the GPUs that they are told to."
     )

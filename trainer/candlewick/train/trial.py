@@ -21,15 +21,16 @@ from candlewick.train.config import STAGES, LoaderConfig, StageName
 from candlewick.train.journal import Journal
 from candlewick.train.plan import Settings, machine_settings
 from candlewick.train.run import Run
-from candlewick.train.signals import Stop
+from candlewick.train.signals import catching_stop_signals
 from candlewick.train.world import World
 from candlewick_data.bars import COLUMNS
+from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import HOUR
 from candlewick_data.prepare import prepare
 from candlewick_data.shards import Shards
 from candlewick_data.synthetic import SyntheticConfig, synthetic_market
 
-STEPS, STEPS_IN_A_ROW = 20, 4
+STEPS, STEPS_IN_A_ROW, FEWEST_BARS = 20, 4, 512
 # Without random draws, which differ between devices, and at a rate that does not magnify rounding.
 STAGE: Settings = {
     "steps": STEPS,
@@ -39,11 +40,11 @@ STAGE: Settings = {
 }
 # The largest difference between the two losses, as a share of how far the plain one falls.
 LOSS_TOLERANCE = 0.05
-# The largest share of paths by which the two forecasts' distributions may differ at any price.
-FORECAST_TOLERANCE, PATHS, HORIZON = 0.1, 500, 8
+# The largest gap between paths of the same seed, as a share of the gap between unrelated paths.
+FORECAST_TOLERANCE, PATHS, HORIZON = 0.2, 500, 8
 NARROW_IT_DOWN = (
-    "Run the doctor again with compile=false, then precision=fp32, then strategy=ddp, and train with the "
-    "setting that passes. If none does, suspect the driver or the card."
+    "Run the doctor again with whichever of compile=false, precision=fp32 and strategy=ddp you have not "
+    "tried, and train with the settings that pass. If none do, suspect the hardware or its driver."
 )
 
 
@@ -55,10 +56,14 @@ def write_shards(folder: Path) -> None:
 
 def training_settings(given: Settings, world: World, compiles: bool) -> Settings:
     multiple = world.size * (machine_settings(given).micro_batch_size or 2)
+    sizes = {"model": "tiny", "window": 256, "batch_size": math.ceil(16 / multiple) * multiple, **given}
+    shape = sizes["window"], sizes["batch_size"]
+    if all(isinstance(each, int) for each in shape) and math.prod(shape) < FEWEST_BARS:
+        raise CandlewickError(
+            f"Losses are too noisy to compare on under {FEWEST_BARS} bars a step. Raise batch_size."
+        )
     return {
-        "model": "tiny",
-        "window": 256,
-        "batch_size": math.ceil(16 / multiple) * multiple,
+        **sizes,
         "tokenizer": STAGE,
         "predictor": {
             **STAGE,
@@ -68,7 +73,7 @@ def training_settings(given: Settings, world: World, compiles: bool) -> Settings
         "validation": {"every_steps": STEPS, "windows": 1},
         "calibration": {"effort": 0},
         "log_every_steps": STEPS_IN_A_ROW,
-        **given,
+        "loader": {"workers": machine_settings(given).loader.workers},  # a local copy would stay behind
         "compile": compiles,
     }
 
@@ -91,9 +96,10 @@ def train_plainly(fast: Run, plain: Run) -> None:
     # Both predictors read the same tokenizer's tokens, or their losses could not be compared.
     shutil.copytree(fast.tokenizer, plain.tokenizer)
     alone = World(torch.device("cpu"))
-    fitter = Fitter(plain, config, Shards(record.data), None, alone, Journal(plain, config), Stop())
-    for stage in STAGES:
-        fitter.fit(stage)
+    with catching_stop_signals() as stop:
+        fitter = Fitter(plain, config, Shards(record.data), None, alone, Journal(plain, config), stop)
+        for stage in STAGES:
+            fitter.fit(stage)
 
 
 def compare_losses(fast: Run, plain: Run, stage: StageName) -> tuple[str, str | None]:
@@ -125,13 +131,9 @@ def compare_forecasts(bundle: Bundle, device: torch.device) -> tuple[str, str | 
     ours, theirs = (
         each.forecast(candles, HORIZON, PATHS, seed=0).paths[..., CLOSE] for each in (fast, plain)
     )
-    # The Kolmogorov-Smirnov distance, at the bar where it is largest.
-    from_ours = np.concatenate([ours, theirs]).argsort(axis=0) < PATHS
-    distance = np.abs(np.where(from_ours, 1, -1).cumsum(axis=0)).max() / PATHS
+    distance = np.abs(ours - theirs).mean() / np.abs(np.roll(theirs, 1, axis=0) - theirs).mean()
     precision = str(fast.dtype).removeprefix("torch.")
-    found = (
-        f"{PATHS} paths in {precision}; their distribution is at most {distance:.1%} from float32 on the CPU"
-    )
+    found = f"{PATHS} paths in {precision}; {distance:.1%} of their spread from float32 on the CPU"
     remedy = (
         f"On {device} of {socket.gethostname()} it is {distance:.1%}, and the limit is "
         f"{FORECAST_TOLERANCE:.0%}. Set CANDLEWICK_PRECISION=float32, or forecast with --device cpu."
