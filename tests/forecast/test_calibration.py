@@ -1,22 +1,28 @@
 import json
+import re
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.signal import lfilter
 
-from candlewick.forecast.calibration import calibrate, calibrate_on_history, fit
+from candlewick.forecast.baseline import baseline_moves
+from candlewick.forecast.calibration import Direction, calibrate, calibrate_on_history, describe, fit
 from candlewick.forecast.correction import Correction
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.history import History, split_series
 from candlewick.forecast.holdout import covered, fair_crps, score
 from candlewick.forecast.windows import Holdout, Windows
+from candlewick.model.bundle import Bundle
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.shards import Shards
 from candlewick_data.split import SplitConfig
+from tests.evaluate.test_models import predict
 from tests.forecast.support import assert_valid
-from tests.support import random_bundle, random_walk
+from tests.support import ROOT, random_bundle, random_walk
 
 VALIDATION, TEST = np.datetime64("2020-06-01"), np.datetime64("2020-09-01")
 
@@ -75,10 +81,14 @@ def test_a_known_fault_is_undone(skill, narrow):
 
 
 @pytest.mark.parametrize(("count", "hours_apart"), [(1, 8), (500, 0)])
-def test_little_evidence_changes_little(count, hours_apart):
-    correction = fit(*simulated(count, 19, 0, skill=0, narrow=2, hours_apart=hours_apart))
-    assert correction.centre.min() > 0.85
-    np.testing.assert_allclose(correction.width, 1, atol=0.25)
+@pytest.mark.parametrize("narrow", [0.5, 3])
+def test_little_evidence_gives_no_direction_and_the_width_of_the_baseline(count, hours_apart, narrow):
+    sampled, windows = simulated(count, 19, 0, skill=1, narrow=narrow, hours_apart=hours_apart)
+    correction = fit(sampled, windows)
+    assert not correction.centre.any()
+    sampled, windows = simulated(300, 60, 1, skill=1, narrow=narrow)
+    sizes = np.abs(corrected(correction, sampled, windows)).mean(axis=(0, 1))
+    np.testing.assert_allclose(sizes, np.arange(1, 9) ** 0.5, rtol=0.15)  # the contexts' step is 1
 
 
 def test_corrected_paths_stay_independent_draws():
@@ -115,7 +125,7 @@ def test_mirroring_removes_skew_with_the_mean_and_turns_bars_over():
 def test_recent_volatility_is_used_when_the_model_misjudges_it():
     sampled, windows = simulated(1000, 19, 0, skill=0, narrow=1)
     misjudged = sampled * np.random.default_rng(1).lognormal(0, 0.8, (1000, 1, 1))
-    assert fit(misjudged, windows).blend > 0.4
+    assert fit(misjudged, windows).blend.min() > 0.4
 
 
 def test_short_contexts_get_the_width_that_they_need():
@@ -153,7 +163,7 @@ def test_test_bars_change_nothing(model, shards, tmp_path):
     edited = make_shards(tmp_path, edit)
     calibration = calibrate(model, shards, 0.02)
     assert calibration == json.loads(json.dumps(calibrate(model, edited, 0.02)))
-    assert score(model, shards, 0.1) == score(model, edited, 0.1)
+    np.testing.assert_equal(score(model, shards, 50)[1], score(model, edited, 50)[1])
 
 
 def test_calibration_brings_coverage_closer(model, shards):
@@ -194,8 +204,144 @@ def test_fair_crps_is_its_definition():
 
 
 @pytest.mark.parametrize(
-    "damaged", [{"width": [1]}, {"centre": [1], "width": [0]}, {"centre": 1, "width": 1}]
+    "damaged",
+    [
+        {"width": [1]},
+        {"centre": [1], "width": [0]},
+        {"centre": 1, "width": 1},
+        {"version": 2, "centre": [1], "width": [1]},
+        {"version": "two"},
+    ],
 )
 def test_a_damaged_calibration_is_refused(model, damaged):
     with pytest.raises(CandlewickError, match="calibration is damaged"):
         Forecaster(replace(model, calibration=damaged))
+
+
+def test_a_calibration_from_a_later_release_is_refused_and_can_be_fitted_again(model, shards):
+    later = replace(model, calibration={"version": 3})
+    with pytest.raises(CandlewickError, match="later release"):
+        Forecaster(later)
+    assert calibrate(later, shards, 0.01, horizon=2)
+
+
+@pytest.mark.parametrize("horizon", [1, 4])
+def test_a_calibration_reads_back_but_not_in_a_release_without_versions(model, shards, horizon):
+    stored = json.loads(json.dumps(calibrate(model, shards, 0.02, horizon=horizon), allow_nan=False))
+    assert Correction.read(stored).to_dict().items() <= stored.items()
+    with pytest.raises(TypeError):  # which such a release reports as a damaged calibration
+        float(stored["blend"])
+
+
+def test_an_old_calibration_keeps_its_widths_and_loses_its_view(caplog):
+    bundle = Bundle.load(ROOT / "tests" / "released" / "0.1.0" / "bundle")
+    forecaster = Forecaster(bundle)
+    assert min(bundle.calibration["centre"]) > 0.98
+    assert "That view is left out" in caplog.text
+    assert forecaster.correction.width.tolist() == bundle.calibration["width"]
+    np.testing.assert_allclose(chances_of_a_rise(forecaster), 0.5, atol=0.09)
+
+
+def chances_of_a_rise(forecaster):
+    series = {str(seed): random_walk(60, 100 + seed) for seed in range(6)}
+    closes = forecaster.forecast(series, 6, 500, seed=0).paths[..., 3]
+    last = np.array([candles.close.iloc[-1] for candles in series.values()])
+    return (closes > last[:, None, None]).mean(axis=1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_random_walk_gives_no_view_on_direction(model, seed):
+    """An untrained model is sure that prices return to the context's mean."""
+    calibration = calibrate_on_history(model, random_walk(1500, seed), 0.1, since="2020-02-26", horizon=6)
+    chances = chances_of_a_rise(Forecaster(replace(model, calibration=calibration)))
+    np.testing.assert_allclose(chances, 0.5, atol=0.09)
+
+
+def market(bars, seed, reversal=0.0):
+    """Every window of 8 assets that mostly move as one, and paths that bet on a return to the mean."""
+    random, horizon = np.random.default_rng(seed), np.arange(1, 13)
+    shocks = 0.9 * random.normal(size=bars + 44) + 0.44 * random.normal(size=(8, bars + 44))
+    closes = 1000 + lfilter([1], [1, reversal - 1], shocks)
+    times = np.arange(bars + 44).astype("M8[h]")
+    contexts, futures, moves, views = [], [], [], []
+    for series, origin in product(closes, range(32, 32 + bars, 2)):
+        past = series[origin - 32 : origin]
+        contexts.append(History(times[origin - 32 : origin], np.repeat(past[:, None], 6, axis=1)))
+        futures.append(times[origin : origin + 12])
+        moves.append(series[origin : origin + 12] - past[-1])
+        views.append((past.mean() - past[-1]) * (1 - 0.7**horizon))
+    sampled = np.array(views)[:, None] + random.normal(size=(len(views), 19, 12)).cumsum(-1)
+    return sampled, Windows(contexts, np.array(futures), np.array(moves), np.full(len(views), "market"))
+
+
+@pytest.mark.parametrize("bars", [40, 300])
+def test_overlapping_windows_of_correlated_assets_do_not_pass_luck_for_skill(bars):
+    kept = [Direction.of(*market(bars, seed)).centre.max() for seed in range(40)]
+    assert np.count_nonzero(kept) <= 2
+
+
+@pytest.fixture(scope="module")
+def reverting():
+    return market(1500, 0, reversal=0.3)
+
+
+@pytest.fixture(scope="module")
+def trusting(reverting):
+    return fit(*reverting)
+
+
+def test_a_real_view_is_kept_in_such_a_market(reverting, trusting):
+    sampled, windows = reverting
+    views = sampled.mean(axis=1)
+    best = (views * windows.moves).sum(axis=0) / (views**2).sum(axis=0)
+    assert best.min() > 0.5
+    np.testing.assert_allclose(trusting.centre, best, rtol=0.25)
+
+
+def test_calibration_says_how_much_it_kept_and_why(model, shards, caplog):
+    caplog.set_level("INFO", "candlewick")
+    calibrate(model, shards, 0.05, horizon=4)
+    assert re.search(r"Bar 4: keeps 0% .*% of it came true, and chance alone could give \d+%", caplog.text)
+    assert re.search(r"unrelated outcomes, the baseline sets \d+% of its width", caplog.text)
+    assert "too short to tell" in describe(calibrate_on_history(model, random_walk(100), since="2020-01-04"))
+
+
+@pytest.mark.parametrize("shock", [-0.2, -0.1, 0.25])
+def test_risk_grows_after_a_shock_even_if_a_trusted_model_expects_a_calm_rebound(trusting, shock):
+    calm = split_series(random_walk(100, volatility=0.005))[0]
+    shocked = replace(calm, bars=calm.bars.copy())
+    shocked.bars[-1, [2 if shock < 0 else 1, 3]] = calm.bars[-1, 0] * (1 + shock)
+    noise = np.random.default_rng(0).normal(0, 0.005, (1000, 24)).cumsum(-1)
+
+    def risk(context, returns):
+        """Of a further move the same way."""
+        last = context.bars[-1, 3]
+        moves, _ = trusting.correct(returns * last, context, seed=0)
+        return np.quantile(np.sign(shock) * moves[:, -1] / last, 0.95)
+
+    rebound = -shock * np.linspace(0.1, 0.8, 24)
+    assert risk(shocked, rebound + noise / 2) > risk(calm, noise)
+
+
+def test_a_short_calm_validation_leaves_a_band_as_good_as_that_of_garch(model):
+    """The calm makes the model's band look wide enough, which it is not in the markets that follow."""
+    candles = random_walk(160, 0, volatility=np.append(np.full(361, 0.01), np.full(280, 0.005)))
+    calibration = calibrate_on_history(model, candles, since="2020-01-04 18:00")
+    series = [random_walk(72, seed) for seed in range(1, 201)]
+    contexts = [each[:48] for each in series]
+    truth = np.array([[each.close[71] / each.close[47] - 1] for each in series])
+
+    def miss(model):
+        ends = predict(model, contexts, horizon=24, paths=19).paths[:, -1, :, None]
+        return abs(covered(ends, truth, 0.8).mean() - 0.8)
+
+    assert miss(replace(model, calibration=calibration)) < miss("garch") + 0.03
+
+
+def test_the_baseline_has_the_size_of_a_random_walk_and_widens_with_its_ranges():
+    contexts = [split_series(random_walk(200, seed))[0] for seed in range(50)]
+    sizes = [baseline_moves(context, 100) / context.bars[-1, 3] for context in contexts]
+    np.testing.assert_allclose(np.mean(sizes, axis=0), 0.008 * np.arange(1, 101) ** 0.5, rtol=0.05)
+    wild = replace(contexts[0], bars=contexts[0].bars.copy())
+    wild.bars[-3:, 1] *= 1.1
+    assert (baseline_moves(wild, 24) > 1.5 * baseline_moves(contexts[0], 24)).all()

@@ -63,7 +63,7 @@ def test_the_table_starts_from_the_score_at_step_zero_and_ends_with_the_best(sha
     messages = train(shards, tmp_path, TUNING, model=model)
     losses = [row["loss"] for row in metrics(tmp_path, "predictor", "validation")]
     row = next(line for line in messages.splitlines() if line.startswith("Predictor loss"))
-    assert list(map(float, row.split()[-2:])) == pytest.approx([losses[0], min(losses)], abs=1e-4)
+    assert list(map(float, row.split()[2:4])) == pytest.approx([losses[0], min(losses)], abs=1e-4)
     assert min(losses) < losses[0]
 
 

@@ -1,20 +1,29 @@
 """Applies a calibration: moves the centre of a set of paths and changes its width, bar by bar."""
 
+import logging
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from candlewick.forecast.baseline import baseline_moves, typical_moves
 from candlewick.forecast.history import CLOSE, HIGH, LOW, OPEN, History
 from candlewick.forecast.repair import repair
 from candlewick_data.bars import Flags, Floats
 from candlewick_data.errors import CandlewickError
 
+log = logging.getLogger(__name__)
+
+# Releases that knew no version read `blend` as one number, so they refuse the list that is stored now.
+VERSION = 2
+BY_BAR = ("centre", "width", "blend", "reach", "floor")
 # The centre and the width are measured on the paths, so at least this many are sampled.
 FEWEST_PATHS = 8
-HALF_LIFE = 24  # bars, of recent volatility
-LARGEST_RATIO = 10.0  # between a random walk's width and the model's
+LARGEST_RATIO = 100.0  # between the baseline's width and the model's
+MIGRATED_FLOOR = 0.5  # of the baseline's width
+TINY = 1e-100  # stands in for the moves of a flat context
 
 
 @dataclass(frozen=True)
@@ -23,23 +32,44 @@ class Correction:
 
     centre: Floats  # of the mean move from the last close
     width: Floats  # of each path's distance from that mean
-    blend: float = 0.0  # how far the width first goes towards a random walk's, from 0 to 1
+    blend: Floats | float = 0.0  # how far the width first goes towards the baseline's, from 0 to 1
+    # Validation says nothing of forecasts unlike any that it saw, as after a crash. These two bound them.
+    reach: Floats | float = math.inf  # the largest mean move, in `reach_unit`
+    floor: Floats | float = 0.0  # the least width of the model's paths, as a share of the baseline's
     context: int = 1  # the length that `width` holds for
     shortfall: float = 0.0  # a shorter context widens paths by the ratio of lengths to this power
 
     @classmethod
     def read(cls, calibration: Mapping[str, Any]) -> Self:
+        """From `Bundle.calibration`, as this release or an earlier one wrote it."""
         try:
-            centre, width = np.array([calibration["centre"], calibration["width"]], np.float64)
-            blend, context, shortfall = (
-                float(calibration.get(name, getattr(cls, name))) for name in ("blend", "context", "shortfall")
-            )
-            usable = np.isfinite([*centre, *width, blend, context, shortfall]).all() and min(width) > 0
+            if "version" not in calibration:
+                calibration = _migrate_unversioned(calibration)
+            if calibration["version"] > VERSION:
+                raise CandlewickError(
+                    "The model's calibration is from a later release. Upgrade candlewick, "
+                    "or fit it again: `candlewick calibrate`."
+                )
+            factors = np.array([calibration[name] for name in BY_BAR], np.float64)
+            centre, width, blend, reach, floor = factors
+            context, shortfall = float(calibration["context"]), float(calibration["shortfall"])
+            finite = np.isfinite([*factors.flat, context, shortfall]).all()
+            usable = finite and factors.min() >= 0 and min(width) > 0
         except (KeyError, TypeError, ValueError):
             usable = False
         if not usable:
             raise CandlewickError("The model's calibration is damaged. Fit it again: `candlewick calibrate`.")
-        return cls(centre, width, blend, int(context), shortfall)
+        return cls(centre, width, blend, reach, floor, int(context), shortfall)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `read` takes."""
+        factors = np.broadcast_arrays(*(getattr(self, name) for name in BY_BAR))
+        return {
+            "version": VERSION,
+            **{name: values.round(4).tolist() for name, values in zip(BY_BAR, factors, strict=True)},
+            "context": self.context,
+            "shortfall": round(self.shortfall, 4),
+        }
 
     def apply(self, paths: Floats, context: History, seed: int) -> None:
         """Corrects valid paths [paths, horizon, 6] in place. They stay valid."""
@@ -59,10 +89,14 @@ class Correction:
     def correct(self, moves: Floats, context: History, seed: int) -> tuple[Floats, Flags]:
         """Corrected moves of the close [paths, horizon], and which paths were mirrored [paths, 1]."""
         count, horizon = moves.shape
-        centre, width = np.array([self.centre, self.width]).take(np.arange(horizon), axis=1, mode="clip")
+        centre, width, blend, reach, floor = (
+            np.take(getattr(self, name), np.arange(horizon), mode="clip") for name in BY_BAR
+        )
         mean = moves.mean(axis=0)
         spread = moves - mean
-        spread *= _random_walk_ratio(spread, context) ** self.blend
+        baseline = baseline_moves(context, horizon)
+        share = share_of_baseline(spread, baseline)
+        spread *= np.maximum(share, floor) ** (1 - blend) / share
         spread *= max(self.context / len(context), 1) ** self.shortfall
 
         # Skew is a view on direction too, so some paths are mirrored until it shrinks as the mean does.
@@ -71,16 +105,41 @@ class Correction:
         direction = np.clip(self.centre / self.width, 0, 1).mean()
         mirrored = context.random(seed, stream=1).random((count, 1)) < (1 - direction) / 2
         spread *= np.where(mirrored, -1, 1) * np.sqrt(1 + (1 - direction**2) / (count - 1))
-        return centre * mean + width * spread, mirrored
+        largest = reach * reach_unit(typical_moves(context, horizon), baseline)
+        return centre * mean.clip(-largest, largest) + width * spread, mirrored
 
 
-def _random_walk_ratio(spread: Floats, context: History) -> Floats:
-    """[horizon]: the width of a random walk with the context's recent volatility, over that of the paths."""
-    steps = np.abs(np.diff(context.bars[:, CLOSE]))[::-1]
-    recent = np.average(steps, weights=0.5 ** (np.arange(len(steps)) / HALF_LIFE))
-    own = np.abs(spread).mean(axis=0) * np.sqrt(len(spread) / (len(spread) - 1))
-    ratio = recent * np.sqrt(np.arange(1, len(own) + 1)) / np.where(own > 0, own, np.inf)
-    return np.asarray(ratio.clip(1 / LARGEST_RATIO, LARGEST_RATIO))
+def reach_unit(typical: Floats, baseline: Floats) -> Floats:
+    """The typical move, less in a market that is wilder than usual, so that a crash allows no larger bet."""
+    return np.asarray(np.maximum(typical**2 / np.maximum(baseline, typical).clip(min=TINY), TINY))
+
+
+def share_of_baseline(spread: Floats, baseline: Floats) -> Floats:
+    """[..., horizon]: the width of paths [..., paths, horizon] about their mean, over the baseline's."""
+    count = spread.shape[-2]
+    own = np.abs(spread).mean(axis=-2) * np.sqrt(count / (count - 1))
+    share = np.divide(own, baseline, out=np.full_like(own, LARGEST_RATIO), where=baseline > 0)
+    return np.asarray(share.clip(1 / LARGEST_RATIO, LARGEST_RATIO))
+
+
+def _migrate_unversioned(old: Mapping[str, Any]) -> dict[str, Any]:
+    """The same widths with no view on direction, which those calibrations kept without any evidence."""
+    centre, width = np.array([old["centre"], old["width"]], np.float64)
+    if any(centre):
+        log.warning(
+            "This model's calibration is from an earlier release, which did not test its view on direction. "
+            "That view is left out. Fit it again with `candlewick calibrate`."
+        )
+    return {
+        "version": VERSION,
+        "centre": np.zeros_like(width),
+        "width": width,
+        "blend": np.full_like(width, float(old.get("blend", 0))),
+        "reach": np.zeros_like(width),
+        "floor": MIGRATED_FLOOR / width.clip(min=1 / LARGEST_RATIO),
+        "context": old.get("context", 1),
+        "shortfall": old.get("shortfall", 0),
+    }
 
 
 def _previous(closes: Floats, last: float) -> Floats:

@@ -9,9 +9,11 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from candlewick.forecast.baseline import baseline_moves, typical_moves
 from candlewick.forecast.covariates import visible
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.history import CLOSE, FEWEST_BARS, History
+from candlewick.forecast.overlap import Spans
 from candlewick.forecast.sampler import context_length
 from candlewick.forecast.sampling import Sampling
 from candlewick.model.covariates import Covariate, Values
@@ -44,8 +46,20 @@ class Windows:
     @cached_property
     def typical_moves(self) -> Floats:
         """[windows, horizon]: how far a random walk with the context's mean step would go."""
-        steps = np.array([np.abs(np.diff(context.bars[:, CLOSE])).mean() for context in self.contexts])
-        return np.outer(steps, np.sqrt(np.arange(1, self.moves.shape[1] + 1)))
+        return np.array([typical_moves(context, self.moves.shape[1]) for context in self.contexts])
+
+    @cached_property
+    def baseline_moves(self) -> Floats:
+        """[windows, horizon]: how far the baseline expects each close to go."""
+        return np.array([baseline_moves(context, self.moves.shape[1]) for context in self.contexts])
+
+    def spans(self, bar: int = -1) -> Spans:
+        """From each origin to the end of this bar of the horizon."""
+        return Spans(self.futures[:, 0], self.futures[:, bar] + self._bar_lengths)
+
+    @cached_property
+    def _bar_lengths(self) -> NDArray[np.timedelta64]:
+        return np.array([np.median(np.diff(context.timestamps)) for context in self.contexts])
 
     def independent_outcomes(self) -> Floats:
         """[windows, horizon]: the number of unrelated outcomes in each window's group.

@@ -1,0 +1,50 @@
+"""How far a price is expected to move, from its recent ranges alone. Calibrated widths lean on this."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from candlewick.forecast.history import CLOSE, HIGH, LOW, PRICES, History
+from candlewick_data.bars import Floats
+
+# The size of the next bar is a mix of three averages of earlier sizes: a fast one, a slow one and the mean.
+RATES = np.array([0.15, 0.02, 0.0])
+SHARES = np.array([0.55, 0.35, 0.1])
+
+
+def baseline_moves(context: History, horizon: int) -> Floats:
+    """[horizon]: the expected distance from the last close, for a walk whose volatility clusters."""
+    prices, unit = context.bars[:, PRICES], 1.0
+    if prices.min() > 0:  # a spread has no logarithm
+        prices, unit = np.log(prices), prices[-1, CLOSE]
+    previous, bars = prices[:-1, CLOSE], prices[1:]
+    # A true range measures volatility with far less noise than a step of the close does.
+    ranges = np.maximum(bars[:, HIGH], previous) - np.minimum(bars[:, LOW], previous)
+    if not ranges.any():
+        return np.zeros(horizon)
+    averages = 1 + _memory(len(ranges)) @ (ranges / ranges.mean() - 1)
+    sizes = _outlook(horizon) @ averages * np.abs(bars[:, CLOSE] - previous).mean()
+    return np.asarray(unit * np.sqrt(np.cumsum(sizes**2)))
+
+
+def typical_moves(context: History, horizon: int) -> Floats:
+    """[horizon]: how far a random walk with the context's mean step would go."""
+    step = np.abs(np.diff(context.bars[:, CLOSE])).mean()
+    return np.asarray(step * np.sqrt(np.arange(1, horizon + 1)))
+
+
+@lru_cache(maxsize=512)
+def _memory(length: int) -> Floats:
+    """[averages, length]: the weight of each past bar. What is left over goes to the mean."""
+    ages = np.arange(length)[::-1]
+    return np.asarray(RATES[:, None] * (1 - RATES[:, None]) ** ages)
+
+
+@lru_cache(maxsize=8)
+def _outlook(horizon: int) -> Floats:
+    """[horizon, averages]: the mix for each later bar, as the averages take in the sizes expected before."""
+    step = np.diag(1 - RATES) + np.outer(RATES, SHARES)
+    mixes = [SHARES]
+    for _ in range(horizon - 1):
+        mixes.append(mixes[-1] @ step)
+    return np.array(mixes)
