@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 from candlewick import CandlewickError, audit, finetune, pretrain
-from candlewick.evaluate.audit import COVERAGE, DRIFT, INVALID, JUMP, PULL, Audit, Finding, examine
+from candlewick.evaluate.audit import COVERAGE, DRIFT, INVALID, JUMP, PULL, SHOCK, Audit, Finding, examine
+from candlewick.forecast.calibration import calibrate_on_history
+from candlewick.forecast.sampler import Sampler
 from candlewick.model.inputs import Scale
 from candlewick_data.settings import read_settings
 from tests.support import random_walk
 from tests.train.support import make_shards
 
 STEPS = np.arange(1, 25)
-ON_CPU = ["accelerator=cpu", "devices=1", "calibration.effort=0", "validation.windows=64"]
+ON_CPU = ["accelerator=cpu", "devices=1", "calibration.effort=0.1", "validation.windows=64"]
 
 
 def failures(bend=lambda moves, z_score: moves, invalid=0.0):
@@ -47,6 +49,24 @@ def test_a_value_just_past_a_limit_is_borderline():
         "borderline",
         "fail",
     ]
+
+
+def rebounding(_, contexts, futures, paths, seed):
+    """A perfect forecaster of the audit's walks, except that it expects a crash to be undone."""
+    before, last = np.array([context.bars[-2:, 3] for context in contexts]).T[..., None, None]
+    steps = np.random.default_rng(seed).normal(0, 0.01, (len(contexts), paths, futures.shape[1]))
+    closes = last * np.exp(steps.cumsum(axis=-1) + 0.008 * STEPS * (last < 0.9 * before))
+    return np.repeat(closes[..., None], 6, axis=-1)
+
+
+def test_a_model_that_sees_less_risk_after_a_shock_fails_until_it_is_calibrated(bundle, monkeypatch):
+    monkeypatch.setattr(Sampler, "sample", rebounding)
+    result = audit(bundle, walks=64)
+    assert result.failed == [SHOCK]
+    assert "candlewick calibrate" in result.verdict
+    assert "repair" not in result.verdict
+    bundle.calibration = calibrate_on_history(bundle, random_walk(3000), 0.3, since="2020-01-10")
+    assert not audit(bundle, walks=64).failed
 
 
 def test_too_few_walks_are_refused(bundle):

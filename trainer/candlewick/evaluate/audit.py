@@ -1,15 +1,16 @@
 """Forecasts driftless random walks, where the right answer is known, to expose a model's bad habits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.stats import norm, spearmanr
 
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import CLOSE, HIGH, LOW, PRICES, TRADING, History
-from candlewick.forecast.result import band
+from candlewick.forecast.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING, History
+from candlewick.forecast.result import band, quantiles
 from candlewick.forecast.sampler import context_length
 from candlewick.forecast.sampling import Sampling
 from candlewick.model.bundle import Bundle
@@ -23,6 +24,7 @@ SHORTEST_CONTEXT, LONGEST_CONTEXT = 48, 488
 MOST_WALKS, FEWEST_WALKS = 300, 64
 PARAMETER_WALKS = 2.5e8  # a larger model gets fewer walks
 VOLATILITY, TICKS = 0.01, 8  # of a bar, and the points of the walk in one
+CRASH, TAIL = -0.2, 0.05  # the shock, and the quantile that must fall further after it
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ DRIFT = Check("drift", -0.3, 0.3, "forecasts lean one way")
 COVERAGE = Check("coverage of the 80% band", 0.6, 0.95, "bands are far too narrow or too wide")
 JUMP = Check("first-bar jump", 0.0, 0.5, "forecasts start away from the last close")
 INVALID = Check("invalid bars", 0.0, 0.4, "many bars are impossible before their repair")
+SHOCK = Check("less risk after a shock", 0.0, 0.25, "the risk of a fall does not grow after a crash")
 
 
 @dataclass
@@ -67,7 +70,10 @@ class Audit:
         if not self.failed:
             return "The model passes. That rules out these faults, and does not show that it forecasts well."
         symptoms = "; ".join(check.symptom for check in self.failed)
-        return f"The model fails: {symptoms}. Fine-tuning with `--config repair` may cure it."
+        cures = ["Fine-tuning with `--config repair` may cure it."] if self.failed != [SHOCK] else []
+        if SHOCK in self.failed:
+            cures.append("`candlewick calibrate` makes bands widen after a shock.")
+        return " ".join([f"The model fails: {symptoms}.", *cures])
 
 
 def audit(
@@ -78,7 +84,7 @@ def audit(
     seed: int = 0,
     device: str | None = None,
 ) -> Audit:
-    """Runs every check at three context lengths, on uncalibrated paths."""
+    """Runs every check at three context lengths. Only that of a shock applies the calibration."""
     if seed < 0 or (walks is not None and not 16 <= walks <= 10_000):
         raise CandlewickError("The audit takes from 16 to 10,000 walks, and a seed of 0 or more.")
     bundle = model if isinstance(model, Bundle) else Bundle.load(model, tokenizer)
@@ -97,7 +103,37 @@ def audit(
         few = walks // 4
         raw = forecaster.sampler(Sampling(), raw=True).sample(contexts[:few], futures[:few], 4, seed)
         findings += examine(np.array([context.bars[:, CLOSE] for context in contexts]), paths, raw)
+        findings.append(_shock(forecaster, contexts[:few], futures[:few], paths[:few], seed))
     return Audit(walks, findings)
+
+
+def _shock(
+    forecaster: Forecaster, contexts: list[History], futures: NDArray[np.datetime64], paths: Floats, seed: int
+) -> Finding:
+    """The share of walks whose value at risk is no larger when their last bar is a crash."""
+    crashed = [_crash(context) for context in contexts]
+    crashed_paths = forecaster.sampler(Sampling()).sample(crashed, futures, PATHS, seed)
+
+    def tail(context: History, sampled: Floats) -> float:
+        sampled = sampled.copy()
+        if forecaster.correction:  # the question is what a user would be told
+            forecaster.correction.apply(sampled, context, seed)
+        return float(quantiles(sampled[:, -1, CLOSE], TAIL, axis=0) / context.bars[-1, CLOSE])
+
+    calm = np.array(list(map(tail, contexts, paths)))
+    shocked = np.array(list(map(tail, crashed, crashed_paths)))
+    return _mean_finding(SHOCK, len(contexts[0]), (shocked >= calm).astype(float))
+
+
+def _crash(context: History) -> History:
+    """The same history, except that its last bar falls from its open and closes at its low."""
+    bars = context.bars.copy()
+    bars[-1, [LOW, CLOSE]] = bars[-1, OPEN] * (1 + CRASH)
+    return replace(context, bars=bars)
+
+
+def _mean_finding(check: Check, length: int, values: Floats) -> Finding:
+    return Finding(check, length, float(values.mean()), float(1.96 * values.std() / np.sqrt(len(values))))
 
 
 def examine(closes: Floats, paths: Floats, raw: Floats) -> Iterator[Finding]:
@@ -108,21 +144,20 @@ def examine(closes: Floats, paths: Floats, raw: Floats) -> Iterator[Finding]:
     moves = np.log(paths[..., CLOSE] / last[:, None, None]) / spread
     ends, firsts = moves[..., -1].mean(axis=1), moves[..., 0]
 
-    def mean_of(check: Check, values: Floats) -> Finding:
-        return Finding(check, length, float(values.mean()), float(1.96 * values.std() / np.sqrt(len(values))))
-
     pull = float(spearmanr(ends, (last - closes.mean(axis=1)) / closes.std(axis=1)).statistic)
     yield Finding(PULL, length, pull, 1.96 * (1 - pull**2) / (walks - 1) ** 0.5)
-    yield mean_of(DRIFT, ends)
+    yield _mean_finding(DRIFT, length, ends)
     low, high = norm.cdf(band(moves, 0.8, axis=1))
-    yield mean_of(COVERAGE, (high - low).mean(axis=1))
+    yield _mean_finding(COVERAGE, length, (high - low).mean(axis=1))
     # The squared mean of the first bar, less what a finite number of paths adds to it.
-    square = mean_of(JUMP, firsts.mean(axis=1) ** 2 - firsts.var(axis=1, ddof=1) / firsts.shape[1])
+    square = _mean_finding(
+        JUMP, length, firsts.mean(axis=1) ** 2 - firsts.var(axis=1, ddof=1) / firsts.shape[1]
+    )
     jump, most = np.sqrt(np.maximum([square.value, square.value + square.margin], 0)).tolist()
     yield Finding(JUMP, length, jump, most - jump)
     prices = raw[..., PRICES]
     loose = (raw[..., HIGH] < prices.max(axis=-1)) | (raw[..., LOW] > prices.min(axis=-1))
-    yield mean_of(INVALID, (loose | (raw[..., TRADING] < 0).any(axis=-1)).mean(axis=(1, 2)))
+    yield _mean_finding(INVALID, length, (loose | (raw[..., TRADING] < 0).any(axis=-1)).mean(axis=(1, 2)))
 
 
 def random_walk(length: int, random: np.random.Generator) -> History:

@@ -31,6 +31,7 @@ def show_audit(audit: Audit) -> None:
         row = rows.setdefault(check.name, {"Limits": tables.Cell(f"{check.low:g} to {check.high:g}")})
         row[f"{finding.context} bars"] = tables.Cell(f"{finding.value:.2f} {finding.verdict}")
     scope = f"{audit.walks} driftless random walks at each context length."
+    scope += " The shock is tried on a quarter of them, with the model's calibration if it has one."
     _show([tables.Table("", "Check", rows)], [audit.verdict], scope)
 
 
