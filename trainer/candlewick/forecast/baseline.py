@@ -10,6 +10,7 @@ from candlewick_data.bars import Floats
 # The size of the next bar is a mix of three averages of earlier sizes: a fast one, a slow one and the mean.
 RATES = np.array([0.15, 0.02, 0.0])
 SHARES = np.array([0.55, 0.35, 0.1])
+FATTEST_TAILS = 1.5  # so that one wild bar does not widen forecasts for as long as it is in the context
 
 
 def baseline_moves(context: History, horizon: int) -> Floats:
@@ -20,11 +21,15 @@ def baseline_moves(context: History, horizon: int) -> Floats:
     previous, bars = prices[:-1, CLOSE], prices[1:]
     # A true range measures volatility with far less noise than a step of the close does.
     ranges = np.maximum(bars[:, HIGH], previous) - np.minimum(bars[:, LOW], previous)
-    if not ranges.any():
+    steps = np.abs(bars[:, CLOSE] - previous)
+    if not steps.any():
         return np.zeros(horizon)
     averages = 1 + _memory(len(ranges)) @ (ranges / ranges.mean() - 1)
-    sizes = _outlook(horizon) @ averages * np.abs(bars[:, CLOSE] - previous).mean()
-    return np.asarray(unit * np.sqrt(np.cumsum(sizes**2)))
+    sizes = _outlook(horizon) @ averages * steps.mean()
+    # Fat-tailed steps add up to more than normal ones of the same mean size do.
+    tails = np.clip(np.sqrt(np.mean(steps**2) * 2 / np.pi) / steps.mean(), 1, FATTEST_TAILS)
+    ahead = np.arange(1, horizon + 1)
+    return np.asarray(unit * np.sqrt(np.cumsum(sizes**2)) * tails ** (1 - 1 / ahead))
 
 
 def typical_moves(context: History, horizon: int) -> Floats:

@@ -30,9 +30,9 @@ PATHS = 19
 MOST_WINDOWS, FEWEST_WINDOWS = 1200, 200
 CPU_PARAMETER_WINDOWS = 15e9  # a larger model gets fewer windows on a CPU
 GROUP_OUTCOMES = 10  # a group with this many unrelated outcomes has half of its full weight
-# With this many, the outcomes count as much as the baseline. They then fix a width to about 15%,
+# With this many, the outcomes count as much as the baseline. They then fix a width to about 10%,
 # which is also about how far off the baseline tends to be.
-PRIOR_OUTCOMES = 40
+PRIOR_OUTCOMES = 100
 CHANCE = 0.0025  # of a view passing at one bar by luck. It is small because every bar is tried
 RARE = 0.02  # this share of forecasts is too unusual for validation to speak for
 OWN_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)  # of the width that is the model's, given ample evidence
