@@ -81,10 +81,11 @@ class Comparison:
         shown["difference"] = self.table["difference"].map("{:+.4f}".format, na_action="ignore").fillna("")
         shown["95% interval"] = [_interval(row) for _, row in self.table.iterrows()]
         lines = ["On validation data, without calibration:", shown.to_string(col_space=9)]
-        crps = self.table.loc[FULL_CRPS if FULL_CRPS in self.table.index else CRPS]
-        if math.isnan(crps["low"]):
+        crps = FULL_CRPS if FULL_CRPS in self.table.index else CRPS
+        low, high = self.table["low"][crps], self.table["high"][crps]
+        if math.isnan(low):
             lines.append("The validation period is too short to tell a change in CRPS from chance.")
-        elif crps["low"] <= 0 <= crps["high"]:
+        elif low <= 0 <= high:
             lines.append("The change in CRPS is within chance.")
         if self.changed_tokens:
             lines.append(
