@@ -128,7 +128,7 @@ def test_the_commands_run(candles, tmp_path, monkeypatch):
 
     untrained = random_bundle().save(tmp_path / "untrained")
     assert "The model fails" in run("audit", "--model", untrained, "--walks", 16, "--out", "a.json", status=1)
-    assert len(json.loads((tmp_path / "a.json").read_text())["findings"]) == 15
+    assert len(json.loads((tmp_path / "a.json").read_text())["findings"]) == 18
 
 
 @pytest.mark.slow

@@ -324,7 +324,7 @@ def test_risk_grows_after_a_shock_even_if_a_trusted_model_expects_a_calm_rebound
 
 
 def test_a_short_calm_validation_leaves_a_band_as_good_as_that_of_garch(model):
-    """The calm makes the model's band look wide enough, which it is not in the markets that follow."""
+    """Validation has three days, which are half as volatile as the markets that follow."""
     candles = random_walk(160, 0, volatility=np.append(np.full(361, 0.01), np.full(280, 0.005)))
     calibration = calibrate_on_history(model, candles, since="2020-01-04 18:00")
     series = [random_walk(72, seed) for seed in range(1, 201)]
