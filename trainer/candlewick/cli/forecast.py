@@ -169,6 +169,7 @@ def calibrate(
         fitted = calibration.calibrate_on_history(
             bundle, given.sources, effort, since=since, horizon=horizon, device=device, read=given.read
         )
+        print(calibration.describe(fitted))
     elif since or given.read:
         raise CandlewickError(
             "Shards are calibrated on their validation split. Leave out --since and read settings."
@@ -180,5 +181,4 @@ def calibrate(
     if not fitted:
         raise CandlewickError("Nothing was written. Prepare the shards with a longer validation split.")
     bundle.calibration = fitted
-    print(calibration.describe(fitted))
     log.info("Wrote %s", bundle.save(out))

@@ -100,7 +100,8 @@ def calibrate_on_history(
     read: ReadSettings | None = None,
 ) -> dict[str, Any]:
     """A calibration from the bars since a date: by default, those after the model's last training day."""
-    start = _start(since, bundle.last_training_date)
+    # A model that was tuned from unknown dates has seen at least the bars of its tuning.
+    start = _start(since, bundle.last_training_date or bundle.last_validation_date)
     holdout = Holdout.of_histories(read_histories(candles, bundle.covariates, read)[0], start)
     calibration = _calibrate(bundle, holdout, effort, horizon, device)
     if calibration is None:
