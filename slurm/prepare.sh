@@ -21,7 +21,8 @@ fi
 arrays=candlewick-prepare-${SLURM_JOB_ID:-$$}
 trap 'scancel --name="$arrays"' EXIT
 read -ra options <<<"${PREPARE_OPTIONS:-}"
-# Slurm refuses a job that asks for memory in two ways, counting the one that this job passes down.
+# Slurm refuses a job that asks for memory in two ways, counting this job's own, which it passes down in
+# variables and in this script's header.
 unset SLURM_MEM_PER_CPU SLURM_MEM_PER_NODE
 [[ ${PREPARE_OPTIONS:-} =~ --mem(-per-cpu)?[=\ ] ]] || options+=(--mem-per-cpu=2G)
 
@@ -32,7 +33,8 @@ for stage in read reread write; do
     echo "Stage $stage: $tasks tasks in $jobs jobs"
     if ! PREPARE_STAGE=$stage sbatch --wait --array="0-$((jobs - 1))" --job-name="$arrays" \
         --output="$arrays-$stage-%a.out" ${SLURM_JOB_PARTITION:+--partition="$SLURM_JOB_PARTITION"} \
-        ${SLURM_JOB_ACCOUNT:+--account="$SLURM_JOB_ACCOUNT"} "${options[@]}" "$0" "$@"; then
+        ${SLURM_JOB_ACCOUNT:+--account="$SLURM_JOB_ACCOUNT"} "${options[@]}" \
+        <(grep -v '^#SBATCH --mem' "$0") "$@"; then
         grep -h -A1 '^Error' "$arrays-$stage"-*.out >&2 || true
         echo "Stage $stage failed. Its logs are $arrays-$stage-*.out. Submit again to resume." >&2
         exit 1

@@ -142,11 +142,12 @@ def kept_for_backward(forward, batch):
 
 
 @pytest.mark.slow
-def test_the_compiled_small_predictor_keeps_under_5_gb_at_64_windows_of_512_bars():
+def test_the_compiled_small_predictor_keeps_under_5_gb_at_64_windows_of_512_bars(monkeypatch):
     torch.compiler.reset()
     bundle = random_bundle("small", attn_dropout_p=0)  # only a GPU's fused attention has dropout
     objective = objective_of("predictor", bundle, bf16=True)
     compiled = torch.compile(objective.forward, dynamic=False, backend="aot_eager_decomp_partition")
+    monkeypatch.setattr("candlewick.model.layers.attends_by_products", lambda *_: False)  # as on a GPU
     kept = kept_for_backward(compiled, batch_of(torch.randn(1, 37, 6), context=5)).values()
     activations = sum(each.untyped_storage().nbytes() for each in kept if 37 in each.shape) / 37 * 64 * 512
     weights = 14 * parameter_count(bundle.predictor.config)  # with two moments and a bfloat16 copy
