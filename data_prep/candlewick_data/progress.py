@@ -3,6 +3,8 @@
 import logging
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Self
 
@@ -20,6 +22,17 @@ def show_messages() -> None:
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)
         logger.handlers, logger.propagate = [_Messages()], False
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hides the messages and progress of a part of the work, which would bury those of the whole."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 class _Messages(logging.Handler):

@@ -11,6 +11,7 @@ from candlewick_data.frequency import DAY
 
 TRAINING_SHARE = 0.8
 VALIDATION_SHARE = 0.1
+LANDMARKS = 40
 
 
 @dataclass
@@ -56,6 +57,11 @@ def quantiles(times: Integers, weights: Floats, shares: Floats) -> Integers:
     before = np.cumsum(weights[order]) - weights[order]
     at = np.searchsorted(before, shares * weights.sum() * (1 - 1e-9))
     return np.asarray(times[order].take(at, mode="clip"))
+
+
+def landmarks_of(time: Integers) -> Integers:
+    """Evenly spread timestamps, which stand for a whole series when the dates are chosen."""
+    return time[np.arange(LANDMARKS) * len(time) // LANDMARKS]
 
 
 def iso(time: int) -> str:

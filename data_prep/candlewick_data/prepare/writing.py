@@ -17,9 +17,9 @@ from candlewick_data.prepare.planning import Part
 from candlewick_data.prepare.tars import TarOfSegments
 from candlewick_data.prepare.workspace import Workspace, load_records, save_record
 from candlewick_data.resample import resample
+from candlewick_data.split import landmarks_of
 from candlewick_data.storage import draft_in, hash_file
 
-_LANDMARKS = 40
 _BARS_AROUND_A_CUT = 24
 _YEARS = np.arange("1678", "2262", dtype="M8[Y]").astype("M8[ns]").view(np.int64)
 
@@ -177,7 +177,7 @@ def _clean(part: Part, config: PrepareConfig, pictured: set[str]) -> Results:
             cleaned.ledger,
             cleaned.longest,
             years={str(1678 + at): int(years[at]) for at in np.flatnonzero(years)},
-            landmarks=time[np.arange(_LANDMARKS) * len(time) // _LANDMARKS].tolist() if segments else [],
+            landmarks=landmarks_of(time).tolist() if segments else [],
             cuts={reason: _picture(cleaned, cleaned.first_cuts[reason]) for reason in reasons},
         )
         for at, name in enumerate(config.read.covariate_names):

@@ -46,7 +46,7 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
     import pandas as pd
 
     config = ReadConfig.of(options)
-    found = gather_series(_pieces(source, config), config)
+    found = gather_series(read_pieces(source, config), config)
     parts = [join_pieces(series.pieces, [piece.bars for piece in series.pieces]) for series in found]
     parts = [bars.where(np.isfinite(bars.prices).all(axis=0)).latest_versions() for bars in parts]
     if not any(map(len, parts)):
@@ -67,7 +67,8 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
     return candles
 
 
-def _pieces(source: Candles, config: ReadConfig) -> Iterator[HeldPiece]:
+def read_pieces(source: Candles, config: ReadConfig) -> Iterator[HeldPiece]:
+    """The pieces of every series in the source, with their bars in memory."""
     import pandas as pd
 
     def hold(pieces: Pieces) -> list[HeldPiece]:

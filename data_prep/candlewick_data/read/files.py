@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,30 +74,35 @@ def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
     return list(_join_days(sorted(found.values(), key=lambda file: (without_day(file.url), file.url))))
 
 
-def would_read(source: str | Path, file: str | Path) -> bool:
-    """Whether reading the source takes in that local file, now or once it has been written."""
-    if "://" in str(source).removeprefix("file://"):
-        return False
+def would_read(source: str | Path, files: Sequence[Path]) -> Path | None:
+    """The first of these local files that reading the source takes in, now or once it has been written."""
+    if not files or "://" in str(source).removeprefix("file://"):
+        return None
     system, path = file_system(str(source))
-    written = Path(file_system(str(file))[1])
-    real = written.resolve()
-    if not system.exists(path) and glob.has_magic(path):
-        pattern = re.compile(glob_translate(path.rstrip("/")))
-        if any(pattern.match(str(each)) for each in (written, real)):
-            return True
-        starts = [*system.glob(path), *(str(each) for each in written.parents if pattern.match(str(each)))]
-    else:
-        starts = [path]
-    for start in map(Path, starts):
+    is_pattern = not system.exists(path) and glob.has_magic(path)
+    pattern = re.compile(glob_translate(path.rstrip("/"))) if is_pattern else None
+    known, folders = _real_paths(map(Path, system.glob(path) if pattern else [path]))
+    for file in files:
+        written = Path(file_system(str(file))[1])
+        real = written.resolve()
+        if real in known or (pattern and any(pattern.match(str(each)) for each in (written, real))):
+            return file
+        # A pattern may also match a folder that only this file's writing will make.
+        matched = {each.resolve() for each in written.parents if pattern and pattern.match(str(each))}
+        for folder in (folders | matched).intersection(real.parents):
+            if holds_candles(real.relative_to(folder).as_posix()):
+                return file
+    return None
+
+
+def _real_paths(starts: Iterable[Path]) -> tuple[set[Path], set[Path]]:
+    """The files at or under these paths, and the folders that were searched. Links may lead anywhere."""
+    files, folders = set[Path](), set[Path]()
+    for start in starts:
         listed = [Path(name) for name, _ in _walk(str(start))] if start.is_dir() else [start]
-        if real in map(Path.resolve, listed):
-            return True
-        # Links may lead from a folder to others anywhere.
-        folders = {start, *(each.parent for each in listed if each != start)}
-        for folder in map(Path.resolve, folders):
-            if real.is_relative_to(folder) and holds_candles(real.relative_to(folder).as_posix()):
-                return True
-    return False
+        files.update(map(Path.resolve, listed))
+        folders.update(map(Path.resolve, {start, *(each.parent for each in listed if each != start)}))
+    return files, folders
 
 
 def warn_of_empty(urls: Sequence[str]) -> None:

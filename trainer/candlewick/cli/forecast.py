@@ -163,7 +163,7 @@ def calibrate(
     given = Given.parse(arguments)
     check_writable(out)
     check_destination(out)
-    check_apart(out / MANIFEST, given.sources, out)
+    check_apart([out / MANIFEST], given.sources, out)
     bundle = Bundle.load(model, tokenizer)
     if not holds_shards(given.sources):
         fitted = calibration.calibrate_on_history(

@@ -1,8 +1,7 @@
 """Candle files as whole series. Shards lack the crashes and halts that cleaning cuts at, and these do not."""
 
-import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,17 +14,11 @@ from candlewick_data.bars import Bars, Floats, Integers
 from candlewick_data.clean import CleaningConfig, Rules, clean
 from candlewick_data.covariates import Held, labels_in
 from candlewick_data.errors import CandlewickError, some_of
-from candlewick_data.read import HeldPiece
+from candlewick_data.read import read_pieces
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.files import find_sources, warn_of_empty
 from candlewick_data.read.overlaps import join_pieces
-from candlewick_data.read.pieces import Pieces, read_source
 from candlewick_data.read.series import gather_series
-from candlewick_data.split import SplitConfig, choose_dates, iso
-
-log = logging.getLogger(__name__)
-
-LANDMARKS = 40  # as many as `prepare` takes of each series, so that both find the same test split
+from candlewick_data.split import LANDMARKS, SplitConfig, choose_dates, iso, landmarks_of
 
 
 class CandleFiles:
@@ -46,7 +39,7 @@ class CandleFiles:
         labels: set[str] = set()
         trainable: list[tuple[Integers, int]] = []
         training_rules = CleaningConfig()
-        for found in gather_series(_pieces(sources, read), read):
+        for found in gather_series(read_pieces(sources, read), read):
             rows = join_pieces(found.pieces, [piece.bars for piece in found.pieces])
             cleaned = clean(rows, found.step, training_rules)
             if len(cleaned.bars):
@@ -102,25 +95,10 @@ class CandleFiles:
         return labels_in(np.concatenate([np.unique(bars.covariates[row]) for bars in self.series]), labels)
 
 
-def _pieces(sources: Sequence[str | Path], config: ReadConfig) -> Iterator[HeldPiece]:
-    def hold(pieces: Pieces) -> list[HeldPiece]:
-        return [HeldPiece(*piece.fields(), bars) for piece, bars in pieces]
-
-    empty = []
-    for source in find_sources(sources):
-        pieces, skipped = read_source(source, config, hold)
-        yield from pieces
-        for reason in skipped:
-            log.warning("Skipped. %s", reason)
-        if not (pieces or skipped):
-            empty += source.urls
-    warn_of_empty(empty)
-
-
 def _landmarks(parts: Sequence[Bars]) -> tuple[Integers, int]:
     """Evenly spread timestamps, and the number of bars that they stand for."""
     time = np.concatenate([part.time for part in parts])
-    return time[np.arange(LANDMARKS) * len(time) // LANDMARKS], len(time)
+    return landmarks_of(time), len(time)
 
 
 def _test_from(landmarks: Sequence[tuple[Integers, int]]) -> str:

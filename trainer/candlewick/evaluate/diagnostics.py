@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.model import code_hash
 from candlewick.evaluate.scores import correlation, rank_correlation
-from candlewick.evaluate.store import quietly
 from candlewick.evaluate.windows import Windows
 from candlewick.forecast.hardware import chunks
 from candlewick.forecast.history import CLOSE, PRICES, Batch, History
@@ -22,6 +21,7 @@ from candlewick.forecast.sampling import Sampling
 from candlewick.model.quantizer import to_tokens
 from candlewick.model.tokenizer import Tokenizer
 from candlewick_data.bars import Floats
+from candlewick_data.progress import quietly
 from candlewick_data.storage import hash_of, writing
 
 TOKENIZED_WINDOWS = 256

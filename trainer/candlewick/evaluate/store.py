@@ -1,10 +1,9 @@
 """Forecasts saved as Parquet, under names that hash the model, its settings and the windows."""
 
 import json
-import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import pyarrow.parquet
 from candlewick.evaluate.model import Inputs, Model, Prediction
 from candlewick.forecast.files import check_apart, check_writable
 from candlewick_data.errors import CandlewickError
+from candlewick_data.progress import quietly
 from candlewick_data.storage import hash_of, writing
 
 MARK = ".candlewick-results"
@@ -54,22 +54,10 @@ class Store:
         return _load(self.folder / f"{key}.parquet")
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Keeps a model's progress and remarks on each batch from burying those of the whole study."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(before)
-
-
 def check_folder(out: Path, sources: Sequence[str | Path]) -> None:
     """Refuses a folder where results would be read as candles, or would replace someone else's files."""
     check_writable(out / "forecasts")
-    for name in RESULT_FILES:
-        check_apart(out / name, sources, out)
+    check_apart([out / name for name in RESULT_FILES], sources, out)
     if not (out / MARK).exists() and not any(out.glob("forecasts/*/model.txt")):
         for name in RESULT_FILES:
             if (taken := out / Path(name).parts[0]).exists():

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,18 +24,19 @@ def check_outputs(
     outputs: Iterable[tuple[Path | None, Collection[str]]], sources: Iterable[str | Path | None]
 ) -> None:
     """Checks each file that is wanted against its formats, the sources and the other outputs."""
-    taken, given = set[Path](), list(filter(None, sources))
-    for file in (check_output(file, suffixes) for file, suffixes in outputs if file):
-        check_apart(file, given)
+    files = [check_output(file, suffixes) for file, suffixes in outputs if file]
+    check_apart(files, filter(None, sources))
+    taken = set[Path]()
+    for file in files:
         if file.resolve() in taken:
             raise CandlewickError(f"{file} is given for two outputs. Choose another name.")
         taken.add(file.resolve())
 
 
-def check_apart(file: Path, sources: Iterable[str | Path], output: Path | None = None) -> None:
-    """Refuses a file that would replace a source, or be read as one. `output` is the folder that holds it."""
+def check_apart(files: Sequence[Path], sources: Iterable[str | Path], output: Path | None = None) -> None:
+    """Refuses files that would replace a source, or be read as one. `output` is their folder."""
     for source in sources:
-        if would_read(source, file):
+        if file := would_read(source, files):
             clash = "is also a source" if file.exists() and not output else "would be mixed with the data"
             raise CandlewickError(f"{output or file} {clash} in {source}. Choose a place outside it.")
 

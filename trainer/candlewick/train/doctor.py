@@ -1,6 +1,5 @@
 """`candlewick doctor`: proves that a machine, or a set of ranks, trains and forecasts as a plain CPU does."""
 
-import logging
 import socket
 import tempfile
 from collections.abc import Iterator
@@ -17,12 +16,14 @@ from candlewick.train.compilation import compiler_fault
 from candlewick.train.config import STAGES, TrainConfig
 from candlewick.train.cost import peak_flops
 from candlewick.train.launch import launch
+from candlewick.train.machine import suits_compiling
 from candlewick.train.pipeline import pretrain
 from candlewick.train.placement import why_no_gpu_is_visible
 from candlewick.train.plan import MACHINE_KEYS, Settings, machine_settings
 from candlewick.train.run import Run
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError, Interrupted, some_of
+from candlewick_data.progress import quietly
 from candlewick_data.settings import check_keys
 
 SECONDS_TO_MEET = 60
@@ -65,7 +66,7 @@ def _examine(folder: Path, settings: Settings, world: World) -> None:
     findings = _Findings(world)
     _check_hardware(findings, wants_cpu=machine_settings(settings).accelerator == "cpu")
     compiles = _check_compiler(findings, settings)
-    with ExitStack() as cleanup, _without_messages():
+    with ExitStack() as cleanup, quietly():
         work = world.on_leader(lambda: _make_folder(folder, cleanup))
         if blind := sorted(set(filter(None, world.gather(None if work.exists() else socket.gethostname())))):
             raise CandlewickError(
@@ -115,8 +116,7 @@ def _check_hardware(findings: _Findings, wants_cpu: bool) -> None:
 def _check_compiler(findings: _Findings, settings: Settings) -> bool:
     """Returns whether the steps will be compiled."""
     world, machine = findings.world, machine_settings(settings)
-    before_volta = world.device.type == "cuda" and torch.cuda.get_device_capability(world.device) < (7, 0)
-    if machine.compile is False or (machine.compile is None and (before_volta or machine.zero_stage == 3)):
+    if machine.compile is False or (machine.compile is None and not suits_compiling(machine, world)):
         return False
     fault = compiler_fault(world.device)
     findings.report("Compiler", "torch.compile of a trivial function", fault)
@@ -131,17 +131,6 @@ def _make_folder(folder: Path, cleanup: ExitStack) -> Path:
     work = Path(cleanup.enter_context(scratch))
     trial.write_shards(work / "shards")
     return work
-
-
-@contextmanager
-def _without_messages() -> Iterator[None]:
-    """The findings are all that the doctor prints."""
-    previous = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        yield
-    finally:
-        logging.disable(previous)
 
 
 @contextmanager

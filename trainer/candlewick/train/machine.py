@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from candlewick.devices import choose_precision, has_native_bfloat16
-from candlewick.train.config import STAGES, TrainConfig
+from candlewick.train.config import STAGES, MachineConfig, TrainConfig
 from candlewick.train.cost import memory_bytes
 from candlewick.train.world import World
 
@@ -29,12 +29,17 @@ def settle_machine(config: TrainConfig, world: World) -> None:
     if config.precision == "auto":
         native = card.generation >= 8 if card else has_native_bfloat16(world.device)
         config.precision = "bf16" if choose_precision(None, native) == torch.bfloat16 else "fp32"
-    # Triton needs Volta or later, and ZeRO-3's hooks break the graph at every layer.
-    if config.compile is None and ((card and card.generation < 7) or config.zero_stage == 3):
+    if config.compile is None and not suits_compiling(config, world):
         config.compile = False
     if config.loader.workers is None:
         config.loader.workers = 3 if card else 0
     config.micro_batch_size = config.micro_batch_size or _largest_micro_batch(config, world)
+
+
+def suits_compiling(machine: MachineConfig, world: World) -> bool:
+    """Triton needs Volta or later, and ZeRO-3's hooks break the graph at every layer."""
+    card = _card(world)
+    return machine.zero_stage < 3 and (card is None or card.generation >= 7)
 
 
 def peak_memory(config: TrainConfig, world: World, micro_batch_size: int) -> float:

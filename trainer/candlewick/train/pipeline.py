@@ -68,7 +68,7 @@ class _Job:
     def submit(self, dry_run: bool) -> Path:
         machine = machine_settings(self.settings)
         if self.sources.preparation:
-            check_apart(self.run.metrics.with_suffix(".json"), self.sources.paths, self.run.folder)
+            check_apart([self.run.metrics.with_suffix(".json")], self.sources.paths, self.run.folder)
         if dry_run:
             if machine.accelerator == "auto":  # with cuda, it may plan for cards that are elsewhere
                 check_gpus(machine)
