@@ -12,6 +12,7 @@ import torch
 
 from candlewick.train.config import StageName, TrainConfig
 from candlewick.train.cost import flops_per_bar, hidden_values_per_bar, peak_flops
+from candlewick.train.graph import graphs_whole_steps
 from candlewick.train.loader import MicroBatches
 from candlewick.train.objectives import Objective, Outcome
 from candlewick.train.windows import Batch
@@ -53,7 +54,7 @@ class Compilation:
         # A replayed graph overwrites its last gradients, so it cannot accumulate them.
         graphed = world.device.type == "cuda" and batches.accumulation == 1 and config.zero_stage < 3
         options: dict[str, Any] = {
-            "triton.cudagraphs": graphed,
+            "triton.cudagraphs": graphed and not graphs_whole_steps(config),
             "fallback_random": world.device.type == "cpu",  # the generated code for it is slow there
             "unsafe_marked_cacheable_functions": CACHEABLE,
         }

@@ -33,7 +33,7 @@ class Meter:
         self._idle_since = time.perf_counter()
 
     def step_done(self, gradient_norm: Tensor) -> None:
-        self._norms.append(gradient_norm.detach())
+        self._norms.append(gradient_norm.detach().clone())  # a CUDA graph would overwrite it
 
     def read(self) -> dict[str, float]:
         """Figures for the steps since the last reading. All ranks call this together."""

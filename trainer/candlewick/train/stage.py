@@ -11,9 +11,10 @@ from candlewick.train.backends import Backend
 from candlewick.train.checkpoints import Checkpoint, StageState
 from candlewick.train.compilation import Compilation
 from candlewick.train.config import STAGES
+from candlewick.train.graph import StepGraph, graphs_whole_steps
 from candlewick.train.loader import MicroBatches
 from candlewick.train.objectives import Objective, Outcome
-from candlewick.train.optimizer import Optimizer
+from candlewick.train.optimizer import Optimizer, set_rate
 from candlewick.train.windows import Batch
 
 
@@ -28,6 +29,9 @@ class Stage(lightning.LightningModule):
         self.state = resume.state if resume else StageState()
         # Validation runs the objective uncompiled, so training compiles once.
         self.compilation = Compilation(objective, batches, backend.world)
+        self.graph: StepGraph | None = None
+        if graphs_whole_steps(self.config):
+            self.graph, self.automatic_optimization = StepGraph(self._whole_step, backend.world.device), False
         # Copied now, because ZeRO-3 is about to split them and keeps no whole copy.
         self._frozen = {name: p.detach().clone() for name, p in self._parameters_that(train=False).items()}
 
@@ -38,6 +42,8 @@ class Stage(lightning.LightningModule):
     def configure_optimizers(self) -> torch.optim.Optimizer:
         trained, bf16 = self._parameters_that(train=True), self.config.precision == "bf16"
         self.optimizer = Optimizer(trained, self.schedule, self.backend, self.backend.world, bf16)
+        if self.graph:
+            self.optimizer.make_capturable()
         return self.optimizer
 
     def on_fit_start(self) -> None:
@@ -54,7 +60,7 @@ class Stage(lightning.LightningModule):
     def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
         step, part = self.batches.locate(batch_idx)
         for group in self.trainer.optimizers[0].param_groups:
-            group["lr"] = self.schedule.lr_at(step, group.get("peak"))
+            set_rate(group, self.schedule.lr_at(step, group.get("peak")))
         # Dropout and sampling follow from the micro-batch, whichever rank has it and whenever the run began.
         sequence = np.random.SeedSequence([self.config.seed, STAGES.index(self.name), step, part])
         seed = int(sequence.generate_state(1)[0])
@@ -64,10 +70,25 @@ class Stage(lightning.LightningModule):
         if batch.bars.is_cuda:
             torch.cuda.manual_seed(seed)
 
+        if self.graph:
+            return {"outcome": self.graph(batch)}
+        loss, outcome = self._loss(batch)
+        return {"loss": loss, "outcome": outcome}
+
+    def _loss(self, batch: Batch) -> tuple[Tensor, Outcome]:
         outcome = self.compilation.forward(batch)
         loss = outcome.parts["loss"].sum() * batch.weight
         # An infinite loss can have finite gradients. NaN ones make every rank skip the step.
-        return {"loss": loss * torch.where(loss.isfinite(), 1.0, torch.nan), "outcome": outcome}
+        return loss * torch.where(loss.isfinite(), 1.0, torch.nan), outcome
+
+    def _whole_step(self, batch: Batch) -> Outcome:
+        """What Lightning otherwise does around `training_step`, in a form that a CUDA graph can record."""
+        loss, outcome = self._loss(batch)
+        torch.autograd.backward(loss)
+        self.backend.before_step()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return outcome._replace(parts={name: part.detach() for name, part in outcome.parts.items()})
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if batch_idx == 0:
@@ -75,6 +96,7 @@ class Stage(lightning.LightningModule):
 
     def release(self) -> None:
         """Undoes what would keep this stage's memory in use after it has ended."""
+        self.graph = None
         self.compilation.release()
         self.backend.release()
 
