@@ -1,6 +1,7 @@
 """No output replaces an input or someone else's file, or lands where it would be read as candles."""
 
 import errno
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 
 from candlewick import CandlewickError
 from candlewick.cli import app
+from candlewick.model.bundle import Bundle
 from candlewick_data.folders import replacing
 from candlewick_data.storage import writing
 from tests.support import random_bundle, random_walk
@@ -113,3 +115,21 @@ def test_shards_with_one_flipped_bit_are_refused(command):
 def test_a_full_disk_is_reported_with_the_path(write):
     with pytest.raises(OSError, match=r"No space.*wanted"), write(Path("wanted")):
         raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def test_a_mount_point_gets_new_contents_and_stays_where_it_is(monkeypatch):
+    volume = Path("model").resolve()
+    monkeypatch.setattr("os.path.ismount", lambda path: path == volume)
+    inode, rename, names = volume.stat().st_ino, Path.rename, {path.name for path in volume.iterdir()}
+
+    def rename_and_load(path, target):
+        rename(path, target)
+        with suppress(CandlewickError):
+            contexts.append(Bundle.load(volume).context)
+
+    contexts = []
+    monkeypatch.setattr(Path, "rename", rename_and_load)
+    replace(random_bundle(seed=1), context=48).save(volume)
+    assert contexts == [48]  # it loads only once it is whole
+    assert volume.stat().st_ino == inode
+    assert {path.name for path in volume.iterdir()} == names

@@ -164,3 +164,13 @@ def test_a_dry_run_on_raw_files_writes_nothing(model, tmp_path, capsys):
     assert "frozen" in plan
     assert 5 < float(plan.split()[-1]) < 30  # passes
     assert [path.name for path in tmp_path.iterdir()] == ["prices.csv"]
+
+
+def test_under_torchrun_an_error_is_printed_once(tmp_path):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    command = [*torchrun, "--nproc-per-node", "3", "--monitor-interval", "3", "-m", "candlewick", "finetune"]
+    command += ["--model", "absent", "--data", "prices.csv", "--out", "run", "accelerator=cpu"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode
+    assert result.stderr.count("Error: No model folder at absent") == 1

@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -49,4 +49,15 @@ def main() -> None:
         logging.getLogger(__name__).info("%s", interruption)
         sys.exit(os.EX_TEMPFAIL)  # slurm/pretrain.sh requeues on this status
     except (CandlewickError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        _fail(str(error))
+    except MemoryError as error:
+        _fail(f"The memory ran out. {error}\nAsk for fewer series, paths or bars at a time.")
+
+
+def _fail(message: str) -> NoReturn:
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        from candlewick.train.launch import is_first_to_report
+
+        if not is_first_to_report(message):
+            sys.exit(1)
+    sys.exit(f"Error: {message}")

@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 # The other ranks wait this long at most while rank 0 prepares or checks data.
 LEADER_PATIENCE = timedelta(hours=6)
+STORE_PATIENCE = timedelta(seconds=2)
 # Once a spawned rank has failed, the others have this long before SIGTERM, and again before SIGKILL.
 GRACE_SECONDS = 15
 
@@ -47,6 +48,15 @@ def launch(work: Callable[[World], None], machine: MachineConfig, meet_within: f
         work(world)
     else:
         _spawn(partial(launch, work, machine, meet_within), world.size)
+
+
+def is_first_to_report(message: str) -> bool:
+    """Whether no other rank of this torchrun has had the same error. The count is in torchrun's own store."""
+    try:
+        address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
+        return dist.TCPStore(*address, timeout=STORE_PATIENCE).add(f"candlewick/{message}", 1) == 1
+    except RuntimeError:  # the first node has gone
+        return True
 
 
 @contextmanager
