@@ -142,18 +142,18 @@ def train(data, out, overrides, fault=None, model=None):
 @contextmanager
 def _injected(kind, stage, steps, *details):
     """Makes something go wrong in those steps, on one rank alone."""
-    from candlewick.train.stage import Stage
+    from candlewick.train.module import TrainingModule
 
-    training_step, limits = Stage.training_step, resource.getrlimit(resource.RLIMIT_FSIZE)
+    training_step, limits = TrainingModule.training_step, resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def faulty_step(self, batch, batch_idx):
-        due = self.name == stage and self.state.step in steps
+        due = self.stage == stage and self.state.step in steps
         last_rank = self.global_rank == self.trainer.world_size - 1
         if due and kind == "full disk":
             resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
         # Several ranks read their vote a step after they cast it, so their signal must come a step sooner.
         stops_at = self.state.step + (self.trainer.world_size > 1)
-        if self.name == stage and stops_at in steps and last_rank and kind == "signal":
+        if self.stage == stage and stops_at in steps and last_rank and kind == "signal":
             os.kill(os.getpid(), *details)
         if due and last_rank and kind == "infinite loss":
             batch = batch._replace(weight=batch.weight * torch.inf)
@@ -162,7 +162,7 @@ def _injected(kind, stage, steps, *details):
             outputs["loss"].register_hook(lambda gradient: gradient * torch.nan)
         return outputs
 
-    with mock.patch.object(Stage, "training_step", faulty_step):
+    with mock.patch.object(TrainingModule, "training_step", faulty_step):
         try:
             yield
         finally:

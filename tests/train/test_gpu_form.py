@@ -12,13 +12,12 @@ import torch.distributed as dist
 from candlewick import export
 from candlewick.train import loader
 from candlewick.train.backends import Replicated
-from candlewick.train.checkpoints import StageState
 from candlewick.train.config import STAGES
-from candlewick.train.meter import Meter
+from candlewick.train.metrics.totals import Totals
 from candlewick.train.models import build_predictor, build_tokenizer
+from candlewick.train.module import TrainingModule
 from candlewick.train.objectives import PredictorObjective, TokenizerObjective
 from candlewick.train.optimizer import Optimizer
-from candlewick.train.stage import Stage
 from candlewick.train.windows import Batch, Windows
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
@@ -48,8 +47,8 @@ def test_the_gpus_form_gives_the_plain_result(two_ranks, shards, plain, tmp_path
 def test_the_step_that_one_gpu_records_is_lightnings_own(shards, tmp_path):
     overrides, fault = [*SMALL, *DROPOUT], ("infinite loss", "predictor", [4])
     with (
-        mock.patch("candlewick.train.stage.graphs_whole_steps", return_value=True),
-        mock.patch("candlewick.train.stage.StepGraph", side_effect=lambda step, _: step) as graph,
+        mock.patch("candlewick.train.module.graphs_whole_steps", return_value=True),
+        mock.patch("candlewick.train.module.StepGraph", side_effect=lambda step, _: step) as graph,
     ):
         assert "Skipped 1 predictor steps" in train(shards, tmp_path / "whole", overrides, fault)
     assert graph.call_count == 2
@@ -83,8 +82,7 @@ def test_a_step_keeps_everything_on_its_device_and_reads_nothing_back(shards, st
     objective = TokenizerObjective(tokenizer.to("meta"), move_weight=1)
     if stage == "predictor":
         objective = PredictorObjective(build_predictor(config, None, None).to("meta"), tokenizer, 0.5)
-    with mock.patch("candlewick.train.meter.peak_flops", return_value=1):
-        meter, backend = Meter(windows, StageState(), world), Replicated(world, False, 1)
+    totals, backend = Totals(windows, world), Replicated(world, False, 1)
     parameters = dict(objective.train().model.named_parameters())
     backend.strategy.optimizers = [Optimizer(parameters, config.stage(stage), backend, world, bf16=True)]
     backend.restore({p: {} for p in parameters.values()}, 0)
@@ -93,18 +91,18 @@ def test_a_step_keeps_everything_on_its_device_and_reads_nothing_back(shards, st
     with mock.patch("torch.autocast", return_value=nullcontext()):  # which refuses the meta device
         outcome = objective(batch)
     (outcome.parts["loss"].sum() * batch.weight).backward()
-    backend.before_step()
+    backend.clip_gradients()
     backend.strategy.optimizers[0].step()
-    meter.batch_done(batch, outcome)
-    meter.step_done(backend.gradient_norm())
+    totals.add(batch, outcome)
+    assert backend.gradient_norm().is_meta
     assert all(p.grad.is_meta for p in parameters.values())
     with pytest.raises(NotImplementedError, match="meta tensor"):
-        meter.read()
+        totals.read()
 
 
 def tokenizer_weights_alive_at_each_fork(shards, run, strategy):
     weights, alive = [], []
-    start, data_loader = Stage.on_fit_start, loader.DataLoader
+    start, data_loader = TrainingModule.on_fit_start, loader.DataLoader
 
     def noted_start(self):
         weights.extend(map(weakref.ref, self.parameters()))
@@ -117,7 +115,7 @@ def tokenizer_weights_alive_at_each_fork(shards, run, strategy):
     gc.disable()  # or a chance collection could hide the fault
     try:
         with (
-            mock.patch.object(Stage, "on_fit_start", noted_start),
+            mock.patch.object(TrainingModule, "on_fit_start", noted_start),
             mock.patch.object(loader, "DataLoader", noted_loader),
         ):
             train_as_on_a_gpu(shards, run, [*SMALL, f"strategy={strategy}"])
@@ -132,7 +130,7 @@ def test_the_first_stage_is_freed_before_the_second_forks_its_workers(two_ranks,
 
 
 def test_a_step_on_a_gpu_seeds_the_cpus_generator_too(shards, tmp_path):
-    seeds, training_step = [], Stage.training_step
+    seeds, training_step = [], TrainingModule.training_step
 
     def step_on_a_gpu(self, batch, batch_idx):
         with mock.patch.object(torch.Tensor, "is_cuda", True), mock.patch("torch.cuda.manual_seed") as on_gpu:
@@ -140,14 +138,14 @@ def test_a_step_on_a_gpu_seeds_the_cpus_generator_too(shards, tmp_path):
         seeds.append((on_gpu.call_args.args[0], torch.initial_seed()))
         return outputs
 
-    with mock.patch.object(Stage, "training_step", step_on_a_gpu):
+    with mock.patch.object(TrainingModule, "training_step", step_on_a_gpu):
         train(shards, tmp_path, SMALL)
     assert len(set(seeds)) == 6 + 8
     assert all(on_gpu == on_cpu for on_gpu, on_cpu in seeds)
 
 
 def steps_until_each_vote_was_read(shards, run):
-    steps, waits, start_vote, training_step = [], [], World.start_vote, Stage.training_step
+    steps, waits, start_vote, training_step = [], [], World.start_vote, TrainingModule.training_step
 
     def counted_step(self, *arguments):
         steps.append(None)
@@ -159,7 +157,7 @@ def steps_until_each_vote_was_read(shards, run):
 
     with (
         mock.patch.object(World, "start_vote", watched_vote),
-        mock.patch.object(Stage, "training_step", counted_step),
+        mock.patch.object(TrainingModule, "training_step", counted_step),
         mock.patch.object(dist, "broadcast", wraps=dist.broadcast) as broadcast,
     ):
         train(shards, run, SMALL)
@@ -168,7 +166,7 @@ def steps_until_each_vote_was_read(shards, run):
 
 def test_ranks_do_not_wait_for_each_other_between_steps(two_ranks, shards, tmp_path):
     (waits, broadcasts), _ = two_ranks.call(steps_until_each_vote_was_read, shards, tmp_path)
-    assert waits == [0, *[1] * 5, 0, *[1] * 7]  # a stage's first step has no earlier vote
+    assert waits == [1] * (6 + 8)
     assert broadcasts == 0  # Lightning's own, which would ask in every step whether a SIGTERM has come
 
 

@@ -13,8 +13,8 @@ from lightning.pytorch.strategies import Strategy
 
 from candlewick.train.config import MachineConfig
 from candlewick.train.launch import launch
+from candlewick.train.module import TrainingModule
 from candlewick.train.signals import catching_stop_signals
-from candlewick.train.stage import Stage
 from candlewick_data.errors import CandlewickError, Interrupted
 from tests.train.support import SMALL, train, wait_for
 
@@ -34,7 +34,7 @@ def failing_if_stuck(seconds):
 
 def test_a_second_signal_may_interrupt_any_line_of_the_handler(shards, tmp_path):
     """A rank gets two at once: one from the terminal or Slurm, and one from its launcher."""
-    training_step, interrupted_lines = Stage.training_step, []
+    training_step, interrupted_lines = TrainingModule.training_step, []
 
     def signal_again(frame, *_):
         interrupted_lines.append(frame.f_lineno)
@@ -51,7 +51,7 @@ def test_a_second_signal_may_interrupt_any_line_of_the_handler(shards, tmp_path)
         return training_step(self, batch, batch_idx)
 
     with (
-        mock.patch.object(Stage, "training_step", signalled_step),
+        mock.patch.object(TrainingModule, "training_step", signalled_step),
         pytest.raises(Interrupted, match="step 1"),
     ):
         train(shards, tmp_path, SMALL)
@@ -80,7 +80,7 @@ def test_loader_workers_end_even_if_lightning_cannot_tear_down(shards, tmp_path)
         raise RuntimeError("illegal memory access")
 
     with (
-        mock.patch.object(Stage, "training_step", failing_step),
+        mock.patch.object(TrainingModule, "training_step", failing_step),
         mock.patch.object(Strategy, "teardown", side_effect=RuntimeError("device lost")),
         pytest.raises(RuntimeError, match="device lost") as failure,
     ):
@@ -100,7 +100,7 @@ def test_a_killed_loader_worker_gives_a_plain_error(shards, tmp_path):
         wait_for(lambda: False, seconds=30)  # until torch notices
 
     with (
-        mock.patch.object(Stage, "training_step", kill_the_worker),
+        mock.patch.object(TrainingModule, "training_step", kill_the_worker),
         pytest.raises(CandlewickError, match="A loader worker was killed"),
     ):
         train(shards, tmp_path, [*SMALL, "loader.workers=1"])

@@ -16,8 +16,8 @@ from candlewick.train.checkpoints import Checkpoints
 from candlewick.train.compilation import pays_to_compile
 from candlewick.train.config import STAGES
 from candlewick.train.models import build_predictor, build_tokenizer
+from candlewick.train.module import TrainingModule
 from candlewick.train.objectives import PredictorObjective, TokenizerObjective
-from candlewick.train.stage import Stage
 from candlewick.train.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.errors import Interrupted
@@ -84,10 +84,15 @@ def test_skipping_the_heads_on_unscored_bars_changes_no_loss_or_gradient(shards)
 
 
 def test_training_goes_on_while_a_checkpoint_is_written(shards, tmp_path):
-    save, training_step, stepped, waits = Checkpoints.save, Stage.training_step, threading.Event(), []
+    save, training_step, stepped, waits = (
+        Checkpoints.save,
+        TrainingModule.training_step,
+        threading.Event(),
+        [],
+    )
 
     def noted_step(self, batch, batch_idx):
-        if (self.name, self.state.step) == ("predictor", 6):
+        if (self.stage, self.state.step) == ("predictor", 6):
             stepped.set()
         return training_step(self, batch, batch_idx)
 
@@ -97,7 +102,7 @@ def test_training_goes_on_while_a_checkpoint_is_written(shards, tmp_path):
         save(self, state, *tensors)
 
     with (
-        mock.patch.object(Stage, "training_step", noted_step),
+        mock.patch.object(TrainingModule, "training_step", noted_step),
         mock.patch.object(Checkpoints, "save", slow_save),
     ):
         train(shards, tmp_path / "slow", SMALL)
@@ -242,7 +247,7 @@ def test_replaying_a_step_as_a_graph_changes_nothing(shards, tmp_path, optimizer
         torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=torch.cuda.CUDAGraph.replay
     ) as replay:
         assert "Skipped 1 predictor steps" in train(shards, tmp_path / "graphed", overrides, fault)
-        with mock.patch("candlewick.train.stage.graphs_whole_steps", return_value=False):
+        with mock.patch("candlewick.train.module.graphs_whole_steps", return_value=False):
             train(shards, tmp_path / "plain", overrides, fault)
     assert replay.call_count == 5 + 7
     assert_equal_to_rounding(tmp_path / "graphed", tmp_path / "plain")

@@ -96,18 +96,18 @@ def test_bf16_under_zero_3_is_autocast_as_under_ddp(two_ranks, shards, tmp_path)
 
 def watched_training(shards, run, overrides):
     """The windows that this rank got in each step, and its weights at the end of each stage."""
-    from candlewick.train.stage import Stage
+    from candlewick.train.module import TrainingModule
 
-    seen, weights, training_step = [], [], Stage.training_step
+    seen, weights, training_step = [], [], TrainingModule.training_step
 
     def watched_step(self, batch, batch_idx):
-        seen.extend((self.name, self.state.step, window.numpy().tobytes()) for window in batch.bars)
+        seen.extend((self.stage, self.state.step, window.numpy().tobytes()) for window in batch.bars)
         return training_step(self, batch, batch_idx)
 
     def keep_weights(self):
         weights.append(torch.cat([p.detach().flatten() for p in self.parameters()]).tolist())
 
-    with mock.patch.multiple(Stage, training_step=watched_step, on_train_end=keep_weights):
+    with mock.patch.multiple(TrainingModule, training_step=watched_step, on_train_end=keep_weights):
         train(shards, run, overrides)
     return seen, weights
 

@@ -16,8 +16,8 @@ class Backend(Layout, Protocol):
     world: World
     strategy: Strategy
 
-    def before_step(self) -> None:
-        """Called once the step's gradients are complete."""
+    def clip_gradients(self) -> None:
+        """Limits the norm of the step's gradients, and has the step skipped if that is not finite."""
 
     def gradient_norm(self) -> Tensor:
         """Of the step just taken, before clipping. If it is not finite, every rank skipped the step."""
@@ -57,7 +57,7 @@ class Replicated:
                 find_unused_parameters=fixed_buckets,
             )
 
-    def before_step(self) -> None:
+    def clip_gradients(self) -> None:
         optimizer: Any = self.strategy.optimizers[0]
         gradients = [p.grad for group in optimizer.param_groups for p in group["params"]]
         self._norm = nn.utils.get_total_norm(gradients)

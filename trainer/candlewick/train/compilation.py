@@ -68,8 +68,8 @@ class Compilation:
 
         self.forward = forward
 
-    def keep(self) -> None:
-        """Call it after a backward pass. torch's own cache is on the node's disk, which a requeue loses."""
+    def save_cache(self) -> None:
+        """Saves what has been compiled. torch's own cache is on the node's disk, which a requeue loses."""
         if self._file and (artifacts := torch.compiler.save_cache_artifacts()):
             try:
                 self._file.parent.mkdir(parents=True, exist_ok=True)

@@ -54,7 +54,8 @@ def is_first_to_report(message: str) -> bool:
     """Whether no other rank of this torchrun has had the same error. The count is in torchrun's own store."""
     try:
         address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-        return dist.TCPStore(*address, timeout=STORE_PATIENCE).add(f"candlewick/{message}", 1) == 1
+        store = dist.TCPStore(*address, timeout=STORE_PATIENCE)  # type: ignore[attr-defined]
+        return store.add(f"candlewick/{message}", 1) == 1
     except RuntimeError:  # the first node has gone
         return True
 

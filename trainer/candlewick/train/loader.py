@@ -31,6 +31,10 @@ class MicroBatches(Dataset[Batch]):
         step, turn = divmod(index, self.accumulation)
         return self.steps[step], turn * self.ranks + self.rank
 
+    def ends_step(self, index: int) -> bool:
+        """Whether the optimizer steps after this micro-batch."""
+        return (index + 1) % self.accumulation == 0
+
     @contextmanager
     def loading(self, workers: int, pin: bool) -> Iterator[Iterator[Batch]]:
         loader = DataLoader(

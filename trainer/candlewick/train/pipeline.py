@@ -13,8 +13,8 @@ from candlewick.model.bundle import Bundle, check_destination
 from candlewick.model.official import save_model
 from candlewick.train.config import TrainConfig
 from candlewick.train.export import export
-from candlewick.train.journal import Journal
 from candlewick.train.launch import launch
+from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.models import build_tokenizer
 from candlewick.train.overview import overview
 from candlewick.train.placement import check_gpus, expected_world
@@ -135,16 +135,16 @@ class _Job:
         return plan.config
 
     def _train(self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World) -> None:
-        with catching_stop_signals() as stop, Journal(self.run, config) as journal:
+        with catching_stop_signals() as stop, RunLogger(self.run, config, world) as logger:
             with quick_imports():  # Lightning takes seconds to import, so the checks go first
-                from candlewick.train.fit import Fitter
+                from candlewick.train.stage import StageTrainer
 
-            fitter = Fitter(self.run, config, shards, start, world, journal, stop)
-            world.on_leader(journal.open)
+            trainer = StageTrainer(self.run, config, shards, start, world, logger, stop)
+            logger.open()
             if world.on_leader(self.run.current_stage) != "predictor":
-                fitter.fit("tokenizer")
+                trainer.fit("tokenizer")
                 world.on_leader(lambda: self._freeze_tokenizer(config, shards, start))
-            fitter.fit("predictor")
+            trainer.fit("predictor")
 
     def _freeze_tokenizer(self, config: TrainConfig, shards: Shards, start: Bundle | None) -> None:
         best = self.run.checkpoints("tokenizer").best()

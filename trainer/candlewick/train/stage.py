@@ -1,118 +1,145 @@
-"""The Lightning module of either stage: one objective, an optimizer and a schedule."""
+"""Trains one stage with Lightning, from its latest checkpoint."""
 
+import gc
+import logging
+import math
+import os
+import warnings
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import lightning
-import numpy as np
-import torch
-from torch import Tensor, nn
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 
-from candlewick.train.backends import Backend
-from candlewick.train.checkpoints import Checkpoint, StageState
-from candlewick.train.compilation import Compilation
-from candlewick.train.config import STAGES
-from candlewick.train.graph import StepGraph, graphs_whole_steps
+from candlewick.model.bundle import Bundle
+from candlewick.model.official import load_model
+from candlewick.model.tokenizer import Tokenizer
+from candlewick.train.backends import Backend, Replicated
+from candlewick.train.callbacks.agenda import Agenda
+from candlewick.train.callbacks.checkpointing import Checkpointing
+from candlewick.train.callbacks.metrics import Metrics
+from candlewick.train.callbacks.stopping import Stopping
+from candlewick.train.callbacks.validation import Validation
+from candlewick.train.checkpoints import Checkpoint
+from candlewick.train.config import StageName, TrainConfig
 from candlewick.train.loader import MicroBatches
-from candlewick.train.objectives import Objective, Outcome
-from candlewick.train.optimizer import Optimizer, set_rate
-from candlewick.train.windows import Batch
+from candlewick.train.metrics.logger import RunLogger
+from candlewick.train.metrics.throughput import Throughput
+from candlewick.train.models import build_predictor, build_tokenizer
+from candlewick.train.module import TrainingModule
+from candlewick.train.objectives import Objective, PredictorObjective, TokenizerObjective
+from candlewick.train.run import Run
+from candlewick.train.signals import Stop
+from candlewick.train.windows import Windows
+from candlewick.train.world import World
+from candlewick_data.progress import Progress
+from candlewick_data.shards import Shards
+
+log = logging.getLogger(__name__)
 
 
-class Stage(lightning.LightningModule):
-    def __init__(
-        self, objective: Objective, batches: MicroBatches, backend: Backend, resume: Checkpoint | None
-    ) -> None:
-        super().__init__()
-        self.objective, self.batches, self.backend, self.resume = objective, batches, backend, resume
-        self.config, self.name = batches.windows.config, batches.windows.stage
-        self.schedule = self.config.stage(self.name)
-        self.state = resume.state if resume else StageState()
-        # Validation runs the objective uncompiled, so training compiles once.
-        self.compilation = Compilation(objective, batches, backend.world)
-        self.graph: StepGraph | None = None
-        if graphs_whole_steps(self.config):
-            self.graph, self.automatic_optimization = StepGraph(self._whole_step, backend.world.device), False
-        # Copied now, because ZeRO-3 is about to split them and keeps no whole copy.
-        self._frozen = {name: p.detach().clone() for name, p in self._parameters_that(train=False).items()}
+@dataclass(frozen=True)
+class StageTrainer:
+    """Builds the Lightning module, callbacks and trainer for each stage of a run."""
 
-    def forward(self, batch: Batch) -> Outcome:
-        outcome: Outcome = self.objective(batch)
-        return outcome
+    run: Run
+    config: TrainConfig
+    shards: Shards
+    start: Bundle | None
+    world: World
+    logger: RunLogger
+    stop: Stop
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        trained, bf16 = self._parameters_that(train=True), self.config.precision == "bf16"
-        self.optimizer = Optimizer(trained, self.schedule, self.backend, self.backend.world, bf16)
-        if self.graph:
-            self.optimizer.make_capturable()
-        return self.optimizer
+    def fit(self, name: StageName) -> None:
+        """Takes the steps that the stage has left, if any."""
+        resume = self.world.on_leader(lambda: self._rewind(name))
+        steps = range(resume.state.step if resume else 0, self.config.stage(name).steps)
+        if not steps or (resume and resume.state.is_final(self.config, name)):
+            return
+        if steps.start:
+            log.info("Resuming the %s from step %s.", name, f"{steps.start:,}")
+        self._train(name, steps, resume)
+        # The next stage forks loader workers, and one that collected CUDA memory as garbage could abort.
+        if self.world.device.type == "cuda" or self.config.loader.workers:
+            gc.collect()
 
-    def on_fit_start(self) -> None:
-        self.objective.train()
+    def _train(self, name: StageName, steps: range, resume: Checkpoint | None) -> None:
+        batches = MicroBatches(Windows(self.shards, self.config, name, "train"), steps, self.world)
+        module = TrainingModule(self._objective(name, resume), batches, self._backend(name), resume)
+        with (
+            batches.loading(self.config.loader.workers or 0, pin=self.world.device.type == "cuda") as loader,
+            Progress(name, steps.stop, steps.start) as progress,
+            ThreadPoolExecutor(1) as writer,
+            warnings.catch_warnings(),
+        ):
+            # Lightning's advice on loaders and launchers does not apply: those choices are made here.
+            warnings.filterwarnings("ignore", module="lightning")
+            # DeepSpeed gives this one at every step.
+            warnings.filterwarnings("ignore", "`torch.distributed", FutureWarning)
+            self._trainer(module, self._callbacks(name, progress, writer)).fit(module, loader)
+        module.release()
 
-    def restore_optimizer(self) -> None:
-        saved = self.resume.moments() if self.resume else {}
-        moments = {
-            parameter: {key: saved[f"{name}.{key}"] for key in self.optimizer.moments[parameter] if saved}
-            for name, parameter in self._parameters_that(train=True).items()
-        }
-        self.backend.restore(moments, self.state.step - self.state.skipped_steps)
+    def _callbacks(self, name: StageName, progress: Progress, writer: Executor) -> list[lightning.Callback]:
+        """Returns the callbacks in the order that they run after each step."""
+        agenda = Agenda(self.stop)
+        throughput = Throughput(self.config, name, self.world)
+        held_out = Windows(self.shards, self.config, name, "validation")
+        return [
+            agenda,
+            Metrics(agenda, self.logger, throughput, progress),
+            Validation(agenda, self.logger, throughput, held_out),
+            Checkpointing(agenda, self.logger, throughput, self.run.checkpoints(name), writer, held_out),
+            Stopping(agenda),
+        ]
 
-    def training_step(self, batch: Batch, batch_idx: int) -> dict[str, Any]:
-        step, part = self.batches.locate(batch_idx)
-        for group in self.trainer.optimizers[0].param_groups:
-            set_rate(group, self.schedule.lr_at(step, group.get("peak")))
-        # Dropout and sampling follow from the micro-batch, whichever rank has it and whenever the run began.
-        sequence = np.random.SeedSequence([self.config.seed, STAGES.index(self.name), step, part])
-        seed = int(sequence.generate_state(1)[0])
-        # Not torch.manual_seed, which takes a stack trace for every kind of device that is not in use.
-        # On a GPU both count: compiled and recomputed attention draws its dropout's seed on the CPU.
-        torch.default_generator.manual_seed(seed)
-        if batch.bars.is_cuda:
-            torch.cuda.manual_seed(seed)
+    def _rewind(self, name: StageName) -> Checkpoint | None:
+        checkpoints = self.run.checkpoints(name)
+        latest = checkpoints.latest()
+        if latest is None and name == "predictor" and self.run.model.exists():
+            raise self.run.cannot_resume()
+        if latest is None and checkpoints.steps():
+            log.warning("No checkpoint of the %s is whole, so it starts again.", name)
+        checkpoints.rewind(latest.state.step if latest else -1)
+        self.logger.rewind(name, latest.state.step if latest else -1)
+        return latest
 
-        if self.graph:
-            return {"outcome": self.graph(batch)}
-        loss, outcome = self._loss(batch)
-        return {"loss": loss, "outcome": outcome}
+    def _objective(self, name: StageName, resume: Checkpoint | None) -> Objective:
+        bf16 = self.config.precision == "bf16"
+        if name == "tokenizer":
+            tokenizer = build_tokenizer(self.config, self.start, resume)
+            return TokenizerObjective(tokenizer, self.config.tokenizer.move_weight, bf16)
+        frozen = load_model(Tokenizer, self.run.tokenizer).requires_grad_(False).to(self.world.device)
+        predictor = build_predictor(self.config, self.start, resume)
+        return PredictorObjective(predictor, frozen, self.config.predictor.sampled_coarse, bf16)
 
-    def _loss(self, batch: Batch) -> tuple[Tensor, Outcome]:
-        outcome = self.compilation.forward(batch)
-        loss = outcome.parts["loss"].sum() * batch.weight
-        # An infinite loss can have finite gradients. NaN ones make every rank skip the step.
-        return loss * torch.where(loss.isfinite(), 1.0, torch.nan), outcome
+    def _backend(self, name: StageName) -> Backend:
+        clip = self.config.stage(name).clip
+        if not self.config.zero_stage:
+            return Replicated(self.world, self.config.strategy == "ddp", clip)
+        os.environ["DS_ACCELERATOR"] = self.world.device.type  # read when DeepSpeed is imported
+        from candlewick.train.zero import Sharded
 
-    def _whole_step(self, batch: Batch) -> Outcome:
-        """What Lightning otherwise does around `training_step`, in a form that a CUDA graph can record."""
-        loss, outcome = self._loss(batch)
-        torch.autograd.backward(loss)
-        self.backend.before_step()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return outcome._replace(parts={name: part.detach() for name, part in outcome.parts.items()})
+        return Sharded(self.world, self.config, clip)
 
-    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
-        if batch_idx == 0:
-            self.compilation.keep()
-
-    def release(self) -> None:
-        """Undoes what would keep this stage's memory in use after it has ended."""
-        self.graph = None
-        self.compilation.release()
-        self.backend.release()
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self.backend.before_step()
-
-    def gather(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Whole weights and moments, in rank 0's host memory. All ranks call this together."""
-        weights = dict(self._frozen)
-        moments: dict[str, Tensor] = {}
-        for name, parameter in self._parameters_that(train=True).items():
-            value, state = self.backend.gather(parameter, self.optimizer.moments[parameter])
-            if self.global_rank == 0:
-                weights[name] = value.to("cpu", copy=True)
-                moments |= {f"{name}.{key}": state[key].to("cpu", copy=True) for key in state}
-        return weights, moments
-
-    def _parameters_that(self, train: bool) -> dict[str, nn.Parameter]:
-        return {name: p for name, p in self.objective.model.named_parameters() if p.requires_grad == train}
+    def _trainer(self, module: TrainingModule, callbacks: list[lightning.Callback]) -> lightning.Trainer:
+        for name in ("lightning.pytorch", "lightning.fabric"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+        trainer = lightning.Trainer(
+            accelerator=self.world.device.type,
+            devices=self.world.local_size,
+            num_nodes=math.ceil(self.world.size / self.world.local_size),
+            strategy=module.backend.strategy,
+            plugins=LightningEnvironment() if self.config.strategy == "auto" else None,
+            accumulate_grad_batches=module.batches.accumulation,
+            max_epochs=1,
+            callbacks=callbacks,
+            barebones=True,
+            use_distributed_sampler=False,
+        )
+        # Lightning's SIGTERM handler saves nothing and broadcasts in the middle of a step, which hangs the
+        # other ranks, and its check for that signal waits for the GPU on every batch.
+        internals: Any = trainer
+        internals._signal_connector.register_signal_handlers = lambda: None
+        internals.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None
+        return trainer

@@ -18,7 +18,7 @@ from candlewick.forecast.history import CLOSE
 from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import STAGES, LoaderConfig, StageName
-from candlewick.train.journal import Journal
+from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.plan import Settings, machine_settings
 from candlewick.train.run import Run
 from candlewick.train.signals import catching_stop_signals
@@ -81,7 +81,7 @@ def training_settings(given: Settings, world: World, compiles: bool) -> Settings
 def train_plainly(fast: Run, plain: Run) -> None:
     """Takes the same steps in one process, uncompiled, in float32 on the CPU."""
     with quick_imports():
-        from candlewick.train.fit import Fitter
+        from candlewick.train.stage import StageTrainer
 
     record = fast.record()
     config = replace(
@@ -97,9 +97,11 @@ def train_plainly(fast: Run, plain: Run) -> None:
     shutil.copytree(fast.tokenizer, plain.tokenizer)
     alone = World(torch.device("cpu"))
     with catching_stop_signals() as stop:
-        fitter = Fitter(plain, config, Shards(record.data), None, alone, Journal(plain, config), stop)
+        trainer = StageTrainer(
+            plain, config, Shards(record.data), None, alone, RunLogger(plain, config, alone), stop
+        )
         for stage in STAGES:
-            fitter.fit(stage)
+            trainer.fit(stage)
 
 
 def compare_losses(fast: Run, plain: Run, stage: StageName) -> tuple[str, str | None]:

@@ -7,8 +7,8 @@ import torch
 
 from candlewick.model.tokenizer import Tokenizer
 from candlewick.train.loader import MicroBatches
+from candlewick.train.metrics.totals import Totals
 from candlewick.train.objectives import Objective, Outcome
-from candlewick.train.tally import Tally
 from candlewick.train.windows import Batch, Windows
 from candlewick.train.world import World
 
@@ -18,13 +18,13 @@ def validate(
     objective: Objective, windows: Windows, world: World, forward: Callable[[Batch], Outcome] | None = None
 ) -> dict[str, float]:
     """All ranks call this together. `forward` stands in for the objective where a strategy wraps it."""
-    tally = Tally(windows, world)
+    totals = Totals(windows, world)
     was_training = objective.training
     objective.eval()
     for batch in _batches(windows, world):
-        tally.add(batch, (forward or objective)(batch))
+        totals.add(batch, (forward or objective)(batch))
     objective.train(was_training)
-    return tally.read(by_class=objective.judged_by)
+    return totals.read(by_class=objective.judged_by)
 
 
 @torch.no_grad()

@@ -60,7 +60,7 @@ class Sharded:
     def _engine(self) -> Any:
         return self.strategy.model
 
-    def before_step(self) -> None:
+    def clip_gradients(self) -> None:
         """DeepSpeed clips, and skips a step whose norm is not finite, by itself."""
 
     def gradient_norm(self) -> Tensor:

@@ -8,7 +8,7 @@ from candlewick.train.windows import Batch, Windows
 from candlewick.train.world import World
 
 
-class Tally:
+class Totals:
     def __init__(self, windows: Windows, world: World) -> None:
         self.classes, self.world = [group.asset_class for group in windows.shards.groups], world
         architecture = windows.config.tokenizer.architecture

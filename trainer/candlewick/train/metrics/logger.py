@@ -11,6 +11,7 @@ from typing import Any, Self
 from candlewick.train.config import StageName, TrainConfig
 from candlewick.train.run import Run
 from candlewick.train.windows import Windows
+from candlewick.train.world import World
 from candlewick_data.errors import Interrupted
 from candlewick_data.storage import writing
 
@@ -20,16 +21,21 @@ log = logging.getLogger(__name__)
 FINISH_SECONDS = 20
 
 
-class Journal:
-    """Used on rank 0 only."""
+class RunLogger:
+    """Writes on rank 0. All ranks call `open`, `write` and `illustrate` together, and share any error."""
 
-    def __init__(self, run: Run, config: TrainConfig) -> None:
-        self.run, self.config = run, config
+    def __init__(self, run: Run, config: TrainConfig, world: World) -> None:
+        self.run = run
+        self.config = config
+        self.world = world
         self._wandb: Any = None
 
     def open(self) -> None:
-        if not self.config.wandb.project:
-            return
+        """Starts wandb, if the settings name a project."""
+        if self.config.wandb.project:
+            self.world.on_leader(self._open_wandb)
+
+    def _open_wandb(self) -> None:
         with self._wandb_may_fail():
             import wandb
 
@@ -72,6 +78,10 @@ class Journal:
                         file.write(line)
 
     def write(self, stage: StageName, split: str, step: int, metrics: Mapping[str, float]) -> None:
+        """Adds a row to the metrics file, without the values that are not finite."""
+        self.world.on_leader(lambda: self._append(stage, split, step, metrics))
+
+    def _append(self, stage: StageName, split: str, step: int, metrics: Mapping[str, float]) -> None:
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         row = {"stage": stage, "split": split, "step": step, "global_step": self._global_step(stage, step)}
         with self.run.metrics.open("a") as file:
@@ -88,7 +98,7 @@ class Journal:
 
             return {name: wandb.Image(figure) for name, figure in draw(self.run, windows, step).items()}
 
-        self._mirror(windows.stage, step, pictures)
+        self.world.on_leader(lambda: self._mirror(windows.stage, step, pictures))
 
     def _mirror(self, stage: StageName, step: int, values: Callable[[], Mapping[str, Any]]) -> None:
         if self._wandb:

@@ -1,0 +1,1 @@
+"""What training measures, and where it is written."""
