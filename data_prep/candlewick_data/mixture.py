@@ -1,9 +1,9 @@
 """How often training samples each group. Weights act through sampling, so no bar is stored twice."""
 
 import difflib
-import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import name_of, step_of
+from candlewick_data.limits import Limits, Positive, Share, check_limits
 from candlewick_data.tables import table
 
 
@@ -29,22 +30,14 @@ class MixtureConfig:
     exchanges: dict[str, float] = field(default_factory=dict)
     frequencies: dict[str, float] = field(default_factory=dict)
     # Groups count as their bars to the power of 1 / temperature, so above 1 evens them out.
-    temperature: float = 1.0
+    temperature: Positive = 1.0
     # No real group is sampled more than this many times its share of the bars, lest it be memorised.
-    max_boost: float = 4.0
+    max_boost: Annotated[float, Limits(1)] = 4.0
     # The share of windows from synthetic markets, if the shards hold any.
-    synthetic: float = 0.1
+    synthetic: Share = 0.1
 
     def __post_init__(self) -> None:
-        weights = [*self.classes.values(), *self.exchanges.values(), *self.frequencies.values()]
-        for sound, rule in (
-            (all(0 <= weight < math.inf for weight in weights), "The mixture's weights must be 0 or more"),
-            (self.temperature > 0, "mixture.temperature must be above 0"),
-            (self.max_boost >= 1, "mixture.max_boost must be 1 or more"),
-            (0 <= self.synthetic <= 1, "mixture.synthetic must be from 0 to 1"),
-        ):
-            if not sound:
-                raise CandlewickError(f"{rule}.")
+        check_limits(self, "mixture.")
 
 
 def group_shares(groups: Sequence[Group], bars_per_group: ArrayLike, config: MixtureConfig) -> Floats:

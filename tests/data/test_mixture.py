@@ -37,7 +37,7 @@ def test_synthetic_markets_take_their_share_whatever_their_size():
         ({"classes": {"cryto": 2}}, "Did you mean 'crypto'"),
         ({"exchanges": {"binanse": 2}}, "Did you mean 'binance'"),
         ({"frequencies": {"5min": 2}}, "'5min', which the data lacks"),
-        ({"classes": {"stock": -1}}, "0 or more"),
+        ({"classes": {"stock": -1}}, "mixture.classes.stock must be finite and at least 0"),
         ({"classes": {"stock": 0, "crypto": 0}}, "no bars to train on"),
     ],
 )

@@ -1,33 +1,31 @@
 """Architectures. The field names are those of the official `config.json` files."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from typing import Annotated
 
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
+from candlewick_data.limits import Count, Limits, check_limits
 
 FINE_HEADS = 4
-MAX_BITS = 16
+
+Bits = Annotated[int, Limits(1, 16)]
+Dropout = Annotated[float, Limits(0, 1, excluded=1)]
 
 
 @dataclass
 class Architecture:
-    d_model: int
-    n_heads: int
-    ff_dim: int
-    s1_bits: int
-    s2_bits: int
-    ffn_dropout_p: float
-    attn_dropout_p: float
-    resid_dropout_p: float
+    d_model: Count
+    n_heads: Count
+    ff_dim: Count
+    s1_bits: Bits
+    s2_bits: Bits
+    ffn_dropout_p: Dropout
+    attn_dropout_p: Dropout
+    resid_dropout_p: Dropout
 
     def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            if name.endswith("dropout_p") and not 0 <= value < 1:
-                raise CandlewickError(f"{name} must be at least 0 and below 1, not {value}.")
-            if name.endswith("_bits") and not 1 <= value <= MAX_BITS:
-                raise CandlewickError(f"{name} must be between 1 and {MAX_BITS}, not {value}.")
-            if name.endswith(("_model", "_heads", "_dim", "_layers", "_size")) and value < 1:
-                raise CandlewickError(f"{name} must be at least 1, not {value}.")
+        check_limits(self)
         if self.d_model % (2 * self.n_heads):
             raise CandlewickError(
                 f"d_model ({self.d_model}) must be a multiple of twice n_heads ({self.n_heads})."
@@ -37,13 +35,13 @@ class Architecture:
 @dataclass
 class TokenizerConfig(Architecture):
     d_in: int
-    n_enc_layers: int
-    n_dec_layers: int
+    n_enc_layers: Count
+    n_dec_layers: Count
     beta: float
     gamma0: float
     gamma: float
     zeta: float
-    group_size: int
+    group_size: Count
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,8 +56,8 @@ class TokenizerConfig(Architecture):
 
 @dataclass
 class PredictorConfig(Architecture):
-    n_layers: int
-    token_dropout_p: float
+    n_layers: Count
+    token_dropout_p: Dropout
     learn_te: bool
 
     def __post_init__(self) -> None:

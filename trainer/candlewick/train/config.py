@@ -2,38 +2,22 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
 from omegaconf import MISSING
 
 from candlewick.model.config import PredictorConfig, TokenizerConfig, check_pair
 from candlewick.model.covariates import Covariate
 from candlewick_data.errors import CandlewickError
-from candlewick_data.settings import flatten
+from candlewick_data.limits import Count, Limits, OneOf, Positive, Share, check_limits
 
 StageName = Literal["tokenizer", "predictor"]
 
 STAGES: tuple[StageName, ...] = ("tokenizer", "predictor")
 SIZES = ("tiny", "mini", "small", "base", "large")
 
-# Both tables go by the last part of a key. Any other number must be at least 0.
-_CHOICES = {
-    "optimizer": ("muon", "adamw"),
-    "strategy": ("auto", "ddp", "zero1", "zero2", "zero3"),
-    "accelerator": ("auto", "cpu", "cuda"),
-    "precision": ("auto", "bf16", "fp32"),
-}
-_RANGES: dict[str, tuple[float, float]] = {
-    **dict.fromkeys(("batch_size", "micro_batch_size", "devices", "keep", "windows"), (1, math.inf)),
-    **dict.fromkeys(("every_steps", "log_every_steps", "max_skipped_steps", "patience"), (1, math.inf)),
-    **dict.fromkeys(("sampled_coarse", "zero_volume", "mirror", "dropout", "final_lr_share"), (0, 1)),
-    **dict.fromkeys(("beta1", "beta2"), (0, 0.9999)),
-    "seed": (0, 2**63),
-    "window": (8, 16_384),
-    "min_context": (2, math.inf),
-    "clip": (1e-9, math.inf),
-}
+Beta = Annotated[float, Limits(0, 1, excluded=1)]
 
 
 def recipe_of(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,14 +35,14 @@ def recipe_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 @dataclass
 class StageConfig:
     steps: int = MISSING
-    optimizer: str = "adamw"
+    optimizer: Annotated[str, OneOf("muon", "adamw")] = "adamw"
     lr: float = MISSING
     warmup_steps: int = MISSING
-    final_lr_share: float = 0.03
+    final_lr_share: Share = 0.03
     weight_decay: float = 0.01
-    beta1: float = 0.9
-    beta2: float = 0.95
-    clip: float = 1.0
+    beta1: Beta = 0.9
+    beta2: Beta = 0.95
+    clip: Positive = 1.0
 
     def lr_at(self, step: int, peak: float | None = None) -> float:
         """For the step taken after `step` others: up from a tenth of the peak, then down a cosine."""
@@ -79,7 +63,7 @@ class TokenizerStageConfig(StageConfig):
 @dataclass
 class PredictorStageConfig(StageConfig):
     architecture: PredictorConfig = MISSING
-    sampled_coarse: float = 1.0
+    sampled_coarse: Share = 1.0
     hide_dates: bool = False
     # Their projection must grow from zero to the size of an embedding, which `lr` would take too long for.
     covariates_lr: float = 0.1
@@ -95,7 +79,7 @@ class LoraConfig:
 class CovariatesConfig:
     past: list[str] = field(default_factory=list)
     known: list[str] = field(default_factory=list)
-    dropout: float = 0.1  # how often one is missing throughout a training window
+    dropout: Share = 0.1  # how often one is missing throughout a training window
     categories: dict[str, list[str]] = field(default_factory=dict)  # recorded from the data
 
     def __post_init__(self) -> None:
@@ -115,16 +99,16 @@ class CovariatesConfig:
 
 @dataclass
 class ValidationConfig:
-    every_steps: int = MISSING
-    windows: int = MISSING
-    patience: int | None = None
+    every_steps: Count = MISSING
+    windows: Count = MISSING
+    patience: Count | None = None
 
 
 @dataclass
 class CheckpointConfig:
-    every_steps: int | None = None
+    every_steps: Count | None = None
     every_minutes: float = 15.0
-    keep: int = 3
+    keep: Count = 3
 
 
 @dataclass
@@ -149,27 +133,18 @@ class LoaderConfig:
 class MachineConfig:
     """How the work is spread over hardware. A run may resume with any other values."""
 
-    strategy: str = "auto"
-    accelerator: str = "auto"
-    devices: int | None = None
-    precision: str = "auto"
+    strategy: Annotated[str, OneOf("auto", "ddp", "zero1", "zero2", "zero3")] = "auto"
+    accelerator: Annotated[str, OneOf("auto", "cpu", "cuda")] = "auto"
+    devices: Count | None = None
+    precision: Annotated[str, OneOf("auto", "bf16", "fp32")] = "auto"
     compile: bool | None = None
-    micro_batch_size: int | None = None
+    micro_batch_size: Count | None = None
     activation_checkpointing: bool = False
     offload: bool = False
     loader: LoaderConfig = field(default_factory=LoaderConfig)
 
     def __post_init__(self) -> None:
-        for key, value in flatten(asdict(self)):
-            name = key.rpartition(".")[2]
-            low, high = _RANGES.get(name, (0, math.inf))
-            if isinstance(value, int | float) and not (low <= value <= high and math.isfinite(value)):
-                allowed = (
-                    f"finite and at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-                )
-                raise CandlewickError(f"{key} must be {allowed}, not {value}.")
-            if isinstance(value, str) and name in _CHOICES and value not in _CHOICES[name]:
-                raise CandlewickError(f"{key} must be one of {', '.join(_CHOICES[name])}, not '{value}'.")
+        check_limits(self)
         if self.offload and self.strategy == "ddp":
             raise CandlewickError("offload=true needs ZeRO. Leave strategy at auto, or set it to zero2.")
 
@@ -186,12 +161,12 @@ class MachineConfig:
 @dataclass
 class TrainConfig(MachineConfig):
     model: str = MISSING
-    seed: int = 0
-    batch_size: int = MISSING
-    window: int = MISSING
-    min_context: int = 32
-    zero_volume: float = 0.05
-    mirror: float = 0.0
+    seed: Annotated[int, Limits(0, 2**63)] = 0
+    batch_size: Count = MISSING
+    window: Annotated[int, Limits(8, 16_384)] = MISSING
+    min_context: Annotated[int, Limits(2)] = 32
+    zero_volume: Share = 0.05
+    mirror: Share = 0.0
     mixture: dict[str, Any] = field(default_factory=dict)  # laid over the weights recorded in the shards
     tokenizer: TokenizerStageConfig = field(default_factory=TokenizerStageConfig)
     predictor: PredictorStageConfig = field(default_factory=PredictorStageConfig)
@@ -201,8 +176,8 @@ class TrainConfig(MachineConfig):
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     calibration: CalibrationConfig = field(default_factory=CalibrationConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
-    log_every_steps: int = 10
-    max_skipped_steps: int = 20
+    log_every_steps: Count = 10
+    max_skipped_steps: Count = 20
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -28,6 +28,13 @@ ADJUSTABLE = (
     *("checkpoint.*", "calibration.*", "wandb.*", "log_every_steps", "max_skipped_steps"),
     *("validation.every_steps", "validation.patience"),
 )
+# A run records every setting that its release has. Each later setting needs its earlier behaviour here.
+BEFORE_THE_SETTING_EXISTED = {
+    "mirror": 0.0,
+    "tokenizer": {"optimizer": "adamw", "move_weight": 0.0},
+    "predictor": {"optimizer": "adamw", "hide_dates": False, "covariates_lr": 0.1},
+    "covariates": {"past": [], "known": [], "dropout": 0.1, "categories": {}},
+}
 
 
 @dataclass
@@ -44,8 +51,8 @@ class Record:
 
     @property
     def settings(self) -> TrainConfig:
-        """A setting that is newer than the run takes the dataclass's default, which is how runs behaved."""
-        return build_settings(TrainConfig, self.config)
+        """Returns the run's settings. None comes from a default, so defaults are free to change."""
+        return build_settings(TrainConfig, BEFORE_THE_SETTING_EXISTED, self.config)
 
 
 class Run:
