@@ -1,14 +1,21 @@
 # Change any value with a setting, such as cleaning.frequencies.1h.min_bars=128.
+# Shards and bundles record these rules, and forecasts, calibration and studies use the recorded ones.
 
 # A gap in time cuts a series if it is longer than both of these.
 halt_days: 14.0
 halt_bars: 3
-# A bar whose high is more than this many times its low is a data error.
+# Training drops a bar whose high is more than this many times its low. An open, high or low that is this many
+# times beyond the closes around it is a bad tick, whatever the volume.
 max_range: 5.0
+# A series is refused as misread if more than this share of its bars are impossible in the same way.
+# Opens outside their bars may be 2.5 times as common. With 1, no series is refused.
+max_impossible: 0.2
+# Whether such a series is kept as a history of closes alone, and not refused.
+closes_if_misread: false
 
 # From the Kronos paper. A frequency that is not listed takes the nearest row.
 #   min_bars         the shortest segment that is kept
-#   max_jump         the largest |open / previous close - 1| that does not cut the series
+#   max_jump         the largest |open / previous close - 1| that is no jump. Training cuts at every jump
 #   max_zero_volume  the longest run of bars without volume that is kept
 #   max_unchanged    the longest run of bars that repeat the previous close that is kept
 frequencies:

@@ -29,7 +29,7 @@ def cleaned(frame):
         ("close", np.nan, "missing or infinite price"),
         ("close", np.inf, "missing or infinite price"),
         ("low", 0, "zero or negative price"),
-        ("close", 10_000, "absurd range"),
+        ("close", 10_000, "bad tick"),
     ],
 )
 def test_a_bad_price_is_cut_out(daily, column, value, reason):

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from candlewick import CandlewickError, evaluate_models, prepare, write_report
-from candlewick.evaluate.drawing import CUT, ENDS, NO_CONTEXT
-from candlewick.evaluate.outcomes import BAD_TICK, NO_PRICE, SPLIT
+from candlewick.evaluate.drawing import BAD_TICK, CUT, ENDS, NO_PRICE, SPLIT
 from candlewick_data.prepare import PrepareConfig
 from candlewick_data.settings import build_settings, read_settings
 from tests.evaluate.support import SMALL, Walker, evaluate, open_data, windows_of, write_markets
@@ -109,13 +108,16 @@ def test_an_event_changes_no_window_whose_origin_is_before_it(event, tmp_path):
     pd.testing.assert_frame_equal(*tables)
 
 
-def test_a_context_holds_no_doubtful_jump_and_a_scored_jump_is_pointed_out(tmp_path):
+def test_a_context_keeps_a_crash_and_a_scored_jump_is_pointed_out(tmp_path):
     candles = REAL["crash"](stock(days=340))
     data = write_markets(tmp_path / "candles", {"S": candles})
     settings = {"since": str(candles["timestamp"][EVENT]), "windows": 1000}
     results = evaluate(data, {"walker": (walker := Walker())}, tmp_path / "out", **settings)
-    assert results.left_out.windows == {NO_CONTEXT: 31}
-    assert all(seen["close"].max() < 2 * seen["close"].min() for seen, _ in walker.calls)
+    assert not results.left_out.windows
+    for seen, _ in walker.calls:
+        np.testing.assert_array_equal(
+            seen["close"], candles.set_index("timestamp")["close"][seen["timestamp"]]
+        )
     assert f"S on {candles['timestamp'][EVENT]:%Y-%m-%d}" in results.warnings[-1]
 
 

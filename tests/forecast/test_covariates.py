@@ -102,7 +102,7 @@ def test_each_series_of_a_batch_gets_its_own_covariates(reader):
 
 
 def test_a_bar_without_a_price_takes_its_covariates_with_it(reader):
-    zeroed = PAST.assign(open=PAST.open.where(PAST.index != 20, 0))
+    zeroed = PAST.assign(close=PAST.close.where(PAST.index != 20, 0))
     options = {"timestamps": FUTURE.timestamp, "future": FUTURE, "seed": 0}
     np.testing.assert_array_equal(
         *(reader.forecast(each, 8, **options).paths for each in (zeroed, PAST.drop(20)))

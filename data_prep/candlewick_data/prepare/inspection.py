@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from candlewick_data.clean import Ledger, clean
+from candlewick_data.judge.misreading import REMEDIES, explain
 from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.job import Job
 from candlewick_data.prepare.planning import parts_of
@@ -87,7 +88,12 @@ def inspect(sources: str | Path | Sequence[str | Path], config: PrepareConfig | 
                 parts = (clean(part.load(config), series.step, config.cleaning) for part in parts_of(series))
                 ledgers.append(sum((part.ledger for part in parts), Ledger()))
                 progress.advance()
-        return Inspection(found, ledgers, job.skipped())
+        misread = [
+            explain(series.symbol, cause)
+            for series, ledger in zip(found, ledgers, strict=True)
+            for cause in sorted(ledger.dropped.keys() & REMEDIES.keys())
+        ]
+        return Inspection(found, ledgers, job.skipped() + misread)
 
 
 def is_prepared(source: str) -> bool:

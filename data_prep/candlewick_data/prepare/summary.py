@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from candlewick_data.clean import Ledger
+from candlewick_data.judge.misreading import REMEDIES, explain, refusal
 from candlewick_data.mixture import Group, MixtureConfig, group_shares
 from candlewick_data.prepare.writing import Outcome
 
@@ -29,6 +30,22 @@ def summarise_groups(
     sizes = np.diff(ends, axis=0, prepend=0).astype(int)
     shares = group_shares(groups, sizes[0], mixture)
     return list(map(GroupSummary, groups, *sizes.tolist(), shares.tolist()))
+
+
+def misread_series(outcomes: Sequence[Outcome]) -> list[str]:
+    """Why each was dropped whole."""
+    return sorted(
+        {
+            explain(outcome.symbol, cause)
+            for outcome in outcomes
+            for cause in outcome.ledger.dropped.keys() & REMEDIES.keys()
+        }
+    )
+
+
+def refuse_misread_series(outcomes: Sequence[Outcome]) -> None:
+    if reasons := misread_series(outcomes):
+        raise refusal(reasons)
 
 
 @dataclass
@@ -84,7 +101,7 @@ class Summary:
         return sorted(totals.values(), key=lambda total: -total.bars)
 
     def warnings(self) -> Iterator[str]:
-        yield from (f"Skipped. {reason}" for reason in self.skipped)
+        yield from (f"Skipped. {reason}" for reason in (*self.skipped, *misread_series(self.outcomes)))
         for total in self.totals():
             lacking = [split for split in ("training", "validation", "test") if not getattr(total, split)]
             if lacking and total.name != "synthetic":

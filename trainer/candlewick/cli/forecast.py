@@ -1,12 +1,14 @@
 """Commands that use a trained model: forecast, generate and calibrate."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
+from candlewick.cli.options import split_overrides
 from candlewick.imports import quick_imports
 from candlewick_data.errors import CandlewickError
 
@@ -16,7 +18,8 @@ log = logging.getLogger(__name__)
 Sources = Annotated[
     list[str],
     Argument(
-        metavar="SOURCE... [read.KEY=VALUE]...", help="Files or folders of candles, and how to read them."
+        metavar="SOURCE... [KEY=VALUE]...",
+        help="Files or folders of candles, then read.* or cleaning.* settings.",
     ),
 ]
 Model = Annotated[str, Option(help="A bundle, a run, a Hub id or an official predictor folder.")]
@@ -51,7 +54,9 @@ def forecast(
     top_k: TopK = 0,
     top_p: TopP = 1.0,
     calibrated: Annotated[bool, Option("--calibrated/--uncalibrated", help="Apply the calibration.")] = True,
-    raw: Annotated[bool, Option("--raw", help="Skip anchoring, calibration and candle repair.")] = False,
+    raw: Annotated[
+        bool, Option("--raw", help="Skip the judging of bars, anchoring, calibration and repair.")
+    ] = False,
     tokenizer: Tokenizer = None,
     device: Device = None,
     precision: Precision = None,
@@ -66,12 +71,15 @@ def forecast(
         from candlewick.forecast.result import check_chartable
         from candlewick_data.read.config import spelling
 
+    arguments, cleaning = _split_cleaning(arguments)
     given = Given.parse(arguments)
     check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*given.sources, future, timestamps])
     candles = given.candles(symbols)  # mistakes in the source come before a download
     if plot and (symbols or "symbol" in candles):
         check_chartable(len(set(symbols or candles["symbol"])))
-    forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
+    forecaster = Forecaster.load(
+        model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=cleaning
+    )
     result = forecaster.forecast(
         given.candles(symbols, forecaster.covariates) if forecaster.covariates else candles,
         horizon,
@@ -119,10 +127,13 @@ def generate(
         from candlewick.forecast.forecaster import Forecaster
         from candlewick_data.read.config import spelling
 
+    arguments, cleaning = _split_cleaning(arguments)
     given = Given.parse(arguments)
     check_outputs([(out, TABLES)], [*given.sources, future])
     candles = given.candles(symbols)
-    forecaster = Forecaster.load(model, tokenizer, device, precision=precision, memory_gb=memory_gb)
+    forecaster = Forecaster.load(
+        model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=cleaning
+    )
     table = forecaster.generate(
         given.candles(symbols, forecaster.covariates) if forecaster.covariates else candles,
         bars,
@@ -142,7 +153,7 @@ def generate(
 def calibrate(
     arguments: Annotated[
         list[str],
-        Argument(metavar="SOURCE... [read.KEY=VALUE]...|SHARDS", help="Candles, or prepared shards."),
+        Argument(metavar="SOURCE... [KEY=VALUE]...|SHARDS", help="Candles, or prepared shards."),
     ],
     model: Model,
     out: Annotated[Path, Option(help="Write the calibrated bundle to this folder.")],
@@ -160,6 +171,7 @@ def calibrate(
     from candlewick.model.bundle import MANIFEST, Bundle, check_destination
     from candlewick_data.staging import holds_shards, open_shards
 
+    arguments, cleaning = _split_cleaning(arguments)
     given = Given.parse(arguments)
     check_writable(out)
     check_destination(out)
@@ -167,12 +179,18 @@ def calibrate(
     bundle = Bundle.load(model, tokenizer)
     if not holds_shards(given.sources):
         fitted = calibration.calibrate_on_history(
-            bundle, given.sources, effort, since=since, horizon=horizon, device=device, read=given.read
+            replace(bundle, cleaning=bundle.cleaning.changed(cleaning)),
+            given.sources,
+            effort,
+            since=since,
+            horizon=horizon,
+            device=device,
+            read=given.read,
         )
         print(calibration.describe(fitted))
-    elif since or given.read:
+    elif since or given.read or cleaning:
         raise CandlewickError(
-            "Shards are calibrated on their validation split. Leave out --since and read settings."
+            "Shards are calibrated on their validation split. Leave out --since and any settings."
         )
     else:
         shards = open_shards(given.sources[0])
@@ -182,3 +200,14 @@ def calibrate(
         raise CandlewickError("Nothing was written. Prepare the shards with a longer validation split.")
     bundle.calibration = fitted
     log.info("Wrote %s", bundle.save(out))
+
+
+def _split_cleaning(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """The other arguments, and the `cleaning.*` settings."""
+    from candlewick_data.judge.rules import CleaningConfig
+    from candlewick_data.settings import check_keys, read_settings
+
+    own = [text for text in split_overrides(arguments)[1] if text.startswith("cleaning.")]
+    cleaning = read_settings(overrides=own).get("cleaning", {})
+    check_keys(cleaning, CleaningConfig, prefix="cleaning.")
+    return [text for text in arguments if text not in own], cleaning

@@ -1,19 +1,20 @@
 """Candle files as whole series. Shards lack the crashes and halts that cleaning cuts at, and these do not."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
 from candlewick.evaluate.config import SHORTEST_CONTEXT
-from candlewick.evaluate.outcomes import last_doubtful_jump
 from candlewick_data.bars import Bars, Floats, Integers
-from candlewick_data.clean import CleaningConfig, Rules, clean
+from candlewick_data.clean import CleaningConfig, clean, priced_bars
 from candlewick_data.covariates import Held, labels_in
 from candlewick_data.errors import CandlewickError, some_of
+from candlewick_data.judge import Judgement, judge
+from candlewick_data.judge.context import sound_context
+from candlewick_data.judge.misreading import check_reading, explain, refusal
 from candlewick_data.read import read_pieces
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.overlaps import join_pieces
@@ -24,32 +25,39 @@ from candlewick_data.split import LANDMARKS, SplitConfig, choose_dates, iso, lan
 class CandleFiles:
     """Read as `Shards` are, with a whole series for each segment."""
 
-    def __init__(self, sources: Sequence[str | Path], read: ReadConfig, cleaning: CleaningConfig) -> None:
+    def __init__(
+        self,
+        sources: Sequence[str | Path],
+        read: ReadConfig,
+        cleaning: CleaningConfig,
+        training_rules: CleaningConfig | None = None,
+    ) -> None:
+        """`training_rules` are those with which `prepare` would choose the test split."""
         self.cleaning, self._covariate_names = cleaning, read.covariate_names
-        self._but_for_jumps = replace(
-            cleaning,
-            frequencies={
-                name: replace(rules, max_jump=math.inf) for name, rules in cleaning.frequencies.items()
-            },
-        )
-        self.series: list[Bars] = []
+        self.series: list[Bars] = []  # as the files have them
+        self.skipped: list[str] = []  # why each misread series is not among them
+        self._judgements: dict[int, Judgement] = {}
         self.steps: list[int] = []
         self.kinds: list[tuple[str, str]] = []  # the asset class and frequency of each
         self._symbols: list[str] = []
         labels: set[str] = set()
         trainable: list[tuple[Integers, int]] = []
-        training_rules = CleaningConfig()
+        training_rules = training_rules or CleaningConfig()
         for found in gather_series(read_pieces(sources, read), read):
-            rows = join_pieces(found.pieces, [piece.bars for piece in found.pieces])
-            cleaned = clean(rows, found.step, training_rules)
-            if len(cleaned.bars):
-                self.series.append(cleaned.bars)  # repaired, with no bar dropped for its prices
+            bars = priced_bars(join_pieces(found.pieces, [piece.bars for piece in found.pieces]))
+            bars, cause = check_reading(bars, cleaning)
+            if cause:
+                self.skipped.append(explain(found.symbol, cause))
+            elif len(bars):
+                self.series.append(bars)
                 self.steps.append(found.step)
                 self.kinds.append((found.asset_class, found.frequency))
                 self._symbols.append(found.symbol)
                 labels.update(label for piece in found.pieces for label in piece.labels)
-            if cleaned.spans:
-                trainable.append(_landmarks(cleaned.segments))
+                if segments := clean(bars, found.step, training_rules).segments:
+                    trainable.append(_landmarks(segments))
+        if self.skipped and not (read.skip_unreadable and self.series):
+            raise refusal(self.skipped)
         if not self.series:
             raise CandlewickError(f"{some_of(list(map(str, sources)))} holds no bars.")
         self.test_from = _test_from(trainable or [_landmarks([bars]) for bars in self.series])
@@ -57,7 +65,7 @@ class CandleFiles:
             name: self._categories(row, labels) if name in read.categorical else None
             for row, name in enumerate(self._covariate_names)
         }
-        digest = xxhash.xxh3_128(repr((self._symbols, self._covariate_names)).encode())
+        digest = xxhash.xxh3_128(repr((self._symbols, self._covariate_names, asdict(cleaning))).encode())
         for bars in self.series:
             digest.update(bars.time.tobytes() + bars.values.tobytes())
         self.fingerprint = digest.hexdigest()
@@ -66,7 +74,7 @@ class CandleFiles:
         return self._symbols
 
     def read(self, segment: int, start: int, stop: int) -> tuple[Integers, Floats]:
-        """Copies of the timestamps [bars] and values [bars, 6]."""
+        """Copies of the timestamps [bars] and values [bars, 6], unjudged."""
         bars = self.series[segment][start:stop]
         return bars.time.copy(), bars.candles.T.copy()
 
@@ -74,22 +82,22 @@ class CandleFiles:
         values = self.series[segment][start:stop].covariates.copy()
         return dict(zip(self._covariate_names, values, strict=True))
 
-    def rules(self, segment: int) -> Rules:
-        return self.cleaning.frequencies[self.cleaning.nearest(self.steps[segment])]
+    def context(self, segment: int, first: int, length: int) -> Bars:
+        """The last `length` sound bars before `first`, as a forecast reads them. No later bar is read."""
+        return sound_context(self.series[segment][:first], length, self.steps[segment], self.cleaning).bars
 
-    def context_start(self, segment: int, first: int, context: int) -> int | None:
-        """Where the clean bars before `first` begin, or None if they are too few. No later bar is read."""
-        rules = self.rules(segment)
-        offset = max(first - max(context, rules.min_bars), 0)
-        past = self.series[segment][offset:first]
-        spans = clean(past, self.steps[segment], self._but_for_jumps).spans
-        if not spans or spans[-1][1] < len(past):
-            return None
-        # To cut at a real jump too would leave out the weeks after every shock, when risk is highest.
-        start = spans[-1][0] + last_doubtful_jump(past[spans[-1][0] :], rules.max_jump)
-        if len(past) - start < max(rules.min_bars, SHORTEST_CONTEXT):
-            return None
-        return max(offset + start, first - context)
+    def has_context(self, segment: int, first: int, length: int) -> bool:
+        """Whether the bar before `first` is sound, and enough others are. No later bar is read."""
+        step = self.steps[segment]
+        fewest = max(self.cleaning.rules(step).min_bars, SHORTEST_CONTEXT)
+        rows = sound_context(self.series[segment][:first], max(length, fewest), step, self.cleaning).rows
+        return len(rows) >= fewest and rows[-1] == first - 1
+
+    def hindsight(self, segment: int) -> Judgement:
+        """The whole series judged at once. That is for outcomes, and never for what a model sees."""
+        if segment not in self._judgements:
+            self._judgements[segment] = judge(self.series[segment], self.steps[segment], self.cleaning)
+        return self._judgements[segment]
 
     def _categories(self, row: int, labels: set[str]) -> list[str]:
         return labels_in(np.concatenate([np.unique(bars.covariates[row]) for bars in self.series]), labels)

@@ -1,6 +1,6 @@
 """The settings of `evaluate` and `backtest`."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,11 @@ from candlewick_data.frequency import DAY, name_of, step_of
 from candlewick_data.read.config import ReadConfig
 
 SHORTEST_CONTEXT = 32
+
+
+def context_rules() -> CleaningConfig:
+    """The rules of training, except that a context may be shorter than a segment to learn from."""
+    return CleaningConfig().with_min_bars(SHORTEST_CONTEXT)
 
 
 @dataclass
@@ -41,6 +46,8 @@ class StudyConfig:
     device: str | None = None
     kronos: KronosConfig = field(default_factory=KronosConfig)
     read: ReadConfig = field(default_factory=ReadConfig)
+    # For candle files. Whatever is not set comes from the first model that records its rules.
+    cleaning: CleaningConfig = field(default_factory=context_rules)
 
     def __post_init__(self) -> None:
         _check("context", self.context, SHORTEST_CONTEXT, 16_384)
@@ -66,14 +73,6 @@ class SpanConfig:
     horizon: int
 
 
-def context_rules() -> CleaningConfig:
-    """The rules of training, except that a context may be shorter than a segment to learn from."""
-    rules = CleaningConfig().frequencies
-    return CleaningConfig(
-        frequencies={name: replace(each, min_bars=SHORTEST_CONTEXT) for name, each in rules.items()}
-    )
-
-
 @dataclass
 class EvaluateConfig(StudyConfig):
     windows: int = 1000
@@ -84,7 +83,6 @@ class EvaluateConfig(StudyConfig):
     baselines: list[str] = field(default_factory=lambda: ["garch", "random-walk", "last-price", "har"])
     diagnostics: bool = True  # judge tokenizers and generated candles too
     export_windows: bool = False
-    cleaning: CleaningConfig = field(default_factory=context_rules)  # of the contexts in candle files
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,12 +12,12 @@ import pandas as pd
 
 from candlewick.evaluate.candles import CandleFiles
 from candlewick.evaluate.config import SHORTEST_CONTEXT, EvaluateConfig
-from candlewick.evaluate.outcomes import judge
 from candlewick.evaluate.windows import Data, Windows
-from candlewick_data.bars import Integers
+from candlewick_data import judge
+from candlewick_data.bars import Flags, Integers
 from candlewick_data.clean import CleaningConfig
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, step_of
+from candlewick_data.frequency import step_of
 from candlewick_data.shards import Shards
 from candlewick_data.split import first_stamp, iso
 from candlewick_data.storage import hash_of
@@ -26,6 +26,9 @@ MOST_SEGMENTS = 5000  # of a group, whose timestamps are held in memory while wi
 
 NO_CONTEXT = "too few clean bars before the origin"
 ENDS = "a series that stops within the horizon"
+NO_PRICE = "a missing, zero or negative close in the horizon"
+BAD_TICK = "a bad tick in the horizon"
+SPLIT = "an unadjusted split in the horizon"
 CUT = "a cut or the end of a series in the horizon"
 
 
@@ -84,11 +87,11 @@ def draw_windows(data: Data, config: EvaluateConfig) -> Draw:
         )
         if isinstance(data, Shards):
             table = table.groupby("origin").head(config.assets)
-            table = table.assign(start=(table["first"] - span.context).clip(lower=0))
         else:
             table = _with_contexts(data, table, span.context, config.assets, left_out)
             table = _with_outcomes(data, table, span.horizon, left_out)
         if len(table):
+            table = table.assign(start=(table["first"] - span.context).clip(lower=0))
             table = _with_times(data, table, span.horizon, step_of(group.frequency), config.cleaning)
             tables.append(table.assign(horizon=span.horizon, group=str(group), **group._asdict()))
         else:
@@ -193,9 +196,8 @@ def _within_segments(
 def _earliest(shards: Shards, segments: list[int], group: Group, horizon: int) -> int:
     """The fewest bars that come before a window's first."""
     # Cleaning drops short segments, so an earlier window would exist only thanks to bars after its horizon.
-    cleaning = CleaningConfig()
-    min_bars = cleaning.frequencies[cleaning.nearest(step_of(group.frequency))].min_bars
-    if shards.segments.bars[segments].min() < min_bars:  # these shards were prepared with a lower limit
+    min_bars = CleaningConfig.recorded_in(shards.manifest).rules(step_of(group.frequency)).min_bars
+    if shards.segments.bars[segments].min() < min_bars:  # older shards did not record their lower limit
         return SHORTEST_CONTEXT
     return max(min_bars - horizon, SHORTEST_CONTEXT)
 
@@ -234,17 +236,17 @@ def _with_contexts(
 ) -> pd.DataFrame:
     """At each origin, the first `assets` series whose past is clean."""
     taken = Counter[int]()
-    starts = np.full(len(candidates), -1)
+    chosen = np.zeros(len(candidates), bool)
     for row, (segment, first, origin) in enumerate(candidates[["segment", "first", "origin"]].to_numpy()):
         if taken[origin] == assets:
             continue
         left_out.considered += 1
-        if (start := files.context_start(segment, first, context)) is None:
-            left_out.count(NO_CONTEXT, 1)
-        else:
-            starts[row] = start
+        if files.has_context(segment, first, context):
+            chosen[row] = True
             taken[origin] += 1
-    return candidates.assign(start=starts)[starts >= 0]
+        else:
+            left_out.count(NO_CONTEXT, 1)
+    return candidates[chosen]
 
 
 def _with_outcomes(files: CandleFiles, table: pd.DataFrame, horizon: int, left_out: LeftOut) -> pd.DataFrame:
@@ -254,15 +256,29 @@ def _with_outcomes(files: CandleFiles, table: pd.DataFrame, horizon: int, left_o
     segments, firsts = table["segment"].to_numpy(), table["first"].to_numpy()
     jumps = np.full(len(table), -1)
     for segment in np.unique(segments[scorable]).tolist():
-        judgement = judge(files.series[segment], files.rules(segment).max_jump)
+        judgement = files.hindsight(segment)
+        faults = _faults(judgement)
         for row in np.flatnonzero(scorable & (segments == segment)):
-            ahead = slice(firsts[row], firsts[row] + horizon)
-            if reason := next((why for why, flags in judgement.faults.items() if flags[ahead].any()), None):
+            start, stop = firsts[row], firsts[row] + horizon
+            if reason := next((why for why, flags in faults.items() if flags[start:stop].any()), None):
                 left_out.count(reason, 1)
                 scorable[row] = False
-            elif judgement.real_jumps[ahead].any():
-                jumps[row] = firsts[row] + judgement.real_jumps[ahead].argmax()
+            else:
+                jumps[row] = next((at for at in judgement.real_jumps if start <= at < stop), -1)
     return table.assign(jump=jumps)[scorable]
+
+
+def _faults(judgement: judge.Judgement) -> dict[str, Flags]:
+    """By reason, the bars whose move from the close before cannot be scored."""
+    bad_ticks, splits = judgement.flags(judge.BAD_TICK), np.zeros(len(judgement.bars), bool)
+    # A close that looked sound at the origin may prove wrong, and then the move back from it is not real.
+    bad_ticks[1:] |= bad_ticks[:-1].copy()
+    splits[list(judgement.splits)] = True
+    return {
+        NO_PRICE: judgement.flags(judge.NOT_FINITE, judge.NOT_POSITIVE),
+        BAD_TICK: bad_ticks,
+        SPLIT: splits,
+    }
 
 
 def _with_times(
@@ -273,8 +289,7 @@ def _with_times(
         [data.read(segment, first - 1, first + horizon)[0] for segment, first in places]
     )
     # One stock that is halted for a year must not make that year a single block of time for all.
-    longest_gap = max(int(cleaning.halt_days * DAY), cleaning.halt_bars * step)
-    reach = times[:, 0] + np.diff(times).clip(max=longest_gap).sum(axis=1)
+    reach = times[:, 0] + np.diff(times).clip(max=cleaning.longest_gap(step)).sum(axis=1)
     return table.drop(columns="stop").assign(first_bar=times[:, 1], last_bar=times[:, -1], reach=reach)
 
 
@@ -299,6 +314,8 @@ def _why_none(data: Data, segments: list[int], group: Group, config: EvaluateCon
 
 
 def _remarks(data: Data, table: pd.DataFrame, left_out: LeftOut) -> Iterator[str]:
+    if isinstance(data, CandleFiles):
+        yield from (f"Skipped. {reason}" for reason in data.skipped)
     if CUT in left_out.windows:
         yield (
             "Shards lack the crashes and halts that cleaning cuts at, so the windows that run into a cut are "

@@ -6,7 +6,7 @@ from candlewick.evaluate.config import StudyConfig, moment_after
 from candlewick.evaluate.model import Inputs, Model, Prediction, code_hash
 from candlewick.forecast.correction import FEWEST_PATHS
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import CLOSE, PRICES, checked, without_jumps
+from candlewick.forecast.history import CLOSE, PRICES
 from candlewick.forecast.sampler import context_length
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import weights_hash
@@ -16,6 +16,7 @@ from candlewick_data.storage import hash_of
 class Kronos(Model):
     def __init__(self, name: str, bundle: Bundle, config: StudyConfig) -> None:
         self.name, self.bundle, self.seed = name, bundle, config.seed
+        self.cleaning = bundle.cleaning
         self.forecaster, self.covariates = Forecaster(bundle, config.device), bundle.covariates
         self.sampling, self.paths = config.kronos.sampling, config.kronos.paths or config.paths
         calibration = bundle.calibration if config.kronos.calibrated and not self.sampling.greedy else None
@@ -39,7 +40,7 @@ class Kronos(Model):
 
     def predict(self, inputs: Inputs) -> Prediction:
         length = context_length(self.bundle.context, inputs.horizon)
-        contexts = without_jumps([checked(context, length) for context in inputs.contexts])
+        contexts = [context.last(length) for context in inputs.contexts]
         count = max(self.paths, FEWEST_PATHS) if self.correction else self.paths
         sampled = self.forecaster.sampler(self.sampling).sample(contexts, inputs.futures, count, self.seed)
         if self.correction:

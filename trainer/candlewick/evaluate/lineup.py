@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from candlewick.evaluate.baselines import BASELINES, Baseline
-from candlewick.evaluate.config import StudyConfig, moment_after
+from candlewick.evaluate.config import SHORTEST_CONTEXT, StudyConfig, moment_after
 from candlewick.evaluate.external import Function, Table, import_function
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.model import Model
@@ -18,6 +18,7 @@ from candlewick.model.covariates import Covariate
 from candlewick.model.hub import locate
 from candlewick.model.official import read_json
 from candlewick_data.errors import CandlewickError
+from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.split import iso
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,27 @@ def open_model(name: str, spec: Spec, config: StudyConfig) -> Model:
 
 def covariates_of(models: Iterable[Model]) -> list[Covariate]:
     return [covariate for model in models for covariate in model.covariates]
+
+
+def training_rules(models: Iterable[Model]) -> CleaningConfig:
+    """Those of the first model that records any, or else the defaults."""
+    return next((model.cleaning for model in models if model.cleaning), CleaningConfig())
+
+
+def study_rules(models: Iterable[Model], settings: Mapping[str, Any] | None) -> CleaningConfig:
+    """What the bars of candle files are judged by: the recorded rules, under the `cleaning` settings."""
+    recorded = training_rules(models).with_min_bars(SHORTEST_CONTEXT)
+    return recorded.changed((settings or {}).get("cleaning"))
+
+
+def rule_warnings(models: Iterable[Model]) -> list[str]:
+    rules = {m.name: m.cleaning.with_min_bars(SHORTEST_CONTEXT) for m in models if m.cleaning}
+    first = next(iter(rules), "")
+    return [
+        f"{name} was trained with other cleaning rules than {first}. All models read the same bars here."
+        for name in rules
+        if rules[name] != rules[first]
+    ]
 
 
 def is_table(spec: Spec) -> bool:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from candlewick.forecast.history import CLOSE, History
 from candlewick.model.covariates import Covariate
 from candlewick_data.bars import Floats
+from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.storage import hash_file, hash_of
 
 DECILES = np.arange(1, 10) / 10
@@ -19,7 +20,7 @@ Returns = NDArray[np.float32]
 
 
 class Inputs(NamedTuple):
-    """All that a model sees: copies of the bars up to each origin, and timestamps guessed from those.
+    """All that a model sees: copies of the sound bars up to each origin, and timestamps guessed from those.
 
     The contexts carry the model's own covariates, of which only the known-future ones pass the origin.
     """
@@ -77,6 +78,7 @@ class Model:
     pretrained = True
     has_unknown_past = False  # it may have seen later bars than `fitted_until`
     covariates: tuple[Covariate, ...] = ()
+    cleaning: CleaningConfig | None = None  # the rules that it was trained with, if it records them
 
     def predict(self, inputs: Inputs) -> Prediction:
         raise NotImplementedError

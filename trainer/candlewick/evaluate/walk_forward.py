@@ -12,12 +12,21 @@ import pandas as pd
 
 from candlewick.evaluate.baselines import BASELINES
 from candlewick.evaluate.candles import CandleFiles
-from candlewick.evaluate.config import EvaluateConfig, context_rules
+from candlewick.evaluate.config import EvaluateConfig
 from candlewick.evaluate.diagnostics import diagnose
 from candlewick.evaluate.drawing import draw_windows
 from candlewick.evaluate.external import Table, frame_of
 from candlewick.evaluate.kronos import Kronos
-from candlewick.evaluate.lineup import Specs, covariates_of, named, open_model, training_warnings
+from candlewick.evaluate.lineup import (
+    Specs,
+    covariates_of,
+    named,
+    open_model,
+    rule_warnings,
+    study_rules,
+    training_rules,
+    training_warnings,
+)
 from candlewick.evaluate.results import Evaluation, summarise
 from candlewick.evaluate.scores import Scores, pooled, quantiles_of, score
 from candlewick.evaluate.store import Store, check_folder, save_json
@@ -28,7 +37,6 @@ from candlewick.forecast.history import CLOSE, PRICES
 from candlewick_data.clean import CleaningConfig
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
-from candlewick_data.read.config import ReadConfig
 from candlewick_data.settings import build_settings
 from candlewick_data.staging import holds_shards, open_shards
 
@@ -56,10 +64,22 @@ def evaluate_models(
     lineup = [open_model(name, spec, config) for name, spec in (specs | baselines).items()]
 
     covariates = covariates_of(lineup)
-    bars = _open_data(sources, reading(covariates, config.read), config.cleaning)
+    bars: Data
+    if holds_shards(sources):
+        if (settings or {}).get("cleaning"):
+            raise CandlewickError(
+                "Shards are cleaned already. Leave out `cleaning`, or give the candle files."
+            )
+        bars = open_shards(sources[0])
+        config.cleaning = CleaningConfig.recorded_in(bars.manifest)
+    else:
+        config.cleaning = study_rules(lineup, settings)
+        bars = CandleFiles(sources, reading(covariates, config.read), config.cleaning, training_rules(lineup))
     check_data(covariates, bars.covariates)
     windows, left_out, remarks = draw_windows(bars, config)
-    warnings = training_warnings(lineup, int(windows.table["first_bar"].min())) + remarks
+    warnings = (
+        training_warnings(lineup, int(windows.table["first_bar"].min())) + rule_warnings(lineup) + remarks
+    )
     for name in needed_in_context(covariates):
         if share := windows.share_without(name):
             warnings.append(f"The covariate '{name}' has no value in {share:.0%} of the contexts.")
@@ -80,14 +100,6 @@ def evaluate_models(
             results.diagnostics[store.model.name] = diagnose(store.model, windows, store.folder)
     save_json(results, out / RESULTS)
     return results
-
-
-def _open_data(sources: list[str | Path], read: ReadConfig, cleaning: CleaningConfig) -> Data:
-    if not holds_shards(sources):
-        return CandleFiles(sources, read, cleaning)
-    if cleaning != context_rules():
-        raise CandlewickError("Shards are cleaned already. Leave out `cleaning`, or give the candle files.")
-    return open_shards(sources[0])
 
 
 def _scores(store: Store, batches: list[Windows], truths: list[Truth], windows: Windows) -> Scores:

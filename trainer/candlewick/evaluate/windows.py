@@ -15,8 +15,8 @@ from candlewick.evaluate.model import Inputs
 from candlewick.forecast.covariates import visible
 from candlewick.forecast.history import CLOSE, History
 from candlewick.model.covariates import Covariate
-from candlewick_data import calendars
-from candlewick_data.bars import Floats
+from candlewick_data import calendars, judge
+from candlewick_data.bars import Floats, Integers
 from candlewick_data.shards import Shards
 from candlewick_data.storage import hash_file, hash_of
 
@@ -52,8 +52,9 @@ class Windows:
 
     @property
     def key(self) -> str:
-        """Covers the code that guesses their future timestamps, which are inputs too."""
-        return hash_of(self.table["window"].tolist(), hash_file(Path(calendars.__file__)))
+        """Covers the code that judges their bars and guesses their future timestamps."""
+        code = [Path(calendars.__file__), *sorted(Path(judge.__file__).parent.glob("*.py"))]
+        return hash_of(self.table["window"].tolist(), list(map(hash_file, code)))
 
     def by_horizon(self) -> Iterator["Windows"]:
         return (Windows(self.data, rows) for _, rows in self.table.groupby("horizon"))
@@ -70,11 +71,12 @@ class Windows:
         for segment, start, first, horizon, symbol in self._rows(
             "segment", "start", "first", "horizon", "symbol"
         ):
-            time, bars = self.data.read(segment, start, first)
-            values = visible(
-                covariates, self.data.read_covariates(segment, start, first + horizon), len(bars)
+            time, bars, values = self._context(segment, start, first)
+            ahead = self.data.read_covariates(segment, first, first + horizon)
+            joined = {each.name: np.append(values[each.name], ahead[each.name]) for each in covariates}
+            contexts.append(
+                History(time.view("M8[ns]"), bars, symbol, visible(covariates, joined, len(bars)))
             )
-            contexts.append(History(time.view("M8[ns]"), bars, symbol, values))
         return Inputs(self.table["window"].tolist(), contexts, self._futures.copy())
 
     def share_without(self, covariate: str) -> float:
@@ -85,12 +87,24 @@ class Windows:
     def truth(self) -> Truth:
         bars, last_closes, typical = [], [], []
         for segment, start, first, horizon in self._rows("segment", "start", "first", "horizon"):
-            values = self.data.read(segment, start, first + horizon)[1]
-            closes = values[:-horizon, CLOSE]
-            bars.append(values[-horizon:].copy())
+            closes = self._context(segment, start, first)[1][:, CLOSE]
+            bars.append(self._outcome(segment, first, first + horizon))
             last_closes.append(closes[-1])
             typical.append(np.abs(closes[1:] / closes[:-1] - 1).sum() / (len(closes) - 1) or np.nan)
         return Truth(np.array(bars), np.array(last_closes), np.array(typical))
+
+    def _context(self, segment: int, start: int, first: int) -> tuple[Integers, Floats, dict[str, Floats]]:
+        """Copies of the timestamps, bars and covariates. Shards hold sound bars alone."""
+        if isinstance(self.data, Shards):
+            return *self.data.read(segment, start, first), self.data.read_covariates(segment, start, first)
+        bars = self.data.context(segment, first, first - start)
+        covariates = dict(zip(self.data.covariates, bars.covariates.copy(), strict=True))
+        return bars.time.copy(), bars.candles.T.copy(), covariates
+
+    def _outcome(self, segment: int, first: int, stop: int) -> Floats:
+        if isinstance(self.data, Shards):
+            return self.data.read(segment, first, stop)[1]
+        return self.data.hindsight(segment).bars[first:stop].candles.T
 
     @cached_property
     def _futures(self) -> NDArray[np.datetime64]:

@@ -102,7 +102,9 @@ def calibrate_on_history(
     """A calibration from the bars since a date: by default, those after the model's last training day."""
     # A model that was tuned from unknown dates has seen at least the bars of its tuning.
     start = _start(since, bundle.last_training_date or bundle.last_validation_date)
-    holdout = Holdout.of_histories(read_histories(candles, bundle.covariates, read)[0], start)
+    holdout = Holdout.of_histories(
+        read_histories(candles, bundle.covariates, read)[0], start, bundle.cleaning
+    )
     calibration = _calibrate(bundle, holdout, effort, horizon, device)
     if calibration is None:
         period = "" if start is None else f" from {pd.Timestamp(start):%Y-%m-%d} on"

@@ -2,6 +2,8 @@
 
 import logging
 import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -12,19 +14,21 @@ import torch
 from numpy.typing import NDArray
 
 from candlewick.devices import choose_device, choose_precision, has_native_bfloat16
+from candlewick.forecast.contexts import Judged, judged, stale_series, unjudged
 from candlewick.forecast.correction import FEWEST_PATHS, Correction
 from candlewick.forecast.covariates import warn_of_empty, with_future
 from candlewick.forecast.engine import Engine
 from candlewick.forecast.future import future_of
 from candlewick.forecast.hardware import snapshot
-from candlewick.forecast.history import Batch, checked, without_jumps
+from candlewick.forecast.history import Batch, History
+from candlewick.forecast.notes import warn_of_bars, warn_of_series
 from candlewick.forecast.result import Forecast
 from candlewick.forecast.sampler import Sampler, context_length
 from candlewick.forecast.sampling import Sampling
 from candlewick.forecast.sources import Candles, Source, read_histories
 from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
-from candlewick_data.bars import COLUMNS
+from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadSettings
 from candlewick_data.read.schedule import Schedule
@@ -45,8 +49,12 @@ class Forecaster:
         *,
         precision: str | None = None,
         memory_gb: float | None = None,
+        cleaning: Mapping[str, Any] | None = None,
     ) -> None:
-        """Copies the bundle's weights as they are now. `memory_gb` bounds the working memory of a batch."""
+        """Copies the bundle's weights as they are now. `memory_gb` bounds the working memory of a batch.
+
+        `cleaning` holds changes to the rules that the bundle records.
+        """
         self.device = choose_device(device)
         self.dtype = choose_precision(precision, has_native_bfloat16(self.device))
         if memory_gb is None:
@@ -54,7 +62,7 @@ class Forecaster:
         if not 0 < memory_gb < np.inf:
             raise CandlewickError(f"The memory budget must be above 0 GB, not {memory_gb}.")
         self.context, self.memory = bundle.context, int(memory_gb * 1e9)
-        self.covariates = bundle.covariates
+        self.covariates, self.cleaning = bundle.covariates, bundle.cleaning.changed(cleaning)
         self.correction = Correction.read(bundle.calibration) if bundle.calibration else None
         models = snapshot(bundle.tokenizer, self.device), snapshot(bundle.predictor, self.device)
         self._engines = {dtype: Engine(*models, dtype) for dtype in {self.dtype, torch.float32}}
@@ -69,9 +77,12 @@ class Forecaster:
         *,
         precision: str | None = None,
         memory_gb: float | None = None,
+        cleaning: Mapping[str, Any] | None = None,
     ) -> Self:
         """From a bundle folder, a Hub id, or an official predictor folder and its `tokenizer`."""
-        return cls(Bundle.load(model, tokenizer), device, precision=precision, memory_gb=memory_gb)
+        return cls(
+            Bundle.load(model, tokenizer), device, precision=precision, memory_gb=memory_gb, cleaning=cleaning
+        )
 
     def forecast(
         self,
@@ -94,10 +105,13 @@ class Forecaster:
 
         `candles` is what `read_candles` takes, or a mapping from symbols to that. Future timestamps follow
         the history's own pattern and the `exchange`'s calendar, unless given as `timestamps`: one sequence,
-        or a mapping from symbols to them. `raw` skips adjusting, anchoring, calibration and repair.
+        or a mapping from symbols to them. `raw` skips judging, anchoring, calibration and repair.
 
         A model's covariates are columns of `candles`. `future` is a table of the known-future ones over the
         horizon: their columns, timestamp, and symbol if the series differ.
+
+        A series that cannot be forecast is refused, unless a source holds it beside others that can be.
+        It is then listed in the result's `skipped`.
 
         `read` holds keywords for `read_candles`. Those on how cells are written apply to `future` too.
         """
@@ -105,8 +119,12 @@ class Forecaster:
         histories, several = read_histories(candles, self.covariates, read)
         seed = secrets.randbits(63) if seed is None else seed
         _check_counts(len(histories), horizon, paths, seed)
-        contexts = [checked(history, context_length(self.context, horizon)) for history in histories]
-        contexts = contexts if raw else without_jumps(contexts)
+        length = context_length(self.context, horizon)
+        series, skipped = self._judge(histories, length, raw, may_skip=not isinstance(candles, Mapping))
+        histories, contexts = [each.history for each in series], list(map(self._through_lost_bars, series))
+        notes, stale = [note for each in series for note in each.notes], stale_series(series)
+        warn_of_bars(notes)
+        warn_of_series(stale, skipped)
         futures = future_of(histories, horizon, timestamps, exchange, read.get("timezone"))
         contexts = with_future(self.covariates, contexts, futures, future, read)
         warn_of_empty(self.covariates, contexts)
@@ -114,12 +132,12 @@ class Forecaster:
         # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
         correction = self._correction() if calibrated and not raw and not sampling.greedy else None
         count = max(paths, FEWEST_PATHS) if correction else paths
-        sampled = self.sampler(sampling, raw).sample(contexts, futures, count, seed)
-        if correction:
-            for series, context in zip(sampled, contexts, strict=True):
-                correction.apply(series, context, seed)
+        sampler = self.sampler(sampling, raw)
+        sampled = _sample(sampler, correction, series, contexts, futures, count, seed)[:, :paths]
         which = slice(None) if several else 0
-        return Forecast(sampled[:, :paths][which], futures[which], contexts, correction is not None)
+        return Forecast(
+            sampled[which], futures[which], contexts, correction is not None, notes, stale, skipped
+        )
 
     def generate(
         self, candles: Candles, bars: int, count: int = 1, seed: int | None = None, **options: Any
@@ -138,7 +156,9 @@ class Forecaster:
     def embed(self, candles: Candles, read: ReadSettings | None = None) -> NDArray[np.float32]:
         """The predictor's hidden state after the last bar: [d_model], or [series, d_model] for several."""
         histories, several = read_histories(candles, self.covariates, read)
-        contexts = without_jumps([checked(history, self.context) for history in histories])
+        series = [judged(history, self.context, self.cleaning) for history in histories]
+        warn_of_bars([note for each in series for note in each.notes])
+        contexts = [each.context for each in series]
         engine = self._engines[self.dtype]
         states = np.empty((len(contexts), engine.predictor.config.d_model), np.float32)
         for members in self.sampler(Sampling()).batches(contexts, paths=0, horizon=0):
@@ -150,7 +170,7 @@ class Forecaster:
         histories, _ = read_histories(candles, read=read)
         if len(histories) > 1:
             raise CandlewickError(f"encode takes one series, not {len(histories)}. Pass them one by one.")
-        context = checked(histories[0], self.context)
+        context = unjudged(histories[0], self.context).context
         batch = Batch.of([context])
         coarse, fine = self._engines[torch.float32].encode(batch)[:, 0]
         return Tokens(coarse, fine, context.timestamps, batch.scale)
@@ -168,6 +188,30 @@ class Forecaster:
         engine = self._engines[torch.float32 if exact else self.dtype]
         return Sampler(engine, self.context, self.memory, sampling, raw)
 
+    def _judge(
+        self, histories: Sequence[History], length: int, raw: bool, may_skip: bool
+    ) -> tuple[list[Judged], dict[str, str]]:
+        """The series that can be forecast, and why each other one cannot."""
+        series, skipped = list[Judged](), dict[str, str]()
+        for history in histories:
+            try:
+                series.append(unjudged(history, length) if raw else judged(history, length, self.cleaning))
+            except CandlewickError as error:
+                if not may_skip:
+                    raise
+                skipped[history.symbol] = str(error)
+        if not series:
+            raise CandlewickError(next(iter(skipped.values())))
+        return series, skipped
+
+    def _through_lost_bars(self, series: Judged) -> History:
+        """The context, with its known-future covariates running on to the end of the history."""
+        if not series.lost:
+            return series.context
+        own, lost = series.context.covariates, series.history.last(series.lost).covariates
+        known = {c.name: np.append(own[c.name], lost[c.name]) for c in self.covariates if c.known}
+        return replace(series.context, covariates={**own, **known})
+
     def _correction(self) -> Correction | None:
         if self.correction is None and not self._said_uncalibrated:
             self._said_uncalibrated = True
@@ -176,6 +220,36 @@ class Forecaster:
                 "Fit one on your own history with `candlewick calibrate`."
             )
         return self.correction
+
+
+def _sample(
+    sampler: Sampler,
+    correction: Correction | None,
+    series: Sequence[Judged],
+    contexts: Sequence[History],
+    futures: NDArray[np.datetime64],
+    paths: int,
+    seed: int,
+) -> Floats:
+    """Paths [series, paths, horizon, 6]. They pass through any last bars whose closes were left out."""
+
+    def sample(members: Sequence[History], timestamps: NDArray[np.datetime64]) -> Floats:
+        sampled = sampler.sample(members, timestamps, paths, seed)
+        if correction:
+            for own, context in zip(sampled, members, strict=True):
+                correction.apply(own, context, seed)
+        return sampled
+
+    lost = np.array([each.lost for each in series])
+    if not lost.any():
+        return sample(contexts, futures)
+    result = np.empty((len(series), paths, futures.shape[1], len(COLUMNS)))
+    for count in np.unique(lost).tolist():
+        members = np.flatnonzero(lost == count).tolist()
+        passed = np.stack([series[index].history.last(count).timestamps for index in members])
+        sampled = sample([contexts[index] for index in members], np.hstack([passed, futures[members]]))
+        result[members] = sampled[:, :, count:]
+    return result
 
 
 def _check_counts(series: int, horizon: int, paths: int, seed: int) -> None:

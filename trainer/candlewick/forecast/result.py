@@ -1,7 +1,7 @@
 """Sampled paths, and what can be read from them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from candlewick.forecast.files import save_chart, save_table
 from candlewick.forecast.history import CLOSE, HIGH, LOW, History
+from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note, table_of
 from candlewick.forecast.sources import Candles, read_histories
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
@@ -46,6 +47,9 @@ class Forecast:
     timestamps: NDArray[np.datetime64]  # [horizon]
     contexts: Sequence[History]
     calibrated: bool = False
+    notes: Sequence[Note] = ()
+    stale: Mapping[str, pd.Timestamp] = field(default_factory=dict)  # the last bars of series that lag others
+    skipped: Mapping[str, str] = field(default_factory=dict)  # the series that could not be forecast, and why
 
     def __repr__(self) -> str:
         paths, horizon = self.paths.shape[-3:-1]
@@ -59,6 +63,8 @@ class Forecast:
         return f"{self!r}\n{ends.to_string(index=False, max_rows=40, float_format='{:.7g}'.format)}"
 
     def __getitem__(self, symbol: str) -> Self:
+        if str(symbol) in self.skipped:
+            raise CandlewickError(self.skipped[str(symbol)])
         if symbol not in self:
             raise CandlewickError(f"No series '{symbol}' in this forecast. See its `symbols`.")
         return self._series(self.symbols.index(str(symbol)))
@@ -75,6 +81,16 @@ class Forecast:
     @property
     def symbols(self) -> list[str]:
         return [context.symbol for context in self.contexts]
+
+    @property
+    def left_out(self) -> pd.DataFrame:
+        """The symbol, timestamp and reason of each recent bar that the model did not read."""
+        return table_of(self.notes, LEFT_OUT)
+
+    @property
+    def repaired(self) -> pd.DataFrame:
+        """The same for each bar that it read in a repaired form, and for each split that was adjusted for."""
+        return table_of(self.notes, REPAIRED, SPLIT)
 
     @property
     def last_close(self) -> Floats:
@@ -183,7 +199,10 @@ class Forecast:
     def _series(self, index: int) -> Self:
         if not self._several:
             return self
-        return type(self)(self.paths[index], self.timestamps[index], [self.contexts[index]], self.calibrated)
+        context = self.contexts[index]
+        notes = [note for note in self.notes if note.symbol == context.symbol]
+        stale = {context.symbol: self.stale[context.symbol]} if context.symbol in self.stale else {}
+        return type(self)(self.paths[index], self.timestamps[index], [context], self.calibrated, notes, stale)
 
     def _first(self, bars: int | None) -> Floats:
         if bars is not None and not (isinstance(bars, Integral) and 1 <= bars <= self.paths.shape[-2]):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from candlewick.forecast.engine import Engine
 from candlewick.forecast.hardware import chunks
 from candlewick.forecast.history import CLOSE, PRICES, Batch, History
-from candlewick.forecast.repair import repair
+from candlewick.forecast.repair import enclose, restrain, stay_positive
 from candlewick.forecast.sampling import UNIFORMS_PER_TOKEN, Sampling
 from candlewick.model.inputs import calendar_fields
 from candlewick_data.bars import COLUMNS, Floats
@@ -44,7 +44,12 @@ class Sampler:
             for members in self.batches(contexts, shape[0], horizon):
                 batch = [contexts[index] for index in members]
                 uniforms = np.stack([context.random(seed).random(shape, np.float32) for context in batch])
-                result[members] = self._sample_to_the_end(batch, futures[members], uniforms)
+                sampled = self._sample_to_the_end(batch, futures[members], uniforms)
+                if not self.raw:
+                    # Only once: a floor under each window's own prices would sink until it underflowed.
+                    for own, context in zip(sampled, batch, strict=True):
+                        stay_positive(own, context.bars)
+                result[members] = sampled
                 progress.advance(len(members))
         return result
 
@@ -82,11 +87,14 @@ class Sampler:
                     contexts[s].followed_by(futures[s, latest], result[s, p, latest], after=latest.start)
                     for s, p in rows[chunk]
                 ]
-                result[series, path, ahead] = self._sample_window(
-                    [history.last(length) for history in continued],
-                    futures[series, ahead],
-                    uniforms[series, path, None, ahead],
+                continued = [history.last(length) for history in continued]
+                bars = self._sample_window(
+                    continued, futures[series, ahead], uniforms[series, path, None, ahead]
                 )[:, 0]
+                if not self.raw:
+                    for own, history, index in zip(bars, continued, series, strict=True):
+                        restrain(own, history.bars, contexts[index].bars, may_fade=self.sampling.greedy)
+                result[series, path, ahead] = bars
             done = ahead.stop
         return result
 
@@ -107,5 +115,5 @@ class Sampler:
             for paths, context, last in zip(bars, contexts, batch.scale.restore(parts[0][0]), strict=True):
                 # The tokenizer's error on the last close would otherwise be a jump on the first bar.
                 paths[..., PRICES] += context.bars[-1, CLOSE] - last[0, CLOSE]
-                repair(paths, context.bars)
+                enclose(paths)
         return bars

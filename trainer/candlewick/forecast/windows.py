@@ -20,6 +20,7 @@ from candlewick.model.covariates import Covariate, Values
 from candlewick_data.bars import Bars, Floats, Integers
 from candlewick_data.clean import CleaningConfig, clean
 from candlewick_data.frequency import DAY, infer_step, name_of
+from candlewick_data.judge.misreading import unless_misread
 from candlewick_data.shards import Shards
 
 HORIZON = 24
@@ -107,17 +108,18 @@ class Holdout:
         )
 
     @classmethod
-    def of_histories(cls, histories: Sequence[History], since: np.datetime64 | None) -> Self:
+    def of_histories(
+        cls, histories: Sequence[History], since: np.datetime64 | None, rules: CleaningConfig
+    ) -> Self:
         """The bars from `since` on, cleaned as for training, except that short segments stay."""
-        cleaning = CleaningConfig()
+        cleaning = rules.with_min_bars(2 * SHORTEST_DRAWN_CONTEXT)
         segments, names = list[Bars](), []
         for history in histories:
             bars = Bars(
                 history.timestamps.view(np.int64), np.vstack([history.bars.T, *history.covariates.values()])
             )
             step = infer_step(bars.time) or DAY
-            rules = cleaning.frequencies[cleaning.nearest(step)]
-            rules.min_bars = min(rules.min_bars, 2 * SHORTEST_DRAWN_CONTEXT)
+            bars = unless_misread(bars, cleaning, history.symbol or "The history")
             kept = clean(bars, step, cleaning).segments
             segments += kept
             names += [name_of(step)] * len(kept)

@@ -23,6 +23,7 @@ from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
 from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
+from candlewick_data.judge.rules import CleaningConfig
 
 # A bundle with covariates has the later one, so that no earlier candlewick silently forecasts without them.
 PLAIN_VERSION, COVARIATES_VERSION = 1, 2
@@ -66,6 +67,7 @@ class Bundle:
     facts: dict[str, str] = field(default_factory=dict)  # how it was made, for the model card
     last_validation_date: str | None = None  # of the bars that chose its checkpoint
     recipe: dict[str, Any] = field(default_factory=dict)  # the training settings that fine-tuning keeps
+    cleaning: CleaningConfig = field(default_factory=CleaningConfig)  # what its training bars were judged by
 
     def __post_init__(self) -> None:
         check_pair(self.tokenizer.config, self.predictor.config)
@@ -103,6 +105,7 @@ class Bundle:
             known.get("facts", {}),
             known.get("last_validation_date"),
             known.get("recipe", {}),
+            CleaningConfig.recorded_in(manifest),
         )
         trained_on = {record["tokenizer_hash"] for record in (notes, manifest) if "tokenizer_hash" in record}
         if trained_on and trained_on != {weights_hash(bundle.tokenizer)}:
@@ -128,6 +131,7 @@ class Bundle:
             **notes,
             "facts": self.facts,
             "calibration": self.calibration,
+            "cleaning": asdict(self.cleaning),
         }
         with replacing(folder) as draft:
             save_model(self.tokenizer, draft / "tokenizer")

@@ -13,6 +13,7 @@ from candlewick.train.config import TrainConfig
 from candlewick.train.models import assemble
 from candlewick.train.run import Record, Run
 from candlewick_data.errors import CandlewickError
+from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.shards import Shards
 from candlewick_data.staging import open_shards
 
@@ -39,6 +40,7 @@ def export(
     else:
         shards = _shards_of(record, data)
         bundle = assemble(source, config, chosen)
+        bundle.cleaning = CleaningConfig.recorded_in(shards.manifest)
         bundle.facts["Weights"] = f"predictor step {chosen.state.step:,}"
         if record.start_hash:
             bundle = _judge(

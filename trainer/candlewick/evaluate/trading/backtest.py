@@ -1,7 +1,7 @@
 """Trades on each model's signals, and says whether that beat holding every stock."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -11,7 +11,16 @@ import numpy as np
 import pandas as pd
 
 from candlewick.evaluate.config import BacktestConfig, moment_after
-from candlewick.evaluate.lineup import Specs, covariates_of, is_table, named, open_model, training_warnings
+from candlewick.evaluate.lineup import (
+    Specs,
+    covariates_of,
+    is_table,
+    named,
+    open_model,
+    rule_warnings,
+    study_rules,
+    training_warnings,
+)
 from candlewick.evaluate.model import Model
 from candlewick.evaluate.results import SIGNIFICANCE
 from candlewick.evaluate.store import Store, check_folder, file_name, save_json
@@ -32,7 +41,6 @@ from candlewick_data.settings import build_settings
 
 RESULTS = "backtest.json"
 BASKET, INDEX = "the equal-weight basket", "the index"
-SPLIT_GAP = 0.3
 
 
 @dataclass
@@ -62,17 +70,22 @@ def backtest(
     if any(is_prepared(str(source)) for source in sources):
         raise CandlewickError("Shards are cleaned, and cleaning looks ahead. Give the candle files instead.")
     lineup = [open_model(name, spec, config) for name, spec in specs.items() if not is_table(spec)]
+    config.cleaning = study_rules(lineup, settings)
     market = _read_market(data, config, covariates_of(lineup))
     signals = {name: read_signals(Path(str(spec)), market) for name, spec in specs.items() if is_table(spec)}
     bars = _trading_bars(market, lineup, signals, config)
     times = market.times[bars]
     benchmarks = {BASKET: market.basket(bars)}
     if index is not None:
-        benchmarks[INDEX] = index_returns(_read_index(index, config.read), times)
+        benchmarks[INDEX] = index_returns(_read_index(index, config.read), times, config.cleaning)
 
     if any(each.known for each in covariates_of(lineup)):
         market.check_unbroken(slice(bars.start, bars.stop + config.horizon))
-    warnings = [*training_warnings(lineup, int(times.view(np.int64)[0])), *_data_warnings(market, bars)]
+    warnings = [
+        *training_warnings(lineup, int(times.view(np.int64)[0])),
+        *rule_warnings(lineup),
+        *_data_warnings(market, bars),
+    ]
     for model in lineup:
         signals[model.name] = forecast_signals(Store(out, model), market, bars, config)
         file = out / "signals" / f"{file_name(model.name)}.parquet"
@@ -115,7 +128,7 @@ def backtest(
 def _read_market(data: Source, config: BacktestConfig, covariates: list[Covariate]) -> Market:
     candles = read_candles(data, **asdict(reading(covariates, config.read)))
     check_data(covariates, held_by(candles))
-    market = Market.of(candles)
+    market = Market.of(candles, config.cleaning, config.read.skip_unreadable)
     if config.strategy.top >= len(market.symbols):
         raise CandlewickError(
             f"Holding the top {config.strategy.top} of {len(market.symbols)} stocks chooses nothing. "
@@ -158,25 +171,32 @@ def _trading_bars(
 def _trades(ledger: Ledger, market: Market, bars: range) -> pd.DataFrame:
     rows, stocks = np.nonzero(ledger.trades)
     values, at = ledger.trades[rows, stocks], (rows + bars.start, stocks)
+    scales = [market.scale(int(bar), int(stock)) for bar, stock in zip(*at, strict=True)]
     return pd.DataFrame(
         {
             "timestamp": market.times[at[0]],
             "symbol": pd.Index(market.symbols)[stocks],
             "side": np.where(values > 0, "buy", "sell"),
-            "price": np.where(market.ended[at], market.closes[at], market.opens[at]),
+            "price": np.where(market.ended[at], market.closes[at], market.opens[at]) * scales,
             "value": np.abs(values),
         }
     )
 
 
 def _data_warnings(market: Market, bars: range) -> Iterator[str]:
-    if len(jumps := np.argwhere(np.abs(market.gaps[bars]) > SPLIT_GAP)):
-        bar, stock = jumps[0] + (bars.start, 0)
-        yield (
-            f"{len(jumps):,} of the opens are over {SPLIT_GAP:.0%} from the close before, as for "
-            f"{market.symbols[stock]} on {pd.Timestamp(market.times[bar]):%Y-%m-%d}. They count as gains and "
-            "losses, so check that the prices are adjusted for splits."
-        )
+    yield from (f"Skipped. {reason}" for reason in market.skipped)
+    kinds: dict[str, list[Iterable[int]]] = {
+        "Unadjusted splits, which count as no gain or loss": [each.splits for each in market.findings],
+        "Bad ticks, in which a stock keeps its last price": [each.bad_ticks for each in market.findings],
+        "Opens far from the close before, which show no sign of a split and count as gains and losses": [
+            each.real_jumps for each in market.findings
+        ],
+    }
+    for kind, by_stock in kinds.items():
+        if found := [(bar, stock) for stock, own in enumerate(by_stock) for bar in own if bar in bars]:
+            bar, stock = min(found)
+            example = f"{market.symbols[stock]} on {pd.Timestamp(market.times[bar]):%Y-%m-%d}"
+            yield f"{kind}: {len(found):,}, as for {example}."
 
 
 def _signal_warnings(name: str, signals: Floats, market: Market, bars: range, top: int) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from candlewick.evaluate.external import read_table
 from candlewick.evaluate.model import Inputs
 from candlewick.evaluate.store import Store
 from candlewick.evaluate.trading.market import Market
-from candlewick.model.covariates import Covariate
+from candlewick.forecast.history import FEWEST_BARS, History
 from candlewick_data.bars import Floats, Integers
 from candlewick_data.calendars import future_timestamps
 from candlewick_data.errors import CandlewickError
@@ -32,11 +33,18 @@ def forecast_signals(store: Store, market: Market, bars: range, config: Backtest
     with Progress(f"{store.model.name}: signals", len(places)) as progress:
         for start in range(0, len(places), BATCH_WINDOWS):
             rows, stocks = places[start : start + BATCH_WINDOWS].T
-            inputs = _inputs(market, rows, stocks, known[rows, stocks], config, store.model.covariates)
-            mean = store.forecast(_hash(inputs), partial(Inputs, *inputs)).mean
-            if mean is None:
-                raise CandlewickError(f"{store.model.name} forecasts no prices. Backtest another model.")
-            signals[rows, stocks] = mean.mean(axis=1)
+            contexts = [
+                market.context(stock, count, config.context, store.model.covariates, config.horizon)
+                for stock, count in zip(stocks, known[rows, stocks], strict=True)
+            ]
+            # A stock that has been halted since it was listed has nothing to forecast from.
+            enough = np.array([len(context) >= FEWEST_BARS for context in contexts])
+            if enough.any():
+                inputs = _inputs(market, rows[enough], list(compress(contexts, enough)), config.horizon)
+                mean = store.forecast(_hash(inputs), partial(Inputs, *inputs)).mean
+                if mean is None:
+                    raise CandlewickError(f"{store.model.name} forecasts no prices. Backtest another model.")
+                signals[rows[enough], stocks[enough]] = mean.mean(axis=1)
             progress.advance(len(rows))
     return signals
 
@@ -70,21 +78,11 @@ def signal_table(signals: Floats, market: Market) -> pd.DataFrame:
     return pd.DataFrame({"timestamp": market.times[rows], "symbol": symbols, "signal": signals[rows, stocks]})
 
 
-def _inputs(
-    market: Market,
-    rows: Integers,
-    stocks: Integers,
-    known: Integers,
-    config: BacktestConfig,
-    covariates: Sequence[Covariate],
-) -> Inputs:
-    contexts = [
-        market.context(stock, count, config.context, covariates, config.horizon)
-        for stock, count in zip(stocks, known, strict=True)
-    ]
+def _inputs(market: Market, rows: Integers, contexts: Sequence[History], horizon: int) -> Inputs:
     days, which = np.unique(rows, return_inverse=True)
-    futures = future_timestamps([market.times[: day + 1] for day in days], config.horizon)[which]
-    return Inputs([f"{context.symbol} {context.timestamps[-1]}" for context in contexts], contexts, futures)
+    futures = future_timestamps([market.times[: day + 1] for day in days], horizon)[which]
+    ids = [f"{context.symbol} {time}" for context, time in zip(contexts, market.times[rows], strict=True)]
+    return Inputs(ids, contexts, futures)
 
 
 def _hash(inputs: Inputs) -> str:

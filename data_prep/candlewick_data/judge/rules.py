@@ -1,0 +1,91 @@
+"""The limits that bars are judged by. Shards and bundles record them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import lru_cache
+from typing import Any, Self
+
+from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import DAY, step_of
+from candlewick_data.settings import build_settings
+from candlewick_data.tables import table
+
+
+@dataclass
+class Rules:
+    min_bars: int
+    max_jump: float
+    max_zero_volume: int
+    max_unchanged: int
+
+
+def _shipped_rules() -> dict[str, Rules]:
+    return {frequency: Rules(**row) for frequency, row in table("cleaning")["frequencies"].items()}
+
+
+@dataclass
+class CleaningConfig:
+    """The defaults, and what each means, are in configs/cleaning.yaml."""
+
+    halt_days: float = field(default_factory=lambda: table("cleaning")["halt_days"])
+    halt_bars: int = field(default_factory=lambda: table("cleaning")["halt_bars"])
+    max_range: float = field(default_factory=lambda: table("cleaning")["max_range"])
+    frequencies: dict[str, Rules] = field(default_factory=_shipped_rules)
+    max_impossible: float = field(default_factory=lambda: table("cleaning")["max_impossible"])
+    closes_if_misread: bool = field(default_factory=lambda: table("cleaning")["closes_if_misread"])
+
+    def __post_init__(self) -> None:
+        if len({step_of(frequency) for frequency in self.frequencies}) < len(self.frequencies):
+            raise CandlewickError(f"cleaning.frequencies names one twice: {', '.join(self.frequencies)}.")
+        if not 0 <= self.max_impossible <= 1:
+            raise CandlewickError(
+                f"cleaning.max_impossible is a share from 0 to 1, not {self.max_impossible}."
+            )
+        for frequency, rules in self.frequencies.items():
+            if rules.min_bars < 2 or min(rules.max_jump, rules.max_zero_volume, rules.max_unchanged) < 0:
+                raise CandlewickError(
+                    f"cleaning.frequencies.{frequency} needs min_bars of 2 or more, and no negative limit."
+                )
+
+    @classmethod
+    def recorded_in(cls, manifest: Mapping[str, Any]) -> Self:
+        """The rules of shards or a bundle. Releases that recorded none assumed the defaults."""
+        if "cleaning" not in manifest:
+            return cls()
+        try:
+            record = manifest["cleaning"]
+            frequencies = {name: Rules(**row) for name, row in record["frequencies"].items()}
+            return cls(**record | {"frequencies": frequencies})
+        except (AttributeError, KeyError, TypeError) as error:
+            raise CandlewickError(
+                "The recorded cleaning rules are damaged, or from a later release. "
+                "Copy the folder again, or upgrade candlewick."
+            ) from error
+
+    def changed(self, settings: Mapping[str, Any] | None) -> Self:
+        """With the values of `cleaning.*` settings in place of its own."""
+        return build_settings(type(self), asdict(self), settings) if settings else self
+
+    def nearest(self, step: int) -> str:
+        return _nearest(tuple(self.frequencies), step)
+
+    def rules(self, step: int) -> Rules:
+        return self.frequencies[self.nearest(step)]
+
+    def longest_gap(self, step: int) -> int:
+        """The most nanoseconds between two bars that are no halt."""
+        return max(int(self.halt_days * DAY), self.halt_bars * step)
+
+    def with_min_bars(self, most: int) -> Self:
+        """The same rules, except that a segment needs no more than this many bars."""
+        frequencies = {
+            name: replace(rules, min_bars=min(rules.min_bars, most))
+            for name, rules in self.frequencies.items()
+        }
+        return replace(self, frequencies=frequencies)
+
+
+@lru_cache(maxsize=256)
+def _nearest(frequencies: tuple[str, ...], step: int) -> str:
+    return min(frequencies, key=lambda frequency: abs(math.log(step_of(frequency) / step)))
