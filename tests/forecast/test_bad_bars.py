@@ -61,6 +61,7 @@ def named(table):
         (120, lambda bars, at: scaled(bars, at, "close", 0.1), "bad tick"),
         (110, lambda bars, at: enclosed(scaled(bars, at, "close", 100)), "bad tick"),
         (LAST, lambda bars, at: enclosed(scaled(bars, at, "close", 100)), "bad tick"),
+        (LAST, lambda bars, at: enclosed(scaled(bars, at, "close", 2)), "bad tick"),
         (120, lambda bars, at: marked(bars, at, PRICES, -1), "zero or negative price"),
         (120, lambda bars, at: marked(bars, at, "close", np.nan), "missing or infinite price"),
     ],

@@ -108,3 +108,12 @@ def test_an_unnamed_truth_belongs_to_the_only_series_of_a_mapping():
     candles = random_walk(44)
     forecast = Forecaster(random_bundle()).forecast({"S&P 500": candles[:40]}, horizon=4, paths=2)
     assert forecast.plot(candles).axes[0].lines[1].get_ydata()[1:].tolist() == candles.close[40:].tolist()
+
+
+def test_a_level_that_the_paths_cannot_resolve_is_pointed_out(caplog):
+    paths = np.random.default_rng(0).random((99, 1, 6))
+    forecast = Forecast(paths, HOURS[4:5], [History(HOURS[:4], as_bars([97, 98, 99, 100]))])
+    forecast.quantiles([0, 0.01, 0.99, 1])
+    assert not caplog.text
+    forecast.quantiles([0.5, 0.999])
+    assert "need 999 paths" in caplog.text

@@ -11,6 +11,7 @@ from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.judge.spreads import is_spread
 
 FEWEST_IMPOSSIBLE = 6  # fewer may be one run of bad ticks
+MOST_CHECKED = 20_000  # bars, evenly spread. That is plenty to measure a share
 ROUNDING = 1.001
 # Some exchanges publish the last close as the open, which then lies outside the bar after every gap.
 OPEN_ALLOWANCE = 2.5
@@ -32,7 +33,7 @@ REMEDIES = {
 
 def check_reading(bars: Bars, config: CleaningConfig) -> tuple[Bars, str | None]:
     """The bars to use, and the key in `REMEDIES` of any cause to refuse them instead."""
-    cause = _misreading(bars, config)
+    cause = _misreading(bars[:: len(bars) // MOST_CHECKED + 1], config)
     if not (cause and config.closes_if_misread):
         return bars, cause
     values = bars.values.copy()

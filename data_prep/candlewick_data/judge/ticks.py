@@ -61,6 +61,8 @@ def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> in
     size = distance(close[at], level)
     wild = size > WILD_MOVE
     if at == len(bars) - 1:
+        if close[at] > open_[at] * math.exp(CERTAIN_LEAP) and relative_volume(bars, at) < BURST:
+            return 1  # a price can collapse for want of buyers, but it does not soar without them
         return int(wild and not _borne_out_by_volume(bars, at, level))
     least = (LEAST_GAP if high[at] > low[at] else LEAST_WICK) * max_jump
     if not wild and (not size > _leap(usual_range, least) or relative_volume(bars, at) > BURST):

@@ -36,6 +36,7 @@ class CandleFiles:
         self.cleaning, self._covariate_names = cleaning, read.covariate_names
         self.series: list[Bars] = []  # as the files have them
         self.skipped: list[str] = []  # why each misread series is not among them
+        self._contexts: dict[tuple[int, int, int], Bars] = {}  # most are views, and take no room
         self._judgements: dict[int, Judgement] = {}
         self.steps: list[int] = []
         self.kinds: list[tuple[str, str]] = []  # the asset class and frequency of each
@@ -84,14 +85,17 @@ class CandleFiles:
 
     def context(self, segment: int, first: int, length: int) -> Bars:
         """The last `length` sound bars before `first`, as a forecast reads them. No later bar is read."""
-        return sound_context(self.series[segment][:first], length, self.steps[segment], self.cleaning).bars
+        key = segment, first, min(length, first)
+        if key not in self._contexts:
+            past = self.series[segment][:first]
+            self._contexts[key] = sound_context(past, length, self.steps[segment], self.cleaning).bars
+        return self._contexts[key]
 
     def has_context(self, segment: int, first: int, length: int) -> bool:
         """Whether the bar before `first` is sound, and enough others are. No later bar is read."""
-        step = self.steps[segment]
-        fewest = max(self.cleaning.rules(step).min_bars, SHORTEST_CONTEXT)
-        rows = sound_context(self.series[segment][:first], max(length, fewest), step, self.cleaning).rows
-        return len(rows) >= fewest and rows[-1] == first - 1
+        fewest = max(self.cleaning.rules(self.steps[segment]).min_bars, SHORTEST_CONTEXT)
+        context = self.context(segment, first, max(length, fewest))
+        return bool(len(context) >= fewest and context.time[-1] == self.series[segment].time[first - 1])
 
     def hindsight(self, segment: int) -> Judgement:
         """The whole series judged at once. That is for outcomes, and never for what a model sees."""

@@ -1,5 +1,7 @@
 """Sampled paths, and what can be read from them."""
 
+import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -19,6 +21,8 @@ from candlewick_data.errors import CandlewickError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+log = logging.getLogger(__name__)
 
 LEVELS = (0.01, *(step / 20 for step in range(1, 20)), 0.99)
 BANDS = (0.5, 0.8, 0.9)
@@ -103,7 +107,9 @@ class Forecast:
             raise CandlewickError(f"Quantile levels must be between 0 and 1, not {levels.tolist()}.")
         if column not in COLUMNS:
             raise CandlewickError(f"Unknown column '{column}'. Use one of {', '.join(COLUMNS)}.")
-        values = quantiles(self.paths[..., COLUMNS.index(column)], levels, axis=-2)
+        samples = self.paths[..., COLUMNS.index(column)]
+        _warn_of_unresolved(levels, samples)
+        values = quantiles(samples, levels, axis=-2)
         return self._table(np.moveaxis(values, 0, -1), levels.tolist())
 
     def mean(self) -> pd.DataFrame:
@@ -233,6 +239,18 @@ class Forecast:
         if not closes:
             raise CandlewickError("The truth has no bars after the history. Check its dates and symbols.")
         return closes
+
+
+def _warn_of_unresolved(levels: Floats, samples: Floats) -> None:
+    """Samples [..., paths, horizon] say nothing of a tail that is thinner than one path."""
+    tails = np.minimum(levels, 1 - levels)
+    needed = math.ceil(round(1 / tails[tails > 0].min(initial=0.5), 6)) - 1
+    if needed > samples.shape[-2] and np.ptp(samples, axis=-2).any():
+        log.warning(
+            "These levels need %s paths. With %s, the outermost give the most extreme path instead.",
+            f"{needed:,}",
+            samples.shape[-2],
+        )
 
 
 def check_chartable(series: int) -> None:
