@@ -18,7 +18,7 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
 from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
-from candlewick_data.prepare.summary import Summary, summarise_groups
+from candlewick_data.prepare.summary import Summary, refuse_misread_series, summarise_groups
 from candlewick_data.prepare.writing import Outcome, Segment, Shard
 from candlewick_data.shards import INDEX, MANIFEST, format_manifest
 from candlewick_data.split import choose_dates, first_stamp, iso
@@ -27,6 +27,8 @@ from candlewick_data.storage import writing
 
 def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: PrepareConfig) -> Summary:
     outcomes = [outcome for shard in shards for outcome in shard.outcomes]
+    if not config.read.skip_unreadable:
+        refuse_misread_series(outcomes)
     real = [outcome for outcome in outcomes if outcome.segments and not outcome.group.synthetic]
     if not real:
         raise CandlewickError(_why_nothing_is_left(outcomes, skipped, config))
@@ -51,6 +53,7 @@ def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: Prepar
         "validation_from": iso(dates[0]),
         "test_from": iso(dates[1]),
         "last_training_bar": iso(max(last_training)),
+        "cleaning": asdict(config.cleaning),
         "mixture": asdict(config.mixture),
         "groups": [asdict(group) for group in groups],
     }

@@ -36,19 +36,20 @@ class HeldPiece(Piece):
     bars: Bars
 
 
-def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
+def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -> "pd.DataFrame":
     """Candles from a file, folder, URL or DataFrame, oldest first. The options are those of `ReadConfig`.
 
     The columns are timestamp, open, high, low, close, volume and amount, after `symbol` if there are
     several series, and then any covariates. Rows without prices are left out, and of rows with one time the
-    last is kept.
+    last is kept. Rows that lack only some of their prices are kept if `incomplete` is true.
     """
     import pandas as pd
 
     config = ReadConfig.of(options)
     found = gather_series(read_pieces(source, config), config)
     parts = [join_pieces(series.pieces, [piece.bars for piece in series.pieces]) for series in found]
-    parts = [bars.where(np.isfinite(bars.prices).all(axis=0)).latest_versions() for bars in parts]
+    priced = np.any if incomplete else np.all
+    parts = [bars.where(priced(np.isfinite(bars.prices), axis=0)).latest_versions() for bars in parts]
     if not any(map(len, parts)):
         if isinstance(source, pd.DataFrame):
             raise CandlewickError("The DataFrame holds no bars.")

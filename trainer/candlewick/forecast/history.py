@@ -1,7 +1,6 @@
 """The known bars of a series, checked, and batches of them as the models read them."""
 
 import hashlib
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -13,12 +12,7 @@ from numpy.typing import NDArray
 from candlewick.model.covariates import Covariate, Values, features
 from candlewick.model.inputs import Scale, calendar_fields
 from candlewick_data.bars import COLUMNS, Flags, Floats
-from candlewick_data.clean import CleaningConfig
 from candlewick_data.covariates import codes_of
-from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, infer_step
-
-log = logging.getLogger(__name__)
 
 OPEN, HIGH, LOW, CLOSE = range(4)
 PRICES, TRADING = slice(0, 4), slice(4, 6)
@@ -108,48 +102,3 @@ def _values(column: pd.Series) -> Floats:
     if column.dtype != "category":
         return column.to_numpy(np.float64)
     return np.append(codes_of(column.cat.categories), np.nan)[column.cat.codes.to_numpy()]
-
-
-def checked(history: History, length: int) -> History:
-    """The last `length` bars, if a model can read them. Missing volume becomes 0, as in training."""
-    prices = history.bars[:, PRICES]
-    if len(history) and prices.min() == 0:  # a vendor's mark for a missing price, except in a spread
-        history = history.where(np.asarray(prices.all(axis=1)))
-    name = f"The history of {history.symbol}" if history.symbol else "The history"
-    if len(history) < FEWEST_BARS:
-        raise CandlewickError(
-            f"{name} has {len(history)} bars with prices, and a forecast needs at least {FEWEST_BARS}. "
-            "Give more bars, or leave that series out."
-        )
-    context = history.last(length)
-    bars = context.bars.copy()
-    bars[:, TRADING] = np.nan_to_num(bars[:, TRADING], posinf=0, neginf=0).clip(min=0)
-    return replace(context, timestamps=context.timestamps.copy(), bars=bars)
-
-
-def without_jumps(contexts: Sequence[History]) -> list[History]:
-    """Rescales the prices before each gap that would have cut the series in training, as for a split.
-
-    The model has never seen such a gap, and one would dwarf every other move in the context.
-    """
-    cleaning = CleaningConfig()
-    least = min(rules.max_jump for rules in cleaning.frequencies.values())
-    adjusted, found = list(contexts), []
-    for index, context in enumerate(contexts):
-        if context.bars[:, PRICES].min() <= 0:
-            continue  # a spread, whose ratios mean nothing
-        ratios = context.bars[1:, OPEN] / context.bars[:-1, CLOSE]
-        if not (np.abs(ratios - 1) > least).any():
-            continue
-        step = infer_step(context.timestamps.view(np.int64)) or DAY
-        jumps = np.abs(ratios - 1) > cleaning.frequencies[cleaning.nearest(step)].max_jump
-        if jumps.any():
-            bars = context.bars.copy()
-            bars[:-1, PRICES] *= np.where(jumps, ratios, 1)[::-1].cumprod()[::-1, None]
-            adjusted[index] = replace(context, bars=bars)
-            when = pd.Timestamp(context.timestamps[1:][jumps][-1])
-            found.append(f"{context.symbol or 'The price'} jumps by {ratios[jumps][-1] - 1:+.0%} at {when}")
-    if found:
-        others = f", as do {len(found) - 1} more series" if len(found) > 1 else ""
-        log.warning("%s%s. The prices before were rescaled, as for a split.", found[0], others)
-    return adjusted

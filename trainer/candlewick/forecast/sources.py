@@ -36,9 +36,9 @@ def read_histories(
 def read_with(covariates: Sequence[Covariate], source: Source, read: ReadSettings) -> pd.DataFrame:
     """Candles, with the columns of a model's covariates."""
     if not covariates:
-        return read_candles(source, **read)
+        return read_candles(source, incomplete=True, **read)
     try:
-        candles = read_candles(source, **asdict(reading(covariates, ReadConfig.of(read))))
+        candles = read_candles(source, incomplete=True, **asdict(reading(covariates, ReadConfig.of(read))))
     except UnreadableError as error:
         if not isinstance(error.__cause__, AbsentCovariateError):
             raise
