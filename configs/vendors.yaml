@@ -1,7 +1,8 @@
 # What vendors call things. Names are compared without case, accents, spaces, punctuation or a unit in
 # brackets. Where a file has several names of one row, the earliest wins. `*` stands for any letters.
 columns:
-  timestamp: [open time, time open, timestamp, timestamps, datetime, ts event, window start, time period start,
+  timestamp: [open time, time open, candle date time utc,
+    timestamp, timestamps, datetime, ts event, window start, time period start,
     start time, gmt time, local time, date, trade date, trading date, trade time, date and time, bob, eob,
     日期, 交易日期, 交易时间, 日付, 日時, 날짜, 일자, datum, fecha, data, tarih, дата, dtyyyymmdd, trad dt,
     time, 时间, 時間, t, ts, unix, unix timestamp, unix time, epoch, start, begin, period, day, dt,
@@ -11,8 +12,11 @@ columns:
   symbol: [symbol, ticker, ts code, code, tckr symb, instrument, pair, sym, stock code, order book id,
     security id, secid, contract, item id, 股票代码, 证券代码, 代码, 銘柄コード, コード, 종목코드, isin, permno,
     stock, asset, name, instrument id]
+  # Tells apart the securities that one symbol has, as NSE lists a share and its bonds.
+  suffix: [series, scty srs]
   frequency: [interval, timeframe, frequency, freq, resolution, granularity, bar size]
-  open: [open, open price, opening price, price open, o, px open, opn pric, first, 开盘, 开盘价, 開盤價, 始値, 시가,
+  # Beside a `first`, Tehran's `open` is the previous close.
+  open: [first, open, open price, opening price, price open, o, px open, opn pric, 开盘, 开盘价, 開盤價, 始値, 시가,
     eröffnung, eröffnungskurs, erster, ouverture, ouv, apertura, abertura, otwarcie, открытие, откр,
     mid o, mid open, bid o, bid open, open bid, adj open]
   high: [high, high price, highest price, price high, h, px high, hgh pric, max, highest, 最高, 最高价, 最高價, 高値,
@@ -23,14 +27,15 @@ columns:
     mid l, mid low, bid l, bid low, low bid, adj low]
   close: [close, close price, closing price, price close, close last, c, px last, cls pric, 收盘, 收盘价, 收盤價, 終値,
     종가, schluss, schlusskurs, zuletzt, clôture, dernier, cierre, último, fechamento, chiusura, zamknięcie,
-    закрытие, цена, mid c, mid close, bid c, bid close, close bid, last, last price, ltp, price, settle,
+    закрытие, цена, mid c, mid close, bid c, bid close, close bid, last, last price, ltp, trade price, price, settle,
     adj close]
   volume: [volume, tick vol, tick volume, vol, v, real volume, base volume, volume from, volume traded, total volume, px volume,
-    shares traded, total traded quantity, tottrdqty, ttl tradg vol, no of shares, traded quantity, qty, quantity,
+    shares traded, total traded quantity, tottrdqty, ttl tradg vol, ttl trd qnty,
+    candle acc trade volume, no of shares, traded quantity, qty, quantity,
     成交量, 成交股數, 出来高, 거래량, stücke, stuecke, volumen, wolumen, объем, "volume*"]
   amount: [amount, quote volume, quote asset volume, volume to, traded value, total turnover, turnover, value,
     money, tottrdval, ttl trf val, traded amount, 成交额, 成交金额, 成交金額, 売買代金, 거래대금, umsatz,
-    volume usdt, volume usd, vol ccy quote]
+    volume usdt, volume usd, vol ccy quote, candle acc trade price]
 
 # The possible orders of the prices in a file without a header. The first whose highs and lows enclose
 # the other prices is taken. The volume is the next column that is no price, and the amount a later one
@@ -40,11 +45,13 @@ price_orders:
   - [open, close, high, low]  # Bitfinex, KuCoin
   - [low, high, open, close]  # Coinbase
 
-# Files without a header that have more to them, by their number of columns. `_` is not read.
-# A layout with a `mean` price is taken only if that column is 0 or lies within each bar.
-layouts:
-  12: [timestamp, open, high, low, close, volume, _, amount, _, _, _, _]  # Binance
-  8: [timestamp, open, high, low, close, mean, volume, _]  # Kraken's API
+# The columns after the prices where bars without trades cannot show them, by a file's number of columns.
+idle_layouts:
+  12: [volume, end, amount]  # Binance
+  8: [mean, volume]  # Kraken's API
+
+# Suffixes of the ordinary share, which moves between them. They are left off its symbol.
+plain_suffixes: [EQ, BE, BZ]
 
 # How the names of the months start, without accents.
 months:

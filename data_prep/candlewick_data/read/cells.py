@@ -1,6 +1,6 @@
 """Turns the cells of a raw table into bars."""
 
-from typing import NamedTuple
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -8,22 +8,22 @@ import pyarrow.compute as pc
 
 from candlewick_data.bars import COLUMNS, PRICES, Bars, Flags, Integers
 from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import MINUTE
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.covariates import parse_covariates
-from candlewick_data.read.numbers import NumberParser
-from candlewick_data.read.raw import BadCellError, RawTable
+from candlewick_data.read.numbers import NumberParser, doubt_dots
+from candlewick_data.read.raw import BadCellError, RawTable, trimmed
 from candlewick_data.read.timestamps import MISSING, TimestampParser
 from candlewick_data.tables import table
 
-
-class Parsed(NamedTuple):
-    bars: Bars  # the rows that have a time. A missing price is NaN.
-    symbols: pa.ChunkedArray | None  # if a column gives them
-    labels: list[str]  # of categorical covariates
+# The rows that have a time, their symbols if a column gives them, and the labels of categorical covariates.
+Parsed = tuple[Bars, pa.ChunkedArray | None, list[str]]
 
 
 def parse_cells(raw: RawTable, times: TimestampParser, numbers: NumberParser, config: ReadConfig) -> Parsed:
     cells, rows = raw.cells, np.arange(0)
+    if numbers.decimal is None:
+        doubt_dots((cells[role] for role in COLUMNS if role in cells), raw.separator == ";")
     try:
         try:
             return _parse(cells, times, numbers, config)
@@ -32,6 +32,17 @@ def parse_cells(raw: RawTable, times: TimestampParser, numbers: NumberParser, co
             return _parse({role: column.take(rows) for role, column in cells.items()}, times, numbers, config)
     except BadCellError as error:
         raise CandlewickError(f"{raw.locate(int(rows[error.row]))}: {error}.") from error
+
+
+def doubt_times(time: Integers, raw: RawTable) -> None:
+    """Refuses the time of each bar's last trade, if another column may have the time of the bar."""
+    if len(set(time[:20] % MINUTE)) > 3 and np.median(np.diff(np.unique(time[:100]))) > MINUTE / 2:
+        for name in raw.header:
+            if re.search("(?i)date|time", name) and name not in raw.names.values():
+                raise CandlewickError(
+                    f"the times in '{raw.names['timestamp']}' are uneven, as those of trades are. Name the "
+                    f"column with the time of the bar, such as '{name}', with read.columns.timestamp=NAME."
+                )
 
 
 def _data_rows(cells: dict[str, pa.ChunkedArray]) -> Integers:
@@ -64,8 +75,13 @@ def _parse(
         with np.errstate(invalid="ignore", over="ignore"):
             np.copyto(amount, volume * values[:4].mean(axis=0), where=unknown)
     symbols = cells.get("symbol")
+    if symbols is not None and "suffix" in cells:
+        suffix = trimmed(cells["suffix"])
+        suffix = pc.if_else(pc.is_in(suffix, pa.array(table("vendors")["plain_suffixes"])), None, suffix)
+        symbols = pc.utf8_trim_whitespace(symbols.cast(pa.string()))
+        symbols = pc.binary_join_element_wise(symbols, suffix, " ", null_handling="replace")
     if (timeless := time == MISSING).any():
         if (priced := timeless & ~np.isnan(values[:4]).all(axis=0)).any():
             raise BadCellError(int(priced.argmax()), "there are values but no time")
         bars, symbols = bars[~timeless], None if symbols is None else symbols.filter(~timeless)
-    return Parsed(bars, symbols, labels)
+    return bars, symbols, labels

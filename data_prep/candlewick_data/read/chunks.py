@@ -1,15 +1,9 @@
 """Reads a source a chunk at a time, so that its size does not matter."""
 
-import csv
 import io
-import lzma
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeVar
-from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,24 +11,20 @@ import pyarrow.compute as pc
 from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import parse_step
-from candlewick_data.read.cells import parse_cells
+from candlewick_data.read.cells import doubt_times, parse_cells
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.containers import read_container
-from candlewick_data.read.delimited import BLOCK_BYTES
 from candlewick_data.read.files import Source, file_system, without_day
 from candlewick_data.read.numbers import NumberParser
 from candlewick_data.read.platforms import QLIB_CLOSE, read_qlib
 from candlewick_data.read.raw import RawTable
+from candlewick_data.read.text import BLOCK_BYTES
 from candlewick_data.read.timestamps import TimestampParser
 
-T = TypeVar("T")
+Tables = Iterator[tuple[str, RawTable]]  # each with its path
 
 _FEW_ROWS_A_SYMBOL = 2_000
 _POOL_ROWS = 3_000_000
-_DAMAGE = (
-    *(OSError, EOFError, ValueError, KeyError, RecursionError, NotImplementedError),
-    *(csv.Error, pa.ArrowException, ParseError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
-)
 
 
 class UnreadableError(CandlewickError):
@@ -72,28 +62,28 @@ def read_chunks(source: Source, config: ReadConfig) -> Iterator[Chunk]:
         yield from parse_tables(_ahead(tables) if large else tables, url, source.root, config)
 
 
-def parse_tables(
-    tables: Iterable[tuple[str, RawTable]], path: str, root: str, config: ReadConfig
-) -> Iterator[Chunk]:
+def parse_tables(tables: Tables, path: str, root: str, config: ReadConfig) -> Iterator[Chunk]:
     parsers: dict[str, tuple[TimestampParser, NumberParser]] = {}
     try:
         for member, raw in _by_frequency(tables):
-            times, numbers = parsers.setdefault(
-                member, (TimestampParser(config), NumberParser(config.decimal))
-            )
+            if member not in parsers:
+                parsers[member] = TimestampParser(config), NumberParser(config.decimal)
+            times, numbers = parsers[member]
             try:
                 bars, symbols, labels = parse_cells(raw, times, numbers, config)
+                if "timestamp" not in config.columns:
+                    doubt_times(bars.time, raw)
             except CandlewickError:
                 path = member
                 raise
             if len(bars):
                 encoded = None if symbols is None else symbols.combine_chunks().dictionary_encode()
                 yield Chunk(Origin(member, root, raw.names, times.zone), bars, encoded, raw.symbol, labels)
-    except (CandlewickError, *_DAMAGE) as error:
+    except Exception as error:  # each format's library has errors of its own
         raise UnreadableError(path, str(error)) from error
 
 
-def _by_frequency(tables: Iterable[tuple[str, RawTable]]) -> Iterator[tuple[str, RawTable]]:
+def _by_frequency(tables: Tables) -> Tables:
     """A table for each frequency that a column states. The frequency becomes part of the column's name."""
     for member, raw in tables:
         if "frequency" not in raw.cells:
@@ -112,9 +102,8 @@ def pooled(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
     pool: list[Chunk] = []
     rows = 0
     for chunk in chunks:
-        crowded = chunk.symbols is not None and len(chunk.bars) < _FEW_ROWS_A_SYMBOL * len(
-            chunk.symbols.dictionary
-        )
+        symbols = 0 if chunk.symbols is None else len(chunk.symbols.dictionary)
+        crowded = len(chunk.bars) < _FEW_ROWS_A_SYMBOL * symbols
         if pool and not (crowded and rows < _POOL_ROWS and _continues(pool[-1], chunk)):
             yield _drain(pool)
         rows = len(chunk.bars) + (rows if pool else 0)
@@ -139,7 +128,7 @@ def _drain(pool: list[Chunk]) -> Chunk:
     return joined
 
 
-def _tables(url: str, config: ReadConfig) -> Iterator[tuple[str, RawTable]]:
+def _tables(url: str, config: ReadConfig) -> Tables:
     system, path = file_system(url)
     if QLIB_CLOSE.fullmatch(path):
         yield from ((url, raw) for raw in read_qlib(system, path))
@@ -148,7 +137,7 @@ def _tables(url: str, config: ReadConfig) -> Iterator[tuple[str, RawTable]]:
         yield from read_container(stream, url, config)
 
 
-def _ahead(items: Iterator[T]) -> Iterator[T]:
+def _ahead(items: Tables) -> Tables:
     """Decodes the next chunk of a large file while the caller works on this one."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)

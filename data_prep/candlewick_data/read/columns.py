@@ -2,20 +2,45 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
+
+import pyarrow as pa
 
 from candlewick_data.bars import PRICES
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ROLES, ReadConfig
 from candlewick_data.read.covariates import covariate_roles
+from candlewick_data.read.raw import RawTable
 from candlewick_data.tables import table
 
 Roles = dict[str, int]  # each role's position
 Row = Sequence[str]
 
-REQUIRED = ("timestamp", *PRICES)
+_LIKE_VOLUME = re.compile(r"volume|(vol|qty|qnty|quantity)$")
+
+
+@dataclass
+class Layout:
+    header: Row
+    roles: dict[str | None, Roles]  # under None, or under each symbol of a wide table
+    start: int = 0  # the first line of data
+    width: int = 0
+    separator: str = ""
+
+    @property
+    def used(self) -> dict[int, str]:
+        return {at: role for roles in self.roles.values() for role, at in roles.items()}
+
+    def tables(
+        self, cells: Mapping[int, pa.ChunkedArray], locate: Callable[[int], str]
+    ) -> Iterator[RawTable]:
+        for symbol, roles in self.roles.items():
+            columns = {role: cells[at] for role, at in roles.items()}
+            names = {role: self.header[at] for role, at in roles.items()}
+            yield RawTable(columns, names, locate, symbol, self.header, self.separator)
 
 
 def find_roles(header: Row, config: ReadConfig) -> Roles:
@@ -28,23 +53,26 @@ def find_roles(header: Row, config: ReadConfig) -> Roles:
         position = _position(header, role, str(name))
         roles = {other: at for other, at in roles.items() if other != role and at != position}
         roles |= {} if position is None else {role: position}
-    if missing := [role for role in REQUIRED if role not in roles]:
+    if missing := [role for role in ("timestamp", *PRICES) if role not in roles]:
         garbled = "" if "".join(header).isascii() else " If the names are garbled, set read.encoding=NAME."
         raise CandlewickError(
             f"no column is known as {', '.join(missing)}. The columns are {listed(header)}. "
             f"Say which it is with read.columns.{missing[0]}=NAME.{garbled}"
         )
+    if "volume" not in roles | config.columns:
+        unused = (name for at, name in enumerate(header) if at not in roles.values())
+        if name := next((name for name in unused if _LIKE_VOLUME.search(_plain(name))), ""):
+            raise CandlewickError(f"'{name}' may be the volume. Set read.columns.volume to it, or to none.")
     return roles
 
 
 def roles_by_symbol(header: Row, symbols: Row, config: ReadConfig) -> dict[str | None, Roles]:
     """The roles in a wide table, whose first column is the time and whose others each belong to a symbol."""
-    return {
-        symbol: find_roles(
-            [name if at == 0 or symbols[at] == symbol else "other" for at, name in enumerate(header)], config
-        )
-        for symbol in dict.fromkeys(symbols[1:])
-    }
+    found: dict[str | None, Roles] = {}
+    for symbol in dict.fromkeys(symbols[1:]):
+        own = [name if at == 0 or symbols[at] == symbol else "other" for at, name in enumerate(header)]
+        found[symbol] = find_roles(own, config)
+    return found
 
 
 def is_header(row: Row, config: ReadConfig) -> bool:
@@ -56,7 +84,7 @@ def is_header(row: Row, config: ReadConfig) -> bool:
 def named_roles(header: tuple[str, ...]) -> Roles:
     names = [_plain(name) for name in header]
     roles: Roles = {}
-    for role in (*PRICES, "timestamp", "time", "symbol", "frequency", "amount", "volume"):
+    for role in (*PRICES, "timestamp", "time", "symbol", "suffix", "frequency", "amount", "volume"):
         free = [at for at in range(len(names)) if at not in roles.values()]
         found = (at for alias in _aliases()[role] for at in free if fnmatchcase(names[at], alias))
         if (at := next(found, None)) is not None:

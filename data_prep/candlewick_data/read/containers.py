@@ -19,26 +19,13 @@ from candlewick_data.read.raw import RawTable
 
 MAX_EXPANSION = 200
 _FREE_BYTES = 16 << 20  # small files may expand further
-_READERS: dict[str, Callable[[IO[bytes], ReadConfig], Iterator[RawTable]]] = {
-    ".csv": read_delimited,
-    ".tsv": read_delimited,
-    ".txt": read_delimited,
-    ".parquet": read_parquet,
-    ".pq": read_parquet,
-    ".feather": read_feather,
-    ".arrow": read_feather,
-    ".json": read_json,
-    ".jsonl": read_json_lines,
-    ".ndjson": read_json_lines,
-    ".xlsx": read_workbook,
-}
+_TEXT = {".csv": read_delimited, ".tsv": read_delimited, ".txt": read_delimited}
+_JSON = {".json": read_json, ".jsonl": read_json_lines, ".ndjson": read_json_lines}
+_ARROW = {".parquet": read_parquet, ".pq": read_parquet, ".feather": read_feather, ".arrow": read_feather}
+_READERS = _TEXT | _ARROW | _JSON | {".xlsx": read_workbook}
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-_NEVER_READ = {
-    ".pkl": "pickles can run code and are never read",
-    ".pickle": "pickles can run code and are never read",
-    ".xls": "the old Excel format is not read",
-}
 ENDINGS = (*_READERS, *_DECOMPRESSORS, ".zip")
+UNREAD_ENDINGS = (".xls", ".ods", ".zst", ".7z", ".rar", ".tar", ".h5", ".pkl", ".pickle")
 
 
 def holds_candles(path: str) -> bool:
@@ -50,16 +37,17 @@ def holds_candles(path: str) -> bool:
 
 def read_container(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[tuple[str, RawTable]]:
     """The tables in a file, each with its path, which goes on into an archive of several files."""
-    name, ending = posixpath.splitext(path)
-    ending = ending.lower()
-    if ending in _NEVER_READ:
-        raise CandlewickError(f"{_NEVER_READ[ending]}. Save the candles as CSV or Parquet.")
+    name, ending = posixpath.splitext(path.lower())
+    if ending in UNREAD_ENDINGS:
+        raise CandlewickError(f"{ending} is never read. Unpack it, or save the candles as CSV or Parquet.")
     if ending == ".zip":
         yield from _read_zip(stream, path, config)
         return
     if ending in _DECOMPRESSORS:
         stream = io.BufferedReader(_Expansion(_DECOMPRESSORS[ending](stream), stream))
-        ending = posixpath.splitext(name)[1].lower()
+        ending = posixpath.splitext(name)[1]
+        if ending in (*_ARROW, ".xlsx"):  # their readers seek
+            stream = io.BytesIO(stream.read())
     if ending == ".xlsx":
         _open_zip(stream)
     yield from ((path, table) for table in _READERS.get(ending, read_delimited)(stream, config))
@@ -93,9 +81,7 @@ def _open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
 
 def _check_expansion(packed: int, unpacked: int) -> None:
     if unpacked > MAX_EXPANSION * packed + _FREE_BYTES:
-        raise CandlewickError(
-            f"it expands to more than {MAX_EXPANSION} times its size. If it is sound, unpack it first."
-        )
+        raise CandlewickError(f"it expands to more than {MAX_EXPANSION} times its size. Unpack it first.")
 
 
 class _Expansion(io.RawIOBase):
@@ -109,13 +95,5 @@ class _Expansion(io.RawIOBase):
         _check_expansion(self._packed.tell(), self._unpacked.tell())
         return count
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        while whence == io.SEEK_END and self.read(1 << 20):
-            pass
-        return self._unpacked.seek(offset, whence)
-
     def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
         return True

@@ -1,181 +1,124 @@
-"""Delimited text: finds the separator and the header, then parses block by block."""
+"""Delimited text: finds the separator, then parses block by block."""
 
-import codecs
 import csv
-import io
-import math
+import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import IO
 
-import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from candlewick_data.bars import COLUMNS
+from candlewick_data.bars import COLUMNS, PRICES
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.columns import Roles, Row, find_roles, is_header, roles_by_symbol
+from candlewick_data.read.columns import Layout
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.headerless import UNNAMED, guess_roles
+from candlewick_data.read.layout import LINES_SEARCHED, NUMBER, find_layout, is_data
+from candlewick_data.read.numbers import SETTLED, rough_number
 from candlewick_data.read.raw import RawTable
+from candlewick_data.read.text import text_blocks
 
-BLOCK_BYTES = 16 << 20
-MAX_LINE_BYTES = 1 << 20
-_HEAD_BYTES = 2048
-LINES_SEARCHED = 100
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp932", "cp1252"]
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+log = logging.getLogger(__name__)
+
 _SEPARATORS = "\t;|, "
-_NUMBER = re.compile(r"\W{0,3}\d[\d\s.,:/'’+eE-]*[KMB]?\W{0,2}")
-
-
-@dataclass
-class _Layout:
-    separator: str
-    lines_before_data: int
-    width: int
-    header: Row
-    # One entry, or one for each symbol where a second header row sets symbols side by side.
-    roles: dict[str | None, Roles]
+_SAMPLE_BYTES = 1 << 16
 
 
 def read_delimited(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
-    layout, line = None, 1
-    for block in _blocks(as_utf8(stream, config)):
+    layout, line, recent = None, 1, b""
+    for block in text_blocks(stream, config.encoding):
         if layout is None:
-            block = block.removeprefix(codecs.BOM_UTF8)
-            lines = [match[0] for match in islice(_LINE.finditer(block, 0, MAX_LINE_BYTES), LINES_SEARCHED)]
-            layout = _find_layout([text.decode(errors="ignore") for text in lines], config)
-            block = block[sum(map(len, lines[: layout.lines_before_data])) :]
-            line += layout.lines_before_data
+            lines = block[: 16 * _SAMPLE_BYTES].splitlines(keepends=True)
+            head = lines[:LINES_SEARCHED]
+            marks = (mark for text in head for mark in _SEPARATORS if is_data(_cells(text, mark)))
+            separator = next(marks, None) or max(_SEPARATORS[:-1], key=b"".join(head).decode().count)
+            layout = find_layout(lines, partial(_cells, separator=separator), config)
+            layout.separator = separator
+            block = block[sum(map(len, lines[: layout.start])) :]
+            line += layout.start
+        recent = recent[-_SAMPLE_BYTES:] + block[-_SAMPLE_BYTES:]
+        if not block.endswith((b"\n", b"\r")) and block and _ends_in_a_cut(recent, layout):
+            last = block.splitlines()[-1]
+            block = block.removesuffix(last)
+            if last[:1].isdigit() or last.count(separator.encode()) > 1:
+                log.warning("Left out a last line that seems incomplete: %.200s", last.decode())
         if block and not block.isspace():
             yield from _parse(block, layout, line, config)
         line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
 
 
-def as_utf8(stream: IO[bytes], config: ReadConfig) -> IO[bytes]:
-    head = stream.read(_HEAD_BYTES)
-    stream.seek(0)
-    if (end := head.rfind(b"\n")) > 0:
-        head = head[: end + end % 2]  # whole characters, whether a newline takes one byte or two
-    encodings = [config.encoding] if config.encoding else _ENCODINGS
-    matches = charset_normalizer.from_bytes(head, cp_isolation=encodings, threshold=math.inf)
-    # Other encodings are hardly ever valid UTF-8 by chance, though a few symbols may score better in them.
-    match = max(
-        matches, key=lambda each: each.encoding == "utf_8" and each.multi_byte_usage > 0, default=None
-    )
-    if match is None:
-        tried = config.encoding or "a known encoding"
-        raise CandlewickError(f"this is not text in {tried}. Name its encoding with read.encoding=NAME.")
-    if match.encoding in ("ascii", "utf_8"):
-        return stream
-    return io.BufferedReader(pa.transcoding_input_stream(pa.PythonFile(stream, "r"), match.encoding, "utf-8"))
+def _cells(line: bytes, separator: str) -> list[str]:
+    rows = csv.reader([line.decode(errors="ignore")], delimiter=separator, skipinitialspace=True)
+    return [cell.strip() for cell in next(rows, [])]
 
 
-def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
-    """Whole lines, a block at a time."""
-    while block := stream.read(BLOCK_BYTES):
-        rest = stream.readline(MAX_LINE_BYTES)
-        if len(rest) == MAX_LINE_BYTES:
-            raise CandlewickError(f"a line is longer than the limit of {MAX_LINE_BYTES >> 20} MB.")
-        block += rest
-        yield block if block.isascii() else block.decode(errors="backslashreplace").encode()
+def _ends_in_a_cut(text: bytes, layout: Layout) -> bool:
+    """Whether the last line, which has no newline, stops short of what the lines before it look like."""
+    *lines, line = text.splitlines()
+    cells = _cells(line, layout.separator)
+    if len(cells) < layout.width or line.count(b'"') % 2:
+        return True
+    roles = next((roles for roles in layout.roles.values() if len(cells) - 1 in roles.values()), None)
+    if roles is None or line.endswith(b'"'):
+        return False
+    prices = {roles[price]: rough_number(cells[roles[price]]) for price in PRICES}
+    is_price = len(cells) - 1 in prices
+    if is_price and not prices[roles["low"]] <= prices[len(cells) - 1] <= prices[roles["high"]]:
+        return True
+    shape, longer = _shape(cells[-1]), []
+    for row in (_cells(before, layout.separator) for before in reversed(lines)):
+        if len(row) == len(cells) and (other := _shape(row[-1])).startswith(shape):
+            if other == shape:
+                return False
+            longer.append(len(other))
+    if longer and len(lines) < 8 and NUMBER.fullmatch(cells[-1]):  # too few to show all that is usual
+        return not is_price and 2 * len(shape) < min(longer)
+    return bool(longer)
 
 
-def _find_layout(lines: Sequence[str], config: ReadConfig) -> _Layout:
-    """The first line of numbers shows the separator, and the header is above it."""
-    splits = ((at, mark, _cells(line, mark)) for at, line in enumerate(lines) for mark in _SEPARATORS)
-    data = next(((at, mark, row) for at, mark, row in splits if _is_data(row)), None)
-    start, separator, first = data or (len(lines), max(_SEPARATORS[:-1], key="".join(lines).count), [])
-    above = [_cells(line, separator) for line in lines[:start]]
-    headers = [at for at, row in enumerate(above) if is_header(row, config)]
-    headers = (
-        headers or [at for at, row in enumerate(above) if sum(map(bool, row)) >= max(len(first) - 1, 2)][:1]
-    )
-    if not headers:
-        if not first:
-            raise CandlewickError(f"no header and no bar is in the first {LINES_SEARCHED} lines.")
-        rows = [row for line in lines[start : start + 30] if _is_data(row := _cells(line, separator))]
-        names = [f"{UNNAMED}{at + 1}" for at in range(len(first))]
-        return _Layout(separator, start, len(first), names, {None: guess_roles(rows, config)})
-    at = headers[-1 if first else 0]
-    header = above[at]
-    # pandas writes the symbols of a wide table on the row beside the names.
-    beside = [row for row in above[max(at - 1, 0) : at + 2] if len(row) == len(header)]
-    if symbols := next(filter(_is_symbols, beside), None):
-        roles = roles_by_symbol(["", *header[1:]], symbols, config)
-        at = max(at, above.index(symbols))
-    else:
-        roles = {None: find_roles(header, config)}
-    width = max(len(first) or len(header), 1 + max(max(found.values()) for found in roles.values()))
-    return _Layout(separator, at + 1, width, header, roles)
+def _shape(cell: str) -> str:
+    """2506.85 becomes 9999.99. A leading 0 stays, as no whole number is cut to it."""
+    return re.sub(r"[1-9]|(?<=[\d.,])0", "9", cell)
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
-
-
-def _is_data(row: Row) -> bool:
-    return len(row) >= 5 and sum(bool(_NUMBER.fullmatch(cell)) for cell in row) >= 4 and not _is_symbols(row)
-
-
-def _is_symbols(row: Row) -> bool:
-    """Each symbol stands over four prices or more."""
-    label, *symbols = row
-    return (
-        label.lower() in ("", "ticker", "symbol", "symbols")
-        and all(symbols)
-        and 4 * len(set(symbols)) <= len(symbols)
-    )
-
-
-def _parse(block: bytes, layout: _Layout, first_line: int, config: ReadConfig) -> Iterator[RawTable]:
-    notes: list[str] = []
-    broken: list[str] = []
+def _parse(block: bytes, layout: Layout, line: int, config: ReadConfig) -> Iterator[RawTable]:
+    numeric = [at for at, role in layout.used.items() if role in COLUMNS]
+    notes, broken = {b""}, set[bytes]()
 
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
-        cells = [cell for cell in _cells(row.text, layout.separator) if cell]
-        is_note = not cells or not (cells[0][0].isdigit() or any(map(_NUMBER.fullmatch, cells[2:])))
-        (notes if is_note else broken).append(row.text)
-        return "skip" if is_note else "error"
+        cells = [cell for cell in _cells(row.text.encode(), layout.separator) if cell]
+        is_note = not cells or not (cells[0][0].isdigit() or any(map(NUMBER.fullmatch, cells[2:])))
+        (notes if is_note else broken).add(row.text.encode())
+        return "skip"
 
     def read(number: pa.DataType) -> pa.Table:
-        used = {at: role for roles in layout.roles.values() for role, at in roles.items()}
-        kinds = {str(at): number if role in COLUMNS else pa.string() for at, role in used.items()}
+        kinds = {str(at): number if at in numeric else pa.string() for at in layout.used}
+        names = [str(at) for at in range(layout.width)]
         return pyarrow.csv.read_csv(
             pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(
-                column_names=[str(at) for at in range(layout.width)], use_threads=len(block) > 2 << 20
-            ),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=len(block) > 2 << 20),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, invalid_row_handler=on_odd_row),
             pyarrow.csv.ConvertOptions(column_types=kinds, include_columns=list(kinds)),
         )
 
+    def locate(row: int) -> str:
+        numbers = (number for number, text in enumerate(block.splitlines(), line) if text not in notes)
+        return f"line {next(islice(numbers, row, None), line):,}"
+
+    # Parsing is faster straight to floats, but only the text shows whether 1.005 is a thousand and five.
+    rows = (_cells(text, layout.separator) for text in block[:2048].splitlines()[:-1])
+    settled = any(SETTLED.search(row[at]) for row in rows if len(row) == layout.width for at in numeric)
     cells = None
-    if config.decimal != "comma":
+    if config.decimal == "point" or (settled and not config.decimal):
         with suppress(pa.ArrowInvalid):
             cells = read(pa.float64())
-    try:
-        cells = read(pa.string()) if cells is None else cells
-    except pa.ArrowInvalid as error:
-        if not broken:
-            raise
-        line = first_line + min(map(block.splitlines().index, map(str.encode, broken)))
-        raise CandlewickError(
-            f"line {line:,} does not have {layout.width} cells as the others do."
-        ) from error
-    locate = partial(_line_of, block, first_line, notes)
-    for symbol, roles in layout.roles.items():
-        names = {role: layout.header[at] for role, at in roles.items()}
-        yield RawTable({role: cells[str(at)] for role, at in roles.items()}, names, locate, symbol)
-
-
-def _line_of(block: bytes, first_line: int, notes: list[str], row: int) -> str:
-    skipped = {b"", *map(str.encode, notes)}
-    lines = (number for number, text in enumerate(block.splitlines(), first_line) if text not in skipped)
-    return f"line {next(islice(lines, row, None), first_line):,}"
+    if cells is None:
+        cells = read(pa.string())
+    if broken:
+        number = next(number for number, text in enumerate(block.splitlines(), line) if text in broken)
+        raise CandlewickError(f"line {number:,} does not have {layout.width} cells as the others do.")
+    yield from layout.tables({at: cells[str(at)] for at in layout.used}, locate)

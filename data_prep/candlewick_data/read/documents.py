@@ -1,83 +1,98 @@
-"""JSON, JSON Lines and workbooks. Their rows are written out as text, to be read like any other text."""
+"""JSON, JSON Lines and workbooks."""
 
-import csv
-import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import IO, Any
 
+import pyarrow as pa
+
+from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.columns import is_header
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.delimited import read_delimited
+from candlewick_data.read.layout import LINES_SEARCHED, find_layout
 from candlewick_data.read.raw import RawTable, counting_from
+from candlewick_data.read.text import text_blocks
 
 MAX_DOCUMENT_BYTES = 200 << 20
-_LINES_AT_ONCE = 100_000
 
 _Place = tuple[str, ...]  # the keys and symbols that a table stands under
 
 
 def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
-    text = stream.read(MAX_DOCUMENT_BYTES + 1)
-    if len(text) > MAX_DOCUMENT_BYTES:
-        raise CandlewickError(
-            f"a JSON document may hold {MAX_DOCUMENT_BYTES >> 20} MB. Save it as JSON Lines, named .jsonl."
-        )
+    text = b""
+    for block in text_blocks(stream, config.encoding, MAX_DOCUMENT_BYTES):
+        text += block
+        if len(text) > MAX_DOCUMENT_BYTES:
+            raise CandlewickError(
+                f"JSON may hold {MAX_DOCUMENT_BYTES >> 20} MB. Save it as JSON Lines (.jsonl)."
+            )
     try:
         found = list(_tables(json.loads(text), config))
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
-            raise CandlewickError(
-                f"line {error.lineno:,}, column {error.colno:,} is not JSON: {error.msg}."
-            ) from error
-        yield from read_json_lines(io.BytesIO(text), config)
+            raise CandlewickError(f"it is incomplete, or not JSON: {error}.") from error
+        yield from _read_lines([text], config)
         return
     for name, (_, rows) in zip(_symbols([place for place, _ in found]), found, strict=True):
-        for table in _read_rows(rows, config):
-            table.locate = counting_from(1, "record")
+        for table in _read_rows(rows, config, counting_from(1, "record")):
             table.symbol = name
             yield table
 
 
 def read_json_lines(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
-    lines = enumerate(iter(lambda: stream.readline(MAX_DOCUMENT_BYTES), b""), 1)
-    while batch := [(number, line) for number, line in islice(lines, _LINES_AT_ONCE) if line.strip()]:
-        records = []
-        for number, line in batch:
+    return _read_lines(text_blocks(stream, config.encoding), config)
+
+
+def _read_lines(blocks: Iterable[bytes], config: ReadConfig) -> Iterator[RawTable]:
+    first = 1
+    for block in blocks:
+        lines, records = block.splitlines(keepends=True), []
+        for number, line in enumerate(lines, first):
             try:
-                records.append(json.loads(line))
+                records.append(json.loads(line.decode()))
             except json.JSONDecodeError as error:
-                raise CandlewickError(f"line {number:,} is not JSON: {error.msg}.") from error
-        for table in _read_rows(_rows(records), config):
-            table.locate = counting_from(batch[0][0], "line")
-            yield table
+                if line.strip() and line.endswith((b"\n", b"\r")):  # else it is still being written
+                    raise CandlewickError(f"line {number:,} is not JSON: {error.msg}.") from error
+        yield from _read_rows(_rows(records), config, counting_from(first, "line"))
+        first += len(lines)
 
 
 def read_workbook(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     """Every sheet that has a header, or else the first. Several such sheets are a symbol each."""
-    import openpyxl
+    import pandas as pd
 
-    workbook = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-    for sheet in workbook.worksheets:
-        sheet.reset_dimensions()  # some writers record a wrong size
-    sheets = [
-        sheet
-        for sheet in workbook.worksheets
-        if any(is_header(list(map(str, row)), config) for row in islice(sheet.values, 100))
-    ]
-    for sheet in sheets or workbook.worksheets[:1]:
-        for table in _read_rows(list(sheet.values), config):
-            table.symbol = table.symbol or (sheet.title if len(sheets) > 1 else None)
+    frames = pd.read_excel(stream, sheet_name=None, header=None, dtype=object, na_filter=False)
+    sheets = {name: frame.to_numpy().tolist() for name, frame in frames.items()}
+    heads = {name: map(_texts, rows[:LINES_SEARCHED]) for name, rows in sheets.items()}
+    names = [name for name in sheets if any(is_header(row, config) for row in heads[name])]
+    for name in names or list(sheets)[:1]:
+        for table in _read_rows(sheets[name], config):
+            table.symbol = table.symbol or (name if len(names) > 1 else None)
             yield table
 
 
-def _read_rows(rows: Sequence[Sequence[Any]], config: ReadConfig) -> Iterator[RawTable]:
+def _read_rows(
+    rows: list[Any], config: ReadConfig, locate: Callable[[int], str] | None = None
+) -> Iterator[RawTable]:
     width = max(map(len, rows), default=0)
-    text = io.StringIO()
-    csv.writer(text, delimiter="\t").writerows([*row, *[None] * (width - len(row))] for row in rows)
-    return read_delimited(io.BytesIO(text.getvalue().encode("utf-8-sig")), config)
+    rows = [row if len(row) == width else [*row, *[None] * (width - len(row))] for row in rows]
+    if width and (layout := find_layout(rows, _texts, config)).start < len(rows):
+        rows = rows[layout.start :]
+        cells = {at: _column([row[at] for row in rows], role) for at, role in layout.used.items()}
+        yield from layout.tables(cells, locate or counting_from(layout.start + 1))
+
+
+def _column(values: list[Any], role: str) -> pa.ChunkedArray:
+    if role in COLUMNS:
+        with suppress(pa.ArrowException):
+            return pa.chunked_array([values], pa.float64())
+    return pa.chunked_array([_texts(values)], pa.string())
+
+
+def _texts(values: Sequence[Any]) -> list[str]:
+    return ["" if value is None else str(value).strip() for value in values]
 
 
 def _symbols(places: Sequence[_Place]) -> list[str | None]:
@@ -108,12 +123,9 @@ def _tables(node: Any, config: ReadConfig, place: _Place = ()) -> Iterator[tuple
     elif isinstance(node, dict) and node:
         first = next(iter(node.values()))
         columns = {key: value for key, value in _leaves(node) if isinstance(value, list)}
-        if {"columns", "data"} <= node.keys():  # pandas, split
-            index = node.get("index", range(len(node["data"])))
-            yield (
-                place,
-                [["", *node["columns"]], *([at, *row] for at, row in zip(index, node["data"], strict=True))],
-            )
+        if {"columns", "data"} <= node.keys() and is_header(_texts(node["columns"]), config):
+            rows = zip(node.get("index", range(len(node["data"]))), node["data"], strict=True)
+            yield place, [["", *node["columns"]], *([at, *row] for at, row in rows)]
         elif is_header(list(node), config) and all(isinstance(column, dict) for column in node.values()):
             yield place, [["", *node], *([at, *(column.get(at) for column in node.values())] for at in first)]
         elif isinstance(first, dict) and _is_bar(first, config):  # bars under their dates
@@ -134,9 +146,9 @@ def _leaves(node: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _is_bar(record: dict[str, Any], config: ReadConfig) -> bool:
-    return is_header(
-        [key for key, value in _flat(record) if not isinstance(value, list)], config
-    ) and not any(isinstance(value, dict) and len(value) > 8 for value in record.values())
+    names = [key for key, value in _flat(record) if not isinstance(value, list)]
+    holds_table = any(isinstance(value, dict) and len(value) > 8 for value in record.values())
+    return is_header(names, config) and not holds_table
 
 
 def _flat(record: dict[str, Any]) -> Iterable[tuple[str, Any]]:

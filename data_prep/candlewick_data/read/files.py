@@ -4,7 +4,7 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,9 @@ from typing import Any
 import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
-from fsspec.utils import glob_translate
 
 from candlewick_data.errors import CandlewickError, some_of
-from candlewick_data.read.containers import ENDINGS, holds_candles
+from candlewick_data.read.containers import ENDINGS, UNREAD_ENDINGS, holds_candles
 from candlewick_data.read.platforms import QLIB_CLOSE, qlib_files
 
 log = logging.getLogger(__name__)
@@ -25,7 +24,6 @@ _DAY = re.compile(
     r"(?<!\d)(?:(?:19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]\d[-.]?[0-3]\d[-.]?(?:19|20)\d\d)(?!\d)"
 )
 _VERSION_KEYS = ("size", "mtime", "created", "ETag", "etag", "LastModified", "updated")
-_UNREAD_ENDINGS = (".xls", ".ods", ".zst", ".7z", ".rar", ".tar", ".h5", ".pkl")
 _JOINED_BYTES = 64 << 20
 _JOINED_FILES = 250
 
@@ -74,37 +72,6 @@ def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
     return list(_join_days(sorted(found.values(), key=lambda file: (without_day(file.url), file.url))))
 
 
-def would_read(source: str | Path, files: Sequence[Path]) -> Path | None:
-    """The first of these local files that reading the source takes in, now or once it has been written."""
-    if not files or "://" in str(source).removeprefix("file://"):
-        return None
-    system, path = file_system(str(source))
-    is_pattern = not system.exists(path) and glob.has_magic(path)
-    pattern = re.compile(glob_translate(path.rstrip("/"))) if is_pattern else None
-    known, folders = _real_paths(map(Path, system.glob(path) if pattern else [path]))
-    for file in files:
-        written = Path(file_system(str(file))[1])
-        real = written.resolve()
-        if real in known or (pattern and any(pattern.match(str(each)) for each in (written, real))):
-            return file
-        # A pattern may also match a folder that only this file's writing will make.
-        matched = {each.resolve() for each in written.parents if pattern and pattern.match(str(each))}
-        for folder in (folders | matched).intersection(real.parents):
-            if holds_candles(real.relative_to(folder).as_posix()):
-                return file
-    return None
-
-
-def _real_paths(starts: Iterable[Path]) -> tuple[set[Path], set[Path]]:
-    """The files at or under these paths, and the folders that were searched. Links may lead anywhere."""
-    files, folders = set[Path](), set[Path]()
-    for start in starts:
-        listed = [Path(name) for name, _ in _walk(str(start))] if start.is_dir() else [start]
-        files.update(map(Path.resolve, listed))
-        folders.update(map(Path.resolve, {start, *(each.parent for each in listed if each != start)}))
-    return files, folders
-
-
 def warn_of_empty(urls: Sequence[str]) -> None:
     """A file without bars may be a holiday's or hold metadata, but so looks a download that failed."""
     if urls:
@@ -115,13 +82,10 @@ def _join_days(files: list[Source]) -> Iterator[Source]:
     """A file a day may hold one bar of each symbol, which is too little to keep track of on its own."""
     if not files:
         raise CandlewickError("Name a file or a folder of candles.")
-    run = files[0]
-    for file in files[1:]:
-        if (
-            without_day(file.url) == without_day(run.url)
-            and run.size + file.size <= _JOINED_BYTES
-            and len(run.urls) < _JOINED_FILES
-        ):
+    run, *others = files
+    for file in others:
+        has_room = run.size + file.size <= _JOINED_BYTES and len(run.urls) < _JOINED_FILES
+        if has_room and without_day(file.url) == without_day(run.url):
             run = Source(run.urls + file.urls, run.root, run.size + file.size, run.version + file.version)
         else:
             yield run
@@ -140,12 +104,10 @@ def _files_of(source: str) -> Iterator[Source]:
         if system.isfile(start):
             listing, chosen = {start: system.info(start)}, [start]
         else:
-            listing = dict(_walk(start)) if local else system.find(start, detail=True)
+            listing = dict(walk(start)) if local else system.find(start, detail=True)
             chosen = _candle_files(start, list(listing))
-            if unread := [name for name in listing if name.lower().endswith(_UNREAD_ENDINGS)]:
-                log.warning(
-                    "Left out %s: unpack such files, or save them as CSV or Parquet.", some_of(unread)
-                )
+            if unread := [name for name in listing if name.lower().endswith(UNREAD_ENDINGS)]:
+                log.warning("Left out %s: unpack such files, or save them as CSV.", some_of(unread))
         for name in chosen:
             parts = [listing[part] for part in (name, *qlib_files(name)) if part in listing]
             url, root = (name, start) if local else map(system.unstrip_protocol, (name, start))
@@ -153,7 +115,7 @@ def _files_of(source: str) -> Iterator[Source]:
             yield Source([url], root, sum(part["size"] or 0 for part in parts), version)
 
 
-def _walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Follows links to folders, as fsspec does not, and enters each folder once."""
     seen = set()
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
@@ -163,12 +125,10 @@ def _walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in names:
-            if holds_candles(name) or name.lower().endswith((".bin", *_UNREAD_ENDINGS)):
+            if holds_candles(name) or name.lower().endswith((".bin", *UNREAD_ENDINGS)):
                 status = Path(parent, name).stat()
-                yield (
-                    f"{parent}/{name}",
-                    {"size": status.st_size, "mtime": status.st_mtime, "created": status.st_ctime},
-                )
+                facts = {"size": status.st_size, "mtime": status.st_mtime, "created": status.st_ctime}
+                yield f"{parent}/{name}", facts
 
 
 def _raise(error: OSError) -> None:
@@ -178,7 +138,5 @@ def _raise(error: OSError) -> None:
 def _candle_files(folder: str, paths: list[str]) -> list[str]:
     qlib = {path: match["root"] + "/" for path in paths if (match := QLIB_CLOSE.fullmatch(path))}
     roots = tuple(set(qlib.values()))
-    return [
-        *qlib,
-        *(path for path in paths if holds_candles(path[len(folder) :]) and not path.startswith(roots)),
-    ]
+    others = [path for path in paths if holds_candles(path[len(folder) :]) and not path.startswith(roots)]
+    return [*qlib, *others]

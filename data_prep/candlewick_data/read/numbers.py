@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +14,8 @@ from candlewick_data.read.raw import BadCellError, is_text, trimmed
 _DECORATION = r"[\p{Sc}\s'’_]|^(?:[A-Z]{1,2}\$|Rs\.?|USD|EUR|GBP|CHF)|(?:USD|EUR|GBP|CHF|元|円)$"
 _MAGNITUDES = {"[kK]": "e3", "万": "e4", "[mM]": "e6", "亿": "e8", "[bB]": "e9", "T": "e12"}
 _MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}  # the decimal mark, and the one between groups
+_ASK = "Say which mark is the decimal one with read.decimal=point or read.decimal=comma."
+SETTLED = re.compile(r"\d{4}|\d,|\b0\.|\.\d\d?(?:\D|$)|\.\d+\.")  # a number that shows what its points are
 
 
 class NumberParser:
@@ -22,11 +25,9 @@ class NumberParser:
         self.decimal = decimal
 
     def __call__(self, columns: dict[str, pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
-        try:
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             if self.decimal != "comma" or not any(map(is_text, columns.values())):
                 return {role: _floats(cells) for role, cells in columns.items()}
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass
         texts = {
             role: _bare(cells) for role, cells in columns.items() if not pa.types.is_floating(cells.type)
         }
@@ -37,8 +38,25 @@ class NumberParser:
         return {role: _floats(cells) for role, cells in (columns | parsed).items()}
 
 
+def doubt_dots(columns: Iterable[pa.ChunkedArray], between_semicolons: bool) -> None:
+    """Refuses 1.005 if no number settles it, and it stands beside 985 or where commas may be decimal."""
+    texts = list(filter(is_text, columns))
+    if any(SETTLED.search(str(text[0])) for text in texts if len(text)):
+        return
+    for text in texts:
+        dotted = pc.match_substring(text, ".")
+        whole = pc.match_substring_regex(text.filter(pc.invert(dotted)), "[1-9]")
+        if pc.any(dotted).as_py() and (between_semicolons or pc.any(whole).as_py()):
+            if not any(pc.any(pc.match_substring_regex(cells, SETTLED.pattern)).as_py() for cells in texts):
+                example = text.filter(dotted)[0]
+                raise CandlewickError(f"the point in '{example}' could mark thousands or decimals. {_ASK}")
+            return
+
+
 def rough_number(cell: str) -> float:
     """Good enough to tell a high from a low."""
+    with suppress(ValueError):
+        return float(cell)
     digits = re.sub(r"[^\d.,eE-]", "", cell)
     try:
         return float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", "."))
@@ -70,10 +88,7 @@ def _decimal_mark(texts: Iterable[pa.ChunkedArray]) -> str | None:
         return max(fits, key=fits.__getitem__)
     commas = marked.filter(pc.match_substring(marked, ","))
     if fits["comma"] and len(commas):
-        raise CandlewickError(
-            f"the comma in '{commas[0]}' could mark thousands or decimals. "
-            "Say which mark is the decimal one with read.decimal=point or read.decimal=comma."
-        )
+        raise CandlewickError(f"the comma in '{commas[0]}' could mark thousands or decimals. {_ASK}")
     return None
 
 

@@ -1,5 +1,6 @@
 """Joins the pieces of a series, unless their shared bars show them to be different series."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -9,7 +10,8 @@ from candlewick_data.bars import Bars, Flags, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.pieces import Piece
 
-_FEWEST_COMPARED = 20
+_FEW_BARS = 20
+_NUMBERED = re.compile(r"\(\d+\)\.")  # as a browser numbers downloads of one name, whatever is in them
 _UNLIKE = 0.25  # of a move. Adjusting and rounding change most returns by less.
 _FINEST_ROUNDING = 1e-5  # of a price, which may have been float32 or cut to six digits
 
@@ -17,22 +19,42 @@ _FINEST_ROUNDING = 1e-5  # of a price, which may have been float32 or cut to six
 def join_pieces(pieces: Sequence[Piece], parts: Sequence[Bars]) -> Bars:
     """The rows of one series. Overlaps may be revised or adjusted, but must move alike."""
     for (older, before), (newer, after) in pairwise(zip(pieces, parts, strict=True)):
-        if older.first < newer.last and newer.first < older.last and _move_apart(before, after):
-            paths = " and ".join(dict.fromkeys((older.origin.path, newer.origin.path)))
+        paths = " and ".join(dict.fromkeys((older.origin.path, newer.origin.path)))
+        problem = None
+        if older.first <= newer.last and newer.first <= older.last:
+            if _move_apart(before, after):
+                problem = "have different prices at the same times"
+        elif _NUMBERED.search(paths) and older.origin != newer.origin and _jump_between(before, after):
+            problem = "do not continue each other's prices"
+        if problem:
             raise CandlewickError(
                 f"The bars{f' of {newer.symbol}' if newer.symbol else ''} in {paths} are named as one "
-                "series, but have different prices at the same times. Keep each series in a folder of its "
-                "own, or name the column that tells them apart with read.columns.symbol=NAME."
+                f"series, but {problem}. Name each file for its own series, or name the column that tells "
+                "them apart with read.columns.symbol=NAME."
             )
     return Bars.join(parts)
 
 
+def _jump_between(first: Bars, second: Bars) -> bool:
+    if not (len(first) and len(second)):
+        return False
+    bars, seam = Bars.join([first, second]), len(first) - 1
+    moves, gaps = abs(np.diff(np.log(bars.values[3].clip(min=1e-12)))), abs(np.diff(bars.time))
+    usual = np.nanmedian(moves) * np.sqrt(gaps[seam] / max(np.median(gaps), 1))
+    return bool(moves[seam] > max(10 * usual, 0.1))
+
+
 def _move_apart(first: Bars, second: Bars) -> bool:
     _, here, there = np.intersect1d(first.time, second.time, return_indices=True)
-    closes = np.array([first.values[3, here], second.values[3, there]])
-    closes = closes[:, (np.isfinite(closes) & (closes > 0)).all(axis=0)]
+    prices = np.array([first.prices[:, here], second.prices[:, there]])
+    prices = prices[..., (np.isfinite(prices) & (prices > 0)).all(axis=(0, 1))]
+    closes = prices[:, 3]
+    if len(here) <= _FEW_BARS:  # the moves within them count too, unless they open alike
+        if np.count_nonzero(prices[0, 0] != prices[1, 0]) <= len(here) / 2:
+            return False
+        closes = prices.transpose(0, 2, 1).reshape(2, -1)
     closes = closes[:, np.diff(closes, prepend=0).any(axis=0)]
-    if closes.shape[1] <= _FEWEST_COMPARED:
+    if closes.shape[1] < 4:
         return False
     returns = np.diff(np.log(closes))
     unlike = np.abs(returns[0] - returns[1]) > _UNLIKE * np.abs(returns).max(axis=0)

@@ -16,7 +16,7 @@ from candlewick_data.bars import COLUMNS, PRICES
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.delimited import read_delimited
-from candlewick_data.read.headerless import UNNAMED
+from candlewick_data.read.layout import UNNAMED
 from candlewick_data.read.raw import RawTable, counting_from
 
 # An instrument's file of closes stands for all its files.

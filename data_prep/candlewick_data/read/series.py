@@ -1,5 +1,6 @@
 """Gathers pieces into series, and names each from its rows and its path."""
 
+import calendar
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -26,10 +27,7 @@ _DATE = re.compile(
     r"|(?P<year>(?:19|20)\d\d)(?P<month>[-_./]?(?:0[1-9]|1[0-2])(?:[-_./]?[0-3]\d(?:\d{4})?)?|[-_]?[Qq][1-4])?)(?!\d)"
 )
 _EPOCH = re.compile(r"(?<!\d)(?P<seconds>\d{10})(?:(?:\d{3}){1,3}|\.\d+)?(?!\d)")
-_MONTHS = (
-    *("january", "february", "march", "april", "may", "june"),
-    *("july", "august", "september", "october", "november", "december"),
-)
+_MONTH_AT_END = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])$")
 _COPY = re.compile(
     r" ?\(\d+\)|(?<=/)part-\d+[^/]*$|(?<![a-z])(part|chunk)[-_ ]?\d+|(?<=/)(year|month|day|date)=\d*(?=/)",
     re.IGNORECASE,
@@ -62,8 +60,13 @@ def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
         by_path[piece.origin.path].append(piece)
     spans = {path: (min(p.first for p in own), max(p.last for p in own)) for path, own in by_path.items()}
     dumps: dict[tuple[str, str | None, str | None], list[P]] = defaultdict(list)
+    names = {path: _undated(path, *span) for path, span in spans.items()}
+    starts = Counter((names[path], first) for path, (first, _) in spans.items())
     for path in sorted(by_path, key=lambda path: (spans[path][1], path)):
-        undated = _undated(path, *spans[path])
+        undated, first = names[path], spans[path][0]
+        # Downloads of one growing history start together, and contracts do not.
+        if starts[undated, first] == 1 and _names_an_expiry(name := _ENDINGS.sub("", path), first):
+            undated = name
         for piece in by_path[path]:
             dumps[undated, piece.symbol, piece.origin.columns.get("frequency")].append(piece)
 
@@ -110,12 +113,20 @@ def _undated(path: str, first: int, last: int) -> str:
     return re.sub(r"(?<!:)/+", "/", re.sub(r"[-_ .]+(?=/|$)", "", undated))
 
 
+def _names_an_expiry(path: str, first: int) -> bool:
+    """A dump is named for the month that its bars are in, and a contract for one long after its first bar."""
+    match = _MONTH_AT_END.search(path)
+    if not match or len(_DATE.findall(posixpath.basename(path))) > 1:
+        return False
+    return bool(np.datetime64(f"{match[1]}-{match[2]}", "ns") > np.datetime64(first + 32 * DAY, "ns"))
+
+
 def _without_month(path: str, time: int) -> str:
     """Drops the month of the bars in spellings that a contract may have too: Mar 2024, 03-2024, 2024-3."""
     month = np.datetime64(time, "ns").astype("M8[M]").item()
     if str(month.year) not in path or any(match["month"] or match["late"] for match in _DATE.finditer(path)):
         return path
-    name = _MONTHS[month.month - 1]
+    name = calendar.month_name[month.month]
     spelt = rf"(?:{name}|{name[:3]}|0?{month.month})"
     either_order = rf"{spelt}[-_ ./]?{month.year}|{month.year}[-_ ./]?{spelt}"
     return re.sub(rf"(?<![a-z\d])(?:{either_order})(?![a-z\d])", "", path, flags=re.IGNORECASE)

@@ -1,0 +1,49 @@
+"""Turns bytes in any encoding into blocks of UTF-8."""
+
+import codecs
+import math
+from collections.abc import Iterator
+from typing import IO
+
+import charset_normalizer
+
+from candlewick_data.errors import CandlewickError
+
+BLOCK_BYTES = 16 << 20
+MAX_LINE_BYTES = 1 << 20
+_NARROW = ["utf_8", "gb18030", "cp932", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_REMEDY = "Name its encoding with read.encoding=NAME."
+
+
+def text_blocks(stream: IO[bytes], encoding: str | None, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
+    """Whole lines, a block at a time. Only the last block may end without a newline."""
+    decoder, rest, more = None, b"", True
+    while more:
+        block = stream.read(BLOCK_BYTES)
+        more = len(block) == BLOCK_BYTES
+        try:
+            if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4]):
+                decoder = codecs.getincrementaldecoder(encoding or _encoding_of(block))()
+            block = rest + (decoder.decode(block).removeprefix("\ufeff").encode() if decoder else block)
+        except (UnicodeError, LookupError) as error:
+            raise CandlewickError(f"{error}. {_REMEDY}") from error
+        end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
+        if len(block) - end > longest:
+            raise CandlewickError(f"a line is longer than the limit of {longest >> 20} MB.")
+        block, rest = (block[:end], block[end:]) if more else (block, b"")
+        if block:
+            yield block
+
+
+def _encoding_of(block: bytes) -> str:
+    """Judged by the lines that are not ASCII, but for the last, which may end within a character."""
+    lines = [line for line in block.splitlines(keepends=True) if not line.isascii()]
+    sample, candidates = b"".join(lines[:-1][:50] or lines), _NARROW
+    if block[:2048].count(0) > min(len(block), 2048) / 8:
+        sample, candidates = block[: min(len(block), 2048) // 4 * 4], _WIDE
+    matches = charset_normalizer.from_bytes(sample, 1, len(sample), math.inf, cp_isolation=candidates)
+    if not matches:
+        raise CandlewickError(f"this is not text in a known encoding. {_REMEDY}")
+    # Other encodings are hardly ever valid UTF-8 by chance, though a short word may score better in them.
+    return min(matches, key=lambda match: match.encoding != "utf_8").encoding
