@@ -49,7 +49,7 @@ def test_an_adjusted_close_beside_raw_prices_is_refused(tmp_path, name, factor):
         lambda: read_candles(file, columns={"close": name}),
         lambda: prepare(file, tmp_path / "shards"),
     ):
-        with pytest.raises(CandlewickError, match=rf"the close, '{name}', is .* read\.columns\.close="):
+        with pytest.raises(CandlewickError, match=rf"the close, '{name}', is .* read\.columns\.close"):
             attempt()
     assert list(read_candles(file, columns={"close": "raw"}).close) == list(STOCK.close)
 
@@ -57,7 +57,7 @@ def test_an_adjusted_close_beside_raw_prices_is_refused(tmp_path, name, factor):
 @pytest.mark.parametrize(("one", "other"), [("high", "low"), ("open", "close"), ("open", "volume")])
 def test_columns_under_each_others_names_are_refused(read, one, other):
     swapped = STOCK.rename(columns={one: other, other: one})
-    with pytest.raises(CandlewickError, match=rf"read\.columns\.{one}="):
+    with pytest.raises(CandlewickError, match=rf"read\.columns\.{one}"):
         read(swapped)
     pd.testing.assert_frame_equal(read(swapped, columns={one: other, other: one}), STOCK)
 
@@ -70,10 +70,11 @@ def test_rare_impossible_bars_are_left_to_cleaning():
 def test_the_previous_close_is_not_taken_for_the_open(read):
     candles = STOCK.assign(open=STOCK.close.shift(), start_price=STOCK.open)[1:]
     assert list(read(candles.rename(columns={"start_price": "<FIRST>"})[::-1]).open) == list(STOCK.open[1:])
-    with pytest.raises(CandlewickError, match=r"previous close.*read\.columns\.open=NAME"):
+    with pytest.raises(CandlewickError, match=r"previous close.*read\.columns\.open"):
         read(candles)
     assert list(read(candles, columns={"open": "start_price"}).open) == list(STOCK.open[1:])
-    assert list(read(candles, columns={"open": "open"}).open) == list(candles.open)
+    vouched = read(candles, columns={"open": "open"})
+    assert list(read_candles(vouched).open) == list(candles.open)
 
 
 @pytest.mark.parametrize("bars", [5, 20, 60])

@@ -200,8 +200,9 @@ def test_inspect_shows_the_columns_of_covariates(tmp_path):
         (b'date,event\n"Mar 2, 2026",\n"Mar 3, 2026",cut\n', ["cut"]),
         ("date,event\n2026-03-02,≥2%\n2026-03-03,−1\n".encode(), ["−1", "≥2%"]),
         (f"date,event,note\n2026-03-02,cut,{'a' * 3000}\n2026-03-03,,café\n".encode("cp1252"), ["cut"]),
+        (b"date;event;expected volume\n2026-03-02;cut;5\n2026-03-03;;6\n", ["cut"]),
     ],
-    ids=["a named month without an event", "symbols in UTF-8", "a late accent"],
+    ids=["a named month without an event", "symbols in UTF-8", "a late accent", "an unused volume"],
 )
 def test_a_schedule_keeps_its_rows_and_labels(tmp_path, saved, labels):
     (tmp_path / "future.csv").write_bytes(saved)

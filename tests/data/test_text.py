@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read import read_candles
 from tests.support import random_walk
 
-CANDLES = random_walk(40, price=2500).round(2)
+CANDLES = random_walk(40, price=2500).round(dict.fromkeys(COLUMNS, 2))
 
 
 def read(content, name="A.csv", **options):

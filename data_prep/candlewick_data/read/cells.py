@@ -36,7 +36,7 @@ def parse_cells(raw: RawTable, times: TimestampParser, numbers: NumberParser, co
 
 def doubt_times(time: Integers, raw: RawTable) -> None:
     """Refuses the time of each bar's last trade, if another column may have the time of the bar."""
-    if len(set(time[:20] % MINUTE)) > 3 and np.median(np.diff(np.unique(time[:100]))) > MINUTE / 2:
+    if len(set((time[:20] % MINUTE).tolist())) > 3 and np.median(np.diff(np.unique(time[:100]))) > MINUTE / 2:
         for name in raw.header:
             if re.search("(?i)date|time", name) and name not in raw.names.values():
                 raise CandlewickError(

@@ -1,9 +1,14 @@
 """Reads a source a chunk at a time, so that its size does not matter."""
 
+import csv
 import io
+import lzma
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,6 +30,10 @@ Tables = Iterator[tuple[str, RawTable]]  # each with its path
 
 _FEW_ROWS_A_SYMBOL = 2_000
 _POOL_ROWS = 3_000_000
+_DAMAGE = (
+    *(OSError, EOFError, ValueError, KeyError, RecursionError, NotImplementedError),
+    *(csv.Error, pa.ArrowException, ParseError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
+)
 
 
 class UnreadableError(CandlewickError):
@@ -79,7 +88,7 @@ def parse_tables(tables: Tables, path: str, root: str, config: ReadConfig) -> It
             if len(bars):
                 encoded = None if symbols is None else symbols.combine_chunks().dictionary_encode()
                 yield Chunk(Origin(member, root, raw.names, times.zone), bars, encoded, raw.symbol, labels)
-    except Exception as error:  # each format's library has errors of its own
+    except (CandlewickError, *_DAMAGE) as error:
         raise UnreadableError(path, str(error)) from error
 
 
@@ -129,11 +138,10 @@ def _drain(pool: list[Chunk]) -> Chunk:
 
 
 def _tables(url: str, config: ReadConfig) -> Tables:
-    system, path = file_system(url)
-    if QLIB_CLOSE.fullmatch(path):
-        yield from ((url, raw) for raw in read_qlib(system, path))
+    if QLIB_CLOSE.fullmatch(url):
+        yield from ((url, raw) for raw in read_qlib(*file_system(url)))
         return
-    with io.BufferedReader(system.open(path) if "://" in url else io.FileIO(path)) as stream:
+    with io.BufferedReader(file_system(url)[0].open(url) if "://" in url else io.FileIO(url)) as stream:
         yield from read_container(stream, url, config)
 
 

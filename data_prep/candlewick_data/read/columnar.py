@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -19,14 +20,13 @@ _TWO_LEVELS = re.compile(r"\('(.+)', '(.+)'\)")  # as pandas spells a column of 
 
 
 def read_parquet(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
-    metadata = pyarrow.parquet.read_metadata(stream)
-    layout = _layout(metadata.schema.to_arrow_schema().names, config)
-    symbols = [layout.header[at] for at, role in layout.used.items() if role == "symbol"]
-    file = pyarrow.parquet.ParquetFile(
-        stream, metadata=metadata, read_dictionary=symbols, pre_buffer=False, buffer_size=1 << 20
-    )
-    names = [layout.header[at] for at in layout.used]
-    return _tables(file.iter_batches(_CHUNK_ROWS, None, names, metadata.num_rows > 100_000), layout)
+    open_file = partial(pyarrow.parquet.ParquetFile, stream, pre_buffer=False, buffer_size=1 << 20)
+    file = open_file()
+    layout = _layout(file.schema_arrow.names, config)
+    if symbols := [layout.header[at] for at, role in layout.used.items() if role == "symbol"]:
+        file = open_file(metadata=file.metadata, read_dictionary=symbols)
+    names, large = [layout.header[at] for at in layout.used], file.metadata.num_rows > 100_000
+    return _tables(file.iter_batches(_CHUNK_ROWS, columns=names, use_threads=large), layout)
 
 
 def read_feather(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:

@@ -61,10 +61,12 @@ def _read_lines(blocks: Iterable[bytes], config: ReadConfig) -> Iterator[RawTabl
 
 def read_workbook(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     """Every sheet that has a header, or else the first. Several such sheets are a symbol each."""
-    import pandas as pd
+    import openpyxl
 
-    frames = pd.read_excel(stream, sheet_name=None, header=None, dtype=object, na_filter=False)
-    sheets = {name: frame.to_numpy().tolist() for name, frame in frames.items()}
+    sheets = {}
+    for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
+        sheet.reset_dimensions()  # some writers record a wrong size
+        sheets[sheet.title] = list(sheet.values)
     heads = {name: map(_texts, rows[:LINES_SEARCHED]) for name, rows in sheets.items()}
     names = [name for name in sheets if any(is_header(row, config) for row in heads[name])]
     for name in names or list(sheets)[:1]:

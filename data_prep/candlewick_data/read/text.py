@@ -25,15 +25,20 @@ def text_blocks(stream: IO[bytes], encoding: str | None, longest: int = MAX_LINE
         try:
             if decoder is None and (encoding or not block.isascii() or b"\0" in block[:4]):
                 decoder = codecs.getincrementaldecoder(encoding or _encoding_of(block))()
-            block = rest + (decoder.decode(block).removeprefix("\ufeff").encode() if decoder else block)
+            if decoder:
+                block = decoder.decode(block).removeprefix("\ufeff").encode()
         except (UnicodeError, LookupError) as error:
             raise CandlewickError(f"{error}. {_REMEDY}") from error
         end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
-        if len(block) - end > longest:
+        if len(block) - end + (0 if end else len(rest)) > longest:
             raise CandlewickError(f"a line is longer than the limit of {longest >> 20} MB.")
-        block, rest = (block[:end], block[end:]) if more else (block, b"")
-        if block:
-            yield block
+        if more and not end:
+            rest += block
+        elif more:
+            yield b"".join([rest, memoryview(block)[:end]])
+            rest = block[end:]
+        elif rest or block:
+            yield rest + block
 
 
 def _encoding_of(block: bytes) -> str:
