@@ -51,8 +51,9 @@ def test_bytes_that_are_not_in_the_encoding_are_refused():
     assert set(read(content, encoding="latin-1").symbol) == {"Acme", "Café"}
 
 
-def test_a_stray_nul_does_not_make_text_utf16():
-    assert len(read(text_of(CANDLES.assign(note=["é\0"] + [""] * 39)).encode())) == 40
+def test_padding_with_nul_is_neither_utf16_nor_part_of_a_symbol():
+    padded = text_of(CANDLES.assign(symbol=["Café\0"] + ["Café"] * 39))
+    pd.testing.assert_frame_equal(read(padded.encode()), read(text_of(CANDLES).encode()))
 
 
 def test_a_workbook_with_only_a_header_holds_no_bars():

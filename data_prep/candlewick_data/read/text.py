@@ -29,6 +29,7 @@ def text_blocks(stream: IO[bytes], encoding: str | None, longest: int = MAX_LINE
                 block = decoder.decode(block).removeprefix("\ufeff").encode()
         except (UnicodeError, LookupError) as error:
             raise CandlewickError(f"{error}. {_REMEDY}") from error
+        block = block.replace(b"\0", b"")  # the padding of fixed-width exports
         end = block.rfind(b"\n") + 1 or block.rfind(b"\r") + 1
         if len(block) - end + (0 if end else len(rest)) > longest:
             raise CandlewickError(f"a line is longer than the limit of {longest >> 20} MB.")
