@@ -8,7 +8,7 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
 from candlewick_data.settings import build_settings
 
-ROLES = ("timestamp", "time", "symbol", "frequency", *COLUMNS)
+ROLES = ("timestamp", "time", "symbol", "suffix", "frequency", *COLUMNS)
 
 ReadSettings = Mapping[str, Any]  # the keywords of `read_candles`
 

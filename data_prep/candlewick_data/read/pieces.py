@@ -10,10 +10,10 @@ import pyarrow as pa
 from candlewick_data.bars import Bars
 from candlewick_data.covariates import labels_in
 from candlewick_data.frequency import infer_step
+from candlewick_data.read.checks import checked
 from candlewick_data.read.chunks import Chunk, Origin, UnreadableError, pooled, read_chunks
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.files import Source
-from candlewick_data.read.headerless import doubt_about_order
 
 T = TypeVar("T")
 
@@ -52,18 +52,16 @@ def read_source(source: Source, config: ReadConfig, collect: Callable[[Pieces], 
 
 def pieces_of(chunks: Iterable[Chunk], config: ReadConfig) -> Pieces:
     """All rows that have a time, oldest first within each piece. A missing price is NaN."""
-    for chunk in pooled(chunks):
+    for chunk in (checked(each, config) for each in pooled(chunks)):
         for symbol, rows in _by_symbol(chunk):
             bars = rows.oldest_first()
             if _mixes_series(bars):
                 raise UnreadableError(
                     chunk.origin.path,
-                    "many rows share a time but not a price. If it holds several series, name the column "
-                    "that tells them apart with read.columns.symbol=NAME. If the time of day has a column "
-                    "of its own, name it with read.columns.time=NAME.",
+                    "rows share a time but not a price. If it holds several series, name the column that "
+                    "tells them apart with read.columns.symbol=NAME, and any second one with "
+                    "read.columns.suffix=NAME. Name a column of times of day with read.columns.time=NAME.",
                 )
-            if "open" not in config.columns and (doubt := doubt_about_order(bars, chunk.origin.columns)):
-                raise UnreadableError(chunk.origin.path, doubt)
             span = bars.time.item(0), bars.time.item(-1)
             step, labels = infer_step(bars.time), labels_in(bars.covariates, chunk.labels)
             yield Piece(chunk.origin, symbol or chunk.symbol, len(bars), *span, step, labels), bars
@@ -90,8 +88,11 @@ def _by_symbol(chunk: Chunk) -> Iterator[tuple[str | None, Bars]]:
 
 
 def _mixes_series(bars: Bars) -> bool:
-    repeats, too_many = bars.time[1:] == bars.time[:-1], max(len(bars) / 3, 4)
-    if np.count_nonzero(repeats) <= too_many:
+    """A bar may be given again with revisions, but not often, and not at another level of prices."""
+    repeats = np.flatnonzero(bars.time[1:] == bars.time[:-1])
+    if not len(repeats):
         return False
-    close = bars.values[3]
-    return bool(np.count_nonzero(repeats & ((close[1:] < close[:-1]) | (close[1:] > close[:-1]))) > too_many)
+    _, high, low, close = bars.prices[:, [repeats, repeats + 1]]
+    revised = np.count_nonzero((close[0] < close[1]) | (close[0] > close[1]))
+    apart = np.count_nonzero((low.max(axis=0) > 1.02 * high.min(axis=0)) & (low > 0).all(axis=0))
+    return bool(revised > max(len(bars) / 3, 4) or apart > len(bars) / 50)

@@ -1,7 +1,7 @@
 """Tables of covariates without prices, such as a calendar of coming events."""
 
 import csv
-import io
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +13,13 @@ from candlewick_data.bars import PRICES, Bars
 from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.read.chunks import UnreadableError, parse_tables
 from candlewick_data.read.columnar import read_frame
-from candlewick_data.read.columns import Row, named_roles
+from candlewick_data.read.columns import named_roles
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.covariates import covariate_roles
-from candlewick_data.read.delimited import LINES_SEARCHED, as_utf8
+from candlewick_data.read.layout import LINES_SEARCHED
 from candlewick_data.read.pieces import pieces_of
 from candlewick_data.read.raw import RawTable
+from candlewick_data.read.text import text_blocks
 
 Schedule = str | Path | pd.DataFrame
 
@@ -60,7 +61,7 @@ def _as_candles(frame: pd.DataFrame, config: ReadConfig) -> Iterator[RawTable]:
     covariate_roles(header, config)
     if frame.index.dtype.kind in "iu" and "timestamp" not in named_roles(tuple(header)):
         raise CandlewickError(f"none of {some_of(header)} is known as a time. Call that column timestamp.")
-    config = replace(config, columns=dict(zip(PRICES, PRICES, strict=True)))
+    config = replace(config, columns=dict(zip(PRICES, PRICES, strict=True)) | {"volume": "none"})
     if len(frame):
         yield from read_frame(frame.assign(**dict.fromkeys(PRICES, 1.0)), config)
 
@@ -68,13 +69,12 @@ def _as_candles(frame: pd.DataFrame, config: ReadConfig) -> Iterator[RawTable]:
 def _read_cells(file: Path, config: ReadConfig) -> pd.DataFrame:
     """Text, indexed by line. Titles, notes, empty rows and repeated headers are left out."""
     with file.open("rb") as stream:
-        lines = io.TextIOWrapper(as_utf8(stream, config), "utf-8-sig", "backslashreplace").readlines() or [""]
-    splits = {
-        (at, separator): [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
-        for at, line in enumerate(lines[:LINES_SEARCHED])
-        for separator in ",;\t|"
-    }
-    (start, separator), header = max(splits.items(), key=lambda split: _likeness(split[1], config))
+        lines = b"".join(text_blocks(stream, config.encoding)).decode().splitlines(keepends=True) or [""]
+    start = lines.index(max(lines[:LINES_SEARCHED], key=lambda line: _likeness(line, config)))
+    separator = (
+        csv.Sniffer().sniff(lines[start], ",;\t|").delimiter if set(",;\t|") & set(lines[start]) else ","
+    )
+    header = [cell.strip() for cell in next(csv.reader([lines[start]], delimiter=separator))]
     while header and not header[-1]:
         header.pop()
     reader, rows = csv.reader(lines[start + 1 :], delimiter=separator), {}
@@ -90,8 +90,8 @@ def _read_cells(file: Path, config: ReadConfig) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), int), header, str)
 
 
-def _likeness(row: Row, config: ReadConfig) -> int:
-    """Of a row to the header: how many of the wanted columns it names."""
-    names = tuple(cell.casefold() for cell in row if cell)
+def _likeness(line: str, config: ReadConfig) -> int:
+    """Of a line to the header: how many of the wanted columns it names."""
+    names = tuple(filter(None, re.split(r'[\s"]*(?:[,;\t|]|^|$)[\s"]*', line.casefold())))
     has_time = len(names) > 1 and "timestamp" in named_roles(names)
     return has_time + 2 * sum(name.casefold() in names for name in config.covariate_names)

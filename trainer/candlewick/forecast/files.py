@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.files import would_read
+from candlewick_data.overwriting import would_read
 from candlewick_data.storage import writing
 
 if TYPE_CHECKING:
