@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from candlewick import CandlewickError
+from candlewick import CandlewickError, Forecaster
 from candlewick.cli import app
 from candlewick.model.bundle import Bundle
 from candlewick_data.folders import replacing
@@ -133,3 +133,26 @@ def test_a_mount_point_gets_new_contents_and_stays_where_it_is(monkeypatch):
     assert contexts == [48]  # it loads only once it is whole
     assert volume.stat().st_ino == inode
     assert {path.name for path in volume.iterdir()} == names
+
+
+@pytest.mark.parametrize("candles", ["c/us/A.csv", ["c"], {"A": Path("c/us/A.csv")}])
+def test_saving_from_python_does_not_replace_a_source(candles):
+    before = contents()
+    forecast = Forecaster.load("model").forecast(candles, horizon=2)
+    for save in (forecast.save, forecast.save_paths, next(iter(forecast)).save):
+        with pytest.raises(CandlewickError, match="is also a source"):
+            save("c/us/A.csv")
+    assert contents() == before
+
+
+def test_a_chart_of_many_series_shows_the_first_and_says_so(caplog):
+    candles = {f"S{seed}": random_walk(40, seed) for seed in range(26)}
+    chart = Forecaster.load("model").forecast(candles, horizon=2, paths=8).plot()
+    assert [axes.get_title("left") for axes in chart.axes] == list(candles)[:24]
+    assert "first 24 of 26 series" in caplog.text
+
+
+def test_more_paths_than_the_memory_holds_are_refused_at_once(monkeypatch):
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 2_000_000, "SC_PAGE_SIZE": 4096}.get)
+    with pytest.raises(CandlewickError, match="and this machine has 8"):
+        Forecaster.load("model").forecast("c/us/A.csv", horizon=100, paths=2_000_000)

@@ -220,6 +220,27 @@ def test_a_killed_job_resumes(sources, out, tmp_path):
     } == {".json"}
 
 
+HANGING_JOB = """
+import os, time
+from candlewick_data.prepare import job
+
+def hang():
+    print(os.getpid(), flush=True)
+    time.sleep(600)
+
+job._run_in_parallel("Hanging", [job.Task(hang, items=1000)] * 2, workers=2)
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_workers_end_with_their_job(stop):
+    with subprocess.Popen([sys.executable, "-c", HANGING_JOB], stdout=subprocess.PIPE, text=True) as job:
+        workers = {int(job.stdout.readline()) for _ in range(2)}
+        assert job.pid not in workers
+        job.send_signal(stop)
+        assert job.communicate(timeout=60)[0] == ""  # the pipe closes only when every worker has gone
+
+
 def test_a_script_without_a_main_guard_gets_processes_and_no_torch(sources, out, tmp_path):
     (script := tmp_path / "script.py").write_text(
         "import sys\n"

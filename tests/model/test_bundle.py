@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import random
@@ -9,10 +10,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from candlewick import CandlewickError
 from candlewick.model.bundle import Bundle
+from candlewick.model.hub import RELEASED_WEIGHTS
 from candlewick.model.official import load_model, save_model
 from candlewick.model.predictor import Predictor
 from tests.support import PARITY, candlewick, random_bundle
@@ -170,3 +172,33 @@ def test_frozen_calendar_tables_use_their_own_official_names(tmp_path):
     save_model(Predictor(config), tmp_path)
     assert "time_emb.hour_embed.emb.weight" in load_file(tmp_path / "model.safetensors")
     assert not load_model(Predictor, tmp_path).calendar["hour"].weight.requires_grad
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """Official folders that stand for Kronos-mini and its tokenizer."""
+    for part, name in (("predictor", "Kronos-mini"), ("tokenizer", "Kronos-Tokenizer-2k")):
+        digest = hashlib.sha256((PARITY / part / "model.safetensors").read_bytes()).hexdigest()
+        monkeypatch.setitem(RELEASED_WEIGHTS, digest, f"NeoQuasar/{name}")
+    return [shutil.copytree(PARITY / part, tmp_path / part) for part in ("predictor", "tokenizer")]
+
+
+def retrain(folder):
+    weights = load_file(folder / "model.safetensors")
+    save_file({name: tensor * 1.01 for name, tensor in weights.items()}, folder / "model.safetensors")
+
+
+def test_a_copy_of_a_released_model_has_its_context_and_its_date(released):
+    bundle = Bundle.load(*released)
+    assert (bundle.context, bundle.last_training_date) == (2048, "2024-06-30")
+
+
+def test_a_released_predictor_refuses_another_tokenizer(released):
+    retrain(released[1])
+    with pytest.raises(CandlewickError, match="reads the tokens of NeoQuasar/Kronos-Tokenizer-2k"):
+        Bundle.load(*released)
+
+
+def test_a_tuned_copy_of_a_released_model_has_no_known_date(released):
+    retrain(released[0])
+    assert Bundle.load(*released).last_training_date is None

@@ -1,5 +1,8 @@
 """The stages of preparation. Each is a list of independent tasks, less those that are already done."""
 
+import os
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
@@ -150,6 +153,7 @@ def _run_in_parallel(label: str, tasks: Sequence[Task], workers: int) -> None:
         backend="loky" if processes else "threading",
         return_as="generator_unordered",
         batch_size=1,
+        **({"initializer": _exit_with, "initargs": (os.getpid(),)} if processes else {}),
     )
     with Progress(label, len(tasks)) as progress:
         try:
@@ -160,6 +164,17 @@ def _run_in_parallel(label: str, tasks: Sequence[Task], workers: int) -> None:
                 "A worker was killed, perhaps for lack of memory. "
                 "Run the command again with fewer workers, such as workers=2, and it will resume."
             ) from error
+
+
+def _exit_with(parent: int) -> None:
+    """Ends a worker once its job has gone, however that ended, so that it writes no more."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _batches(sources: Sequence[Source]) -> Iterator[list[Source]]:

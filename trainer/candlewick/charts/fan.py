@@ -29,7 +29,7 @@ class Fan(NamedTuple):
 
 def fan_chart(fans: Sequence[Fan]) -> Figure:
     """A panel for each fan. Bars are evenly spaced, so nights and weekends leave no holes."""
-    columns = 1 if len(fans) <= 2 else 2
+    columns = 1 if len(fans) <= 2 else 2 if len(fans) <= 12 else 3
     rows = -(-len(fans) // columns)
     figure = Figure(figsize=(5 + 5 * columns, 1.8 + 3 * rows), dpi=120, layout="constrained")
     for index, fan in enumerate(fans):

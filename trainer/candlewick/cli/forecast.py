@@ -68,15 +68,12 @@ def forecast(
         from candlewick.forecast.files import CHARTS, TABLES, check_outputs
         from candlewick.forecast.forecaster import Forecaster
         from candlewick.forecast.future import read_timestamps
-        from candlewick.forecast.result import check_chartable
         from candlewick_data.read.config import spelling
 
     arguments, cleaning = _split_cleaning(arguments)
     given = Given.parse(arguments)
     check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*given.sources, future, timestamps])
     candles = given.candles(symbols)  # mistakes in the source come before a download
-    if plot and (symbols or "symbol" in candles):
-        check_chartable(len(set(symbols or candles["symbol"])))
     forecaster = Forecaster.load(
         model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=cleaning
     )

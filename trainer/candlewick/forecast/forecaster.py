@@ -1,6 +1,7 @@
 """The public way to forecast: candles in, a distribution of paths out."""
 
 import logging
+import os
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +26,7 @@ from candlewick.forecast.notes import warn_of_bars, warn_of_series
 from candlewick.forecast.result import Forecast
 from candlewick.forecast.sampler import Sampler, context_length
 from candlewick.forecast.sampling import Sampling
-from candlewick.forecast.sources import Candles, Source, read_histories
+from candlewick.forecast.sources import Candles, Source, paths_in, read_histories
 from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
 from candlewick_data.bars import COLUMNS, Floats
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 
 CPU_MEMORY_GB, ACCELERATOR_MEMORY_GB = 0.5, 4.0
 MOST_SAMPLED_BARS = 200_000_000  # 9.6 GB of paths
+PEAK_BYTES_PER_BAR = 240  # with the random numbers, and the copies that restoring and calibrating make
 
 
 class Forecaster:
@@ -136,7 +138,14 @@ class Forecaster:
         sampled = _sample(sampler, correction, series, contexts, futures, count, seed)[:, :paths]
         which = slice(None) if several else 0
         return Forecast(
-            sampled[which], futures[which], contexts, correction is not None, notes, stale, skipped
+            sampled[which],
+            futures[which],
+            contexts,
+            correction is not None,
+            notes,
+            stale,
+            skipped,
+            paths_in(candles),
         )
 
     def generate(
@@ -256,8 +265,17 @@ def _check_counts(series: int, horizon: int, paths: int, seed: int) -> None:
     for name, value, least in (("horizon", horizon, 1), ("number of paths", paths, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:
             raise CandlewickError(f"The {name} must be a whole number from {least} up, not {value}.")
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    # Series are worked on a few at a time, so all but one need room only for their paths.
+    needed = int(paths) * int(horizon) * ((series - 1) * 8 * len(COLUMNS) + PEAK_BYTES_PER_BAR)
+    asked = f"{series:,} series with {paths:,} paths of {horizon:,} bars"
     if series * int(paths) * int(horizon) > MOST_SAMPLED_BARS:
         raise CandlewickError(
-            f"{series:,} series with {paths:,} paths of {horizon:,} bars are more than the "
-            f"{MOST_SAMPLED_BARS:,} bars that one forecast holds. Ask for fewer at a time."
+            f"{asked} are more than the {MOST_SAMPLED_BARS:,} bars that one forecast holds. "
+            "Ask for fewer at a time."
+        )
+    if needed > memory:
+        raise CandlewickError(
+            f"{asked} need about {needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f}. "
+            "Ask for fewer at a time."
         )

@@ -3,7 +3,8 @@
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from candlewick.forecast.files import save_chart, save_table
+from candlewick.forecast.files import check_apart, save_chart, save_table
 from candlewick.forecast.history import CLOSE, HIGH, LOW, History
 from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note, table_of
 from candlewick.forecast.sources import Candles, read_histories
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 LEVELS = (0.01, *(step / 20 for step in range(1, 20)), 0.99)
 BANDS = (0.5, 0.8, 0.9)
-MOST_CHARTED_SERIES = 12
+MOST_CHARTED_SERIES = 24
 
 
 def quantiles(samples: Floats, levels: ArrayLike, axis: int) -> Floats:
@@ -54,6 +55,7 @@ class Forecast:
     notes: Sequence[Note] = ()
     stale: Mapping[str, pd.Timestamp] = field(default_factory=dict)  # the last bars of series that lag others
     skipped: Mapping[str, str] = field(default_factory=dict)  # the series that could not be forecast, and why
+    sources: Sequence[str] = ()  # what was read, which saving must not replace
 
     def __repr__(self) -> str:
         paths, horizon = self.paths.shape[-3:-1]
@@ -162,11 +164,11 @@ class Forecast:
 
     def save(self, file: str | Path, levels: ArrayLike = LEVELS) -> Path:
         """Writes the summary as CSV or Parquet."""
-        return save_table(self.summary(levels), file)
+        return save_table(self.summary(levels), self._apart(file))
 
     def save_paths(self, file: str | Path) -> Path:
         """Writes every path as CSV or Parquet."""
-        return save_table(self.to_frame(), file)
+        return save_table(self.to_frame(), self._apart(file))
 
     def save_plot(self, file: str | Path, truth: Candles | None = None) -> Path:
         """Writes the chart as PNG, SVG or PDF."""
@@ -176,9 +178,14 @@ class Forecast:
         """Recent candles and the fan of the close. `truth` holds the bars that followed, to draw on top."""
         from candlewick.charts.fan import Fan, fan_chart  # matplotlib is slow to import
 
-        check_chartable(len(self.contexts))
+        if len(self) > MOST_CHARTED_SERIES:
+            log.warning(
+                "The chart shows the first %d of %s series. Pick others by --symbol or `forecast[symbol]`.",
+                MOST_CHARTED_SERIES,
+                f"{len(self):,}",
+            )
         fans, true_closes = [], {} if truth is None else self._true_closes(truth)
-        for series in self:
+        for series in islice(self, MOST_CHARTED_SERIES):
             context, closes = series.contexts[0], series.paths[..., CLOSE]
             fan = Fan(
                 title=context.symbol,
@@ -208,7 +215,15 @@ class Forecast:
         context = self.contexts[index]
         notes = [note for note in self.notes if note.symbol == context.symbol]
         stale = {context.symbol: self.stale[context.symbol]} if context.symbol in self.stale else {}
-        return type(self)(self.paths[index], self.timestamps[index], [context], self.calibrated, notes, stale)
+        paths, timestamps = self.paths[index], self.timestamps[index]
+        return replace(
+            self, paths=paths, timestamps=timestamps, contexts=[context], notes=notes, stale=stale, skipped={}
+        )
+
+    def _apart(self, file: str | Path) -> Path:
+        path = Path(file).expanduser()
+        check_apart([path], self.sources)
+        return path
 
     def _first(self, bars: int | None) -> Floats:
         if bars is not None and not (isinstance(bars, Integral) and 1 <= bars <= self.paths.shape[-2]):
@@ -250,12 +265,4 @@ def _warn_of_unresolved(levels: Floats, samples: Floats) -> None:
             "These levels need %s paths. With %s, the outermost give the most extreme path instead.",
             f"{needed:,}",
             samples.shape[-2],
-        )
-
-
-def check_chartable(series: int) -> None:
-    if series > MOST_CHARTED_SERIES:
-        raise CandlewickError(
-            f"A chart holds at most {MOST_CHARTED_SERIES} series, not {series:,}. "
-            "Choose some with --symbol, or plot `forecast[symbol]`."
         )

@@ -33,6 +33,14 @@ def read_histories(
     return [_only_series(str(symbol), source, covariates, read) for symbol, source in candles.items()], True
 
 
+def paths_in(candles: Candles) -> list[str]:
+    """Returns the files, folders and patterns among the candles."""
+    if isinstance(candles, str | PathLike):
+        return [str(candles)]
+    parts = candles.values() if isinstance(candles, Mapping) else candles
+    return [] if isinstance(parts, pd.DataFrame) else [path for part in parts for path in paths_in(part)]
+
+
 def read_with(covariates: Sequence[Covariate], source: Source, read: ReadSettings) -> pd.DataFrame:
     """Candles, with the columns of a model's covariates."""
     if not covariates:

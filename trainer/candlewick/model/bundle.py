@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from candlewick.model.config import check_pair
 from candlewick.model.covariates import Covariate
-from candlewick.model.hub import RELEASED, locate
+from candlewick.model.hub import RELEASED, RELEASED_LAST_TRAINING_DATE, locate, released_name
 from candlewick.model.official import (
     PROJECTION,
     WEIGHTS,
@@ -22,7 +22,7 @@ from candlewick.model.official import (
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
 from candlewick_data.errors import CandlewickError
-from candlewick_data.folders import replacing
+from candlewick_data.folders import names_in, replacing
 from candlewick_data.judge.rules import CleaningConfig
 
 # A bundle with covariates has the later one, so that no earlier candlewick silently forecasts without them.
@@ -82,24 +82,30 @@ class Bundle:
         folder = locate(model)
         if not (folder / MANIFEST).exists() and (folder / "model" / MANIFEST).exists():
             folder = folder / "model"  # a finished run
-        released = RELEASED.get(str(model))
         nested = (folder / "predictor").is_dir() or (folder / MANIFEST).exists()
         predictor_folder = folder / "predictor" if nested else folder
         predictor = load_model(Predictor, predictor_folder)
+        notes = read_notes(predictor_folder / WEIGHTS)
+        # Only the released bytes prove the released dates. A tuned copy has the same name and shape.
+        recognised = None if notes else released_name(predictor_folder / WEIGHTS)
+        released = RELEASED.get(recognised or str(model))
 
         tokenizer = tokenizer or (folder / "tokenizer" if nested else released and released.tokenizer)
         if not tokenizer:
             raise CandlewickError(
                 f"{model} holds a predictor alone. Name its tokenizer too, with --tokenizer or tokenizer=."
             )
-        notes, manifest = read_notes(predictor_folder / WEIGHTS), _read_manifest(folder)
+        tokenizer_folder = locate(tokenizer)
+        manifest = _read_manifest(folder)
         if manifest.get("format_version") == COVARIATES_VERSION:
             _load_covariates(predictor, manifest, folder)
-        known = (released._asdict() if released else {}) | notes | manifest
+        known = notes | manifest
+        if recognised:
+            known["last_training_date"] = RELEASED_LAST_TRAINING_DATE
         bundle = cls(
-            load_model(Tokenizer, locate(tokenizer)),
+            load_model(Tokenizer, tokenizer_folder),
             predictor,
-            known.get("context", OFFICIAL_CONTEXT),
+            known.get("context", released.context if released else OFFICIAL_CONTEXT),
             known.get("last_training_date"),
             known.get("calibration"),
             known.get("facts", {}),
@@ -112,6 +118,11 @@ class Bundle:
             raise CandlewickError(
                 f"The predictor in {model} was trained on the tokens of another tokenizer than {tokenizer}. "
                 "Use the pair that was exported together, or tune both with `candlewick finetune`."
+            )
+        if released and recognised and released_name(tokenizer_folder / WEIGHTS) != released.tokenizer:
+            raise CandlewickError(
+                f"{model} is {recognised}, which reads the tokens of {released.tokenizer}, and {tokenizer} "
+                "is another tokenizer. Use that one, or tune both with `candlewick finetune`."
             )
         return bundle
 
@@ -167,7 +178,7 @@ class Bundle:
 def check_destination(folder: Path) -> None:
     if folder.is_file():
         raise CandlewickError(f"{folder} is a file, and a bundle is a folder. Choose a new folder.")
-    present = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    present = names_in(folder)
     own = {MANIFEST, COVARIATES, "README.md", "tokenizer", "predictor"}
     foreign = present - own if MANIFEST in present else present
     if foreign:

@@ -1,5 +1,6 @@
 """Finds a model's files, on disk or on the Hugging Face Hub."""
 
+import hashlib
 import re
 from contextlib import suppress
 from functools import partial
@@ -12,7 +13,6 @@ from candlewick_data.errors import CandlewickError
 class Released(NamedTuple):
     tokenizer: str
     context: int
-    last_training_date: str = "2024-06-30"
 
 
 RELEASED = {
@@ -20,6 +20,21 @@ RELEASED = {
     "NeoQuasar/Kronos-small": Released("NeoQuasar/Kronos-Tokenizer-base", 512),
     "NeoQuasar/Kronos-base": Released("NeoQuasar/Kronos-Tokenizer-base", 512),
 }
+RELEASED_LAST_TRAINING_DATE = "2024-06-30"
+# The SHA-256 of each released model.safetensors.
+RELEASED_WEIGHTS = {
+    "a7d5f37e2e9fbd9891f7d7d4f72574512dd1f704fee14223e0a8cd0fbf54197c": "NeoQuasar/Kronos-mini",
+    "b082dfcbd8e8c142a725c8bbb99781802f38fec81210e13479effb32b3c3e020": "NeoQuasar/Kronos-small",
+    "abff193acab6db1a0368e9773e75799d11403b6d054ee6d5f0a11aeabc5f4b83": "NeoQuasar/Kronos-base",
+    "b97ec46b3b72160509e289183eaf7bdf5f0dac5bb9b49522f6d46638a99a8717": "NeoQuasar/Kronos-Tokenizer-2k",
+    "59d85f6af76a2c3b8240ea06cb21db4213b4eeca053f246b23e29cf832fc6bee": "NeoQuasar/Kronos-Tokenizer-base",
+}
+
+
+def released_name(weights: Path) -> str | None:
+    """The Hub id of the released model that this file is a copy of, wherever it lies."""
+    with weights.open("rb") as file:
+        return RELEASED_WEIGHTS.get(hashlib.file_digest(file, "sha256").hexdigest())
 
 
 def locate(model: str | Path) -> Path:
