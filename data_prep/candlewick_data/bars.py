@@ -17,23 +17,41 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True, slots=True)
 class Bars:
-    time: Integers  # [bars], naive nanoseconds
+    time: Integers  # [bars], nanoseconds of wall time. It steps back where summer time ends.
     values: Floats  # [columns, bars], so that each column is contiguous. Any covariates follow the six.
+    utc: Integers | None = None  # [bars], the instants, if they are known. In UTC, it is `time` itself.
+    zone: str | None = None  # of `time`
 
     def __len__(self) -> int:
         return len(self.time)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         if isinstance(rows, slice):
-            return type(self)(self.time[rows], self.values[:, rows])
-        positions = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return type(self)(self.time[positions], self.values.take(positions, axis=1))
+            values = self.values[:, rows]
+        else:
+            rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+            values = self.values.take(rows, axis=1)
+        time = self.time[rows]
+        utc = None if self.utc is None else time if self.utc is self.time else self.utc[rows]
+        return type(self)(time, values, utc, self.zone)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """The instants are kept if all parts have them, and the zone if all share it."""
         if len(parts) == 1:
             return parts[0]
-        return cls(np.concatenate([p.time for p in parts]), np.concatenate([p.values for p in parts], axis=1))
+        time = np.concatenate([part.time for part in parts])
+        values = np.concatenate([part.values for part in parts], axis=1)
+        if any(part.utc is None for part in parts):
+            return cls(time, values)
+        in_utc = all(part.utc is part.time for part in parts)
+        utc = time if in_utc else np.concatenate([part.instants for part in parts])
+        return cls(time, values, utc, parts[0].zone if len({part.zone for part in parts}) == 1 else None)
+
+    @property
+    def instants(self) -> Integers:
+        """What orders the bars and tells them apart: their instants, or else their wall time."""
+        return self.time if self.utc is None else self.utc
 
     @property
     def prices(self) -> Floats:
@@ -52,16 +70,17 @@ class Bars:
 
     def oldest_first(self) -> Self:
         """Bars of equal time keep their order, which is read backwards if the bars come newest first."""
-        if len(self) < 2 or (self.time[1:] >= self.time[:-1]).all():
+        time = self.instants
+        if len(self) < 2 or (time[1:] >= time[:-1]).all():
             return self
-        if (self.time[1:] <= self.time[:-1]).all():
+        if (time[1:] <= time[:-1]).all():
             return self[::-1]
-        return self[np.argsort(self.time, kind="stable")]
+        return self[np.argsort(time, kind="stable")]
 
     def latest_versions(self) -> Self:
-        """Oldest first, with only the last bar given for each time."""
-        if (self.time[1:] > self.time[:-1]).all():
+        """Oldest first, with only the last bar given for each instant."""
+        if (self.instants[1:] > self.instants[:-1]).all():
             return self
-        order = np.argsort(self.time, kind="stable")
-        time = self.time[order]
+        order = np.argsort(self.instants, kind="stable")
+        time = self.instants[order]
         return self[order[np.append(time[1:] != time[:-1], True)]]

@@ -1,9 +1,6 @@
 """The timestamps that follow a history: by its own weekly pattern, and by an exchange's calendar."""
 
-import difflib
-import logging
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -11,49 +8,102 @@ from numpy.typing import NDArray
 
 from candlewick_data.bars import Flags, Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, MONTH, SECOND, WEEK, infer_step
+from candlewick_data.exchanges import Exchange
+from candlewick_data.frequency import DAY, HOUR, MINUTE, MONTH, SECOND, WEEK, infer_step
+from candlewick_data.zones import UTC, convert, instants_of, wall_time
 
-log = logging.getLogger(__name__)
-
-SATURDAY = 5
+THURSDAY, FRIDAY, SATURDAY = 3, 4, 5
 LAST_DAY = np.datetime64("2262-01-01").astype(np.int64)  # nanoseconds overflow soon after
 # Hours change, with summer time for one, so only the latest weeks tell the pattern.
 INTRADAY_MEMORY, DAILY_MEMORY = 21 * DAY, 182 * DAY
 MOST_BARS_READ = 20_000
-ALIASES = {"US": "XNYS", "SZSE": "XSHG", "TSE": "XTKS", "XETRA": "XETR", "KRX": "XKRX", "NSE": "XBOM"}
+_LATEST_STAMPS = 20  # that tell how a vendor stamps its bars
 
 
 def future_timestamps(
-    histories: Sequence[NDArray[np.datetime64]], horizon: int, exchange: str | None = None
+    histories: Sequence[NDArray[np.datetime64]],
+    horizon: int,
+    exchange: str | None = None,
+    zones: Sequence[str | None] | None = None,
 ) -> NDArray[np.datetime64]:
-    """[series, horizon], after histories of rising naive timestamps. An exchange needs its own wall time."""
+    """[series, horizon], in the wall time of each history. `zones` are the histories', where known."""
     recent = [history[-MOST_BARS_READ:].astype("datetime64[ns]").tobytes() for history in histories]
-    distinct = {key: np.unique(np.frombuffer(key, np.int64)) for key in dict.fromkeys(recent)}
-    market = None if exchange is None else _Exchange(exchange)
-    futures = {key: _future(known, horizon, market) for key, known in distinct.items()}
-    return np.stack([futures[key] for key in recent]).view("datetime64[ns]")
+    keys = list(zip(recent, zones or [None] * len(recent), strict=True))
+    market = None if exchange is None else Exchange(exchange)
+    futures = {
+        (times, zone): _future(np.frombuffer(times, np.int64), zone, horizon, market)
+        for times, zone in dict.fromkeys(keys)
+    }
+    return np.stack([futures[key] for key in keys]).view("datetime64[ns]")
 
 
-def _future(known: Integers, horizon: int, exchange: "_Exchange | None") -> Integers:
-    step = infer_step(known)
+def _future(time: Integers, zone: str | None, horizon: int, exchange: Exchange | None) -> Integers:
+    instants = np.unique(instants_of(time, zone or UTC))
+    step = infer_step(instants)
     if step is None:
         raise CandlewickError("One bar tells no frequency. Give more bars, or the future timestamps.")
-    gaps = np.diff(known)
-    irregular = step < DAY and np.mean(gaps % step == 0) < 0.25
-    if irregular:  # such as volume bars, which go on at their median pace
-        step = int(np.median(gaps))
-    _check_reach(int(known[-1]) + horizon * step)
-    if step >= MONTH:
-        return _months_after(known, horizon, round(step / MONTH))
-    drifts_through_the_day = DAY % step and (gaps == step).all()
-    if irregular or drifts_through_the_day or not SECOND <= step <= DAY:
-        return _steps_after(known, horizon, step)
+    _check_reach(int(time[-1]) + horizon * step)
+    if step > DAY:
+        return _periods_after(np.unique(time), horizon, step)
+    if step == DAY:
+        return _days_after(time, zone, horizon, exchange)
 
-    known = known[known >= known[-1] - (DAILY_MEMORY if step == DAY else INTRADAY_MEMORY)]
+    instants = _without_quote(instants, step)
+    gaps = np.diff(instants)
+    irregular = np.mean(gaps % step == 0) < 0.25  # such as volume bars, which go on at their median pace
+    drifts_through_the_day = DAY % step and (gaps == step).all()
+    if irregular or drifts_through_the_day or step < SECOND:
+        step = int(np.median(gaps)) if irregular else step
+        _check_reach(int(time[-1]) + horizon * step)
+        return wall_time(instants[-1] + step * np.arange(1, horizon + 1), zone or UTC)
+    return _sessions_after(_latest(instants, INTRADAY_MEMORY), zone, horizon, step, exchange)
+
+
+def _sessions_after(
+    instants: Integers, zone: str | None, horizon: int, step: int, exchange: Exchange | None
+) -> Integers:
+    """Sessions keep the hours of their exchange's clock. A market that never closes keeps those of UTC."""
+    if exchange is None:
+        never_closes = instants[-1] - instants[0] <= 1.02 * step * (len(instants) - 1)
+        clock = UTC if never_closes or zone is None else zone
+        return convert(_by_pattern(wall_time(instants, clock), clock, horizon, step), clock, zone or UTC)
+
+    time = wall_time(instants, zone or UTC)
+    if zone is None and exchange.is_another_zones(time, step):
+        raise CandlewickError(
+            f"The history's hours are not those of {exchange.name}, and its timestamps give no zone. "
+            "Say which zone they are in, as with read.timezone=UTC, or leave out the exchange."
+        )
+    local = wall_time(instants, exchange.zone)
+    # A fixed offset may be the exchange's own, and some vendors write its wall time as if it were UTC.
+    if (
+        zone is None
+        or (zone != UTC and (local == time).all())
+        or (
+            zone == UTC
+            and exchange.is_another_zones(local, step)
+            and not exchange.is_another_zones(time, step)
+        )
+    ):
+        zone, local = exchange.zone, time
+    return convert(_by_pattern(local, exchange.zone, horizon, step, exchange), exchange.zone, zone)
+
+
+def _days_after(time: Integers, zone: str | None, horizon: int, exchange: Exchange | None) -> Integers:
+    """Stamps at midnight are dates in any zone. Others mark a moment of the exchange's day."""
+    days, clock = _days_and_clock(time)
+    if not (zone and exchange and (clock or _summer_time(time % DAY, 0).any())):
+        return _by_pattern(_latest(days * DAY + clock, DAILY_MEMORY), UTC, horizon, DAY, exchange)
+    local = _days_after(convert(time, zone, exchange.zone), None, horizon, exchange)
+    return convert(local, exchange.zone, zone)
+
+
+def _by_pattern(
+    known: Integers, zone: str, horizon: int, step: int, exchange: Exchange | None = None
+) -> Integers:
+    known = np.unique(known)
     times = _times_of_day(known, step)
     pattern = _weekly_pattern(known, times, step)
-    if not pattern.any():
-        return _steps_after(known, horizon, step)
     weeks = horizon // int(pattern.sum()) + 2
     while True:
         _check_reach(int(known[-1]) + weeks * WEEK)
@@ -62,30 +112,69 @@ def _future(known: Integers, horizon: int, exchange: "_Exchange | None") -> Inte
         future = future[future > known[-1]]
         if exchange:
             future = future[exchange.trades_at(future, known, step)]
+        future = future[: horizon + DAY // step]
+        future = future[wall_time(instants_of(future, zone), zone) == future]  # the clocks may skip an hour
         if len(future) >= horizon:
             return np.asarray(future[:horizon])
         weeks *= 2
 
 
-def _steps_after(known: Integers, horizon: int, step: int) -> Integers:
-    last = int(known[-1])
-    if step % WEEK == 0:  # a holiday may have moved the last bar off its weekday
-        usual = np.bincount(_weekday(known // DAY)).argmax()
-        offset = int(usual - _weekday(known[-1:] // DAY)[0])
-        last += ((offset + 3) % 7 - 3) * DAY
-    return last + step * np.arange(1, horizon + 1)
+def _periods_after(known: Integers, horizon: int, step: int) -> Integers:
+    """Bars of several days. The last row may be a quote from within a period, or moved by a holiday."""
+    days, clock = _days_and_clock(known)
+    if step >= MONTH:
+        return _months_after(days, horizon, round(step / MONTH)) * DAY + clock
+    latest = days[-2:]
+    if step % WEEK == 0:
+        usual, weekdays = np.bincount(_weekday(days)).argmax(), _weekday(latest)
+        ends_the_week = (usual in (THURSDAY, FRIDAY)) & (weekdays < usual)
+        latest = latest - (weekdays - usual) % 7 + 7 * ends_the_week
+    last = latest[0] if (latest[-1] - latest[0]) * DAY < step else latest[-1]
+    return np.asarray(last * DAY + clock + step * np.arange(1, horizon + 1))
 
 
-def _months_after(known: Integers, horizon: int, months: int) -> Integers:
-    """On the history's usual day of the month, or on the last day if its bars come at the end."""
-    dates = pd.DatetimeIndex(known.view("datetime64[ns]"))
-    day = int(np.median(dates.day))
-    month = dates.to_numpy("datetime64[M]")[-1] + np.timedelta64(months, "M") * np.arange(1, horizon + 1)
-    first, next_first = (
-        each.astype("M8[D]").view(np.int64) for each in (month, month + np.timedelta64(1, "M"))
-    )
-    days = next_first - 1 if day > 28 else first + day - 1
-    return np.asarray(days * DAY + known[-1] % DAY)
+def _months_after(days: Integers, horizon: int, months: int) -> Integers:
+    """Days: the history's usual day of the month, or the last day if its bars come at the end."""
+    day = int(np.median(pd.DatetimeIndex(days.view("M8[D]")).day))
+    # Months that run from the middle of one to the next begin then, give or take a weekend.
+    begins = day - 4 if 7 < day <= 25 else 0
+    latest = (days[-2:] - begins).view("M8[D]").astype("M8[M]").view(np.int64)
+    last = latest[0] if latest[-1] - latest[0] < months else latest[-1]
+    month = last + months * np.arange(1, horizon + 1)
+    first, next_first = (each.view("M8[M]").astype("M8[D]").view(np.int64) for each in (month, month + 1))
+    return np.asarray(next_first - 1 if day > 28 else first + day - 1)
+
+
+def _days_and_clock(known: Integers) -> tuple[Integers, int]:
+    """The days of daily or longer bars, and the time of day that the next ones will have.
+
+    In UTC, summer time moves stamps by an hour, which may be over midnight. Any other odd time is a quote's.
+    """
+    clocks = known % DAY
+    seen, counts = np.unique(clocks[-_LATEST_STAMPS:], return_counts=True)
+    clock = int(seen[counts.argmax()])
+    if _summer_time(clocks[-1:], clock)[0]:
+        clock = int(clocks[-1])
+    return np.where(_summer_time(clocks, clock), known - clock + 2 * HOUR, known) // DAY, clock
+
+
+def _summer_time(clocks: Integers, clock: int) -> Flags:
+    return np.isin((clocks - clock) % DAY, (HOUR, DAY - HOUR))
+
+
+def _without_quote(known: Integers, step: int) -> Integers:
+    """Bars on whole minutes may end with a quote that has the time of the last trade. It gets its bar's."""
+    earlier, last = known[-_LATEST_STAMPS:-1], known[-1]
+    if step < MINUTE or len(earlier) < 2 or (earlier % MINUTE).any() or not last % MINUTE:
+        return known
+    return np.unique(np.append(known[:-1], last - (last - earlier[-1]) % step))
+
+
+def _latest(known: Integers, memory: int) -> Integers:
+    """The bars of the last stretch of trading that is this long. A halt takes none of it."""
+    gaps = np.diff(known, append=known[-1])
+    ago = np.where(gaps > WEEK, 0, gaps)[::-1].cumsum()[::-1]
+    return known[ago <= memory]
 
 
 def _times_of_day(known: Integers, step: int) -> Integers:
@@ -97,12 +186,12 @@ def _times_of_day(known: Integers, step: int) -> Integers:
 
 
 def _weekly_pattern(known: Integers, times: Integers, step: int) -> Flags:
-    """[weekday, time of day]: whether there was a bar in at least half of the weeks."""
-    if step == DAY:
-        known = known // DAY * DAY + times[0]
+    """[weekday, time of day]: whether there was a bar at least half as often as at the most regular time."""
     days = np.arange(known[0] // DAY, known[-1] // DAY + 1)
     slots = days[:, None] * DAY + times
     bars, chances = np.isin(slots, known), (slots >= known[0]) & (slots <= known[-1])
+    for halt in np.flatnonzero(np.diff(known) > WEEK):
+        chances &= (slots <= known[halt]) | (slots >= known[halt + 1])
     on_weekday = (_weekday(days) == np.arange(7)[:, None]).astype(float)
     seen, possible = on_weekday @ bars, on_weekday @ chances
 
@@ -114,7 +203,8 @@ def _weekly_pattern(known: Integers, times: Integers, step: int) -> Flags:
     guess = usual & (~weekend | round_the_clock)
     # One empty working day is a holiday, and two are a habit.
     weight = np.where(seen.any(axis=1, keepdims=True) | weekend, 0.5, 1.5)
-    return np.asarray(2 * (seen + weight * guess) >= possible + weight)
+    rates = (seen + weight * guess) / (possible + weight)
+    return np.asarray(2 * rates >= rates.max())
 
 
 def _weekday(days: Integers) -> Integers:
@@ -124,60 +214,3 @@ def _weekday(days: Integers) -> Integers:
 def _check_reach(nanoseconds: int) -> None:
     if nanoseconds // DAY >= LAST_DAY:
         raise CandlewickError("The horizon reaches past the year 2261. Shorten it.")
-
-
-class _Exchange:
-    """Holidays, early closes and breaks, from exchange-calendars."""
-
-    def __init__(self, name: str) -> None:
-        import exchange_calendars  # slow to import
-
-        names = {known.upper(): known for known in exchange_calendars.get_calendar_names()} | ALIASES
-        if name.upper() not in names:
-            nearest = difflib.get_close_matches(name.upper(), names, n=1, cutoff=0.7)
-            hint = f"Did you mean '{nearest[0]}'?" if nearest else "Use a name such as NYSE or XSHG."
-            raise CandlewickError(
-                f"No calendar for the exchange '{name}'. {hint} "
-                "Without an exchange, timestamps follow the history's own pattern."
-            )
-        self.name = names[name.upper()]
-        self._kind = type(exchange_calendars.get_calendar(self.name))
-        self._warned = False
-
-    def trades_at(self, future: Integers, known: Integers, step: int) -> Flags:
-        """Whether each future bar takes place. Bars past the calendar's last year are taken to."""
-        first, last = (pd.Timestamp(int(time)) for time in (known[0] - 14 * DAY, future[-1] + 14 * DAY))
-        start = max(pd.Timestamp(first.year, 1, 1), self._kind.bound_min() or pd.Timestamp.min)
-        end = min(pd.Timestamp(last.year, 12, 31), self._kind.bound_max() or pd.Timestamp.max)
-        uncovered = (future < start.value) | (future >= end.value + DAY)
-        if uncovered.any() and not self._warned:
-            self._warned = True
-            log.warning(f"The {self.name} calendar lacks some future dates, which may include holidays.")
-        if uncovered.all():
-            return uncovered
-        sessions, edges = _schedule(self.name, start, end)
-        on_session = np.isin(future // DAY, sessions)
-        if step == DAY:
-            return np.asarray(uncovered | on_session)
-
-        # Vendors stamp a bar at its start or at its end: take the reading that explains more bars.
-        lag = max((0, step), key=lambda lag: _overlaps(edges, known - lag, step).sum())
-        after_hours = known[~_overlaps(edges, known - lag, step)]
-        extended = on_session & np.isin(future % DAY, after_hours % DAY)
-        return np.asarray(uncovered | extended | _overlaps(edges, future - lag, step))
-
-
-@lru_cache(maxsize=64)
-def _schedule(name: str, start: pd.Timestamp, end: pd.Timestamp) -> tuple[Integers, Integers]:
-    """The days of the sessions, and the wall times at which trading starts and stops, in turn."""
-    import exchange_calendars
-
-    calendar = exchange_calendars.get_calendar(name, start=start, end=end)
-    moments = calendar.schedule[["open", "break_start", "break_end", "close"]].stack().dropna()
-    edges = moments.dt.tz_convert(calendar.tz).dt.tz_localize(None).to_numpy("datetime64[ns]")
-    return calendar.sessions.to_numpy("datetime64[D]").view(np.int64), edges.view(np.int64)
-
-
-def _overlaps(edges: Integers, starts: Integers, step: int) -> Flags:
-    before, after = np.searchsorted(edges, starts, "right"), np.searchsorted(edges, starts + step, "left")
-    return np.asarray((before % 2 == 1) | (after > before))

@@ -7,6 +7,7 @@ import numpy as np
 from candlewick_data.bars import Bars, Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, HOUR, MINUTE, MONTH, WEEK, step_of
+from candlewick_data.zones import instants_of, wall_time
 
 _SHORTEST_BREAK = 30 * MINUTE
 _FIRST_MONDAY = 4 * DAY
@@ -41,11 +42,21 @@ def resample(rows: Bars, fine: int, coarse: int, stamped_at: str = "start") -> B
     if coarse < DAY:
         session = np.searchsorted(opens, starts % DAY, side="right") - 1  # -1 opened the day before
         into_session = (starts - opens[session]) % DAY
-        return aggregate(bars, starts - into_session % coarse + coarse * at_end)
-    days = (starts - day_begins) // DAY * DAY
-    if coarse == MONTH:
-        return aggregate(bars, days.view("M8[ns]").astype("M8[M]").astype("M8[ns]").view(np.int64))
-    return aggregate(bars, days - (days - _FIRST_MONDAY) % coarse)
+        stamps = starts - into_session % coarse + coarse * at_end
+    elif coarse == MONTH:
+        stamps = (starts - day_begins).view("M8[ns]").astype("M8[M]").astype("M8[ns]").view(np.int64)
+    else:
+        days = (starts - day_begins) // DAY * DAY
+        stamps = days - (days - _FIRST_MONDAY) % coarse
+    if bars.zone is None:
+        return aggregate(bars, stamps)
+    if HOUR % coarse == 0:  # each pass of a repeated hour has bars of its own
+        built = aggregate(bars, stamps + bars.instants - bars.time)
+        instants = built.time
+    else:
+        built = aggregate(bars, np.maximum.accumulate(stamps))
+        instants = instants_of(built.time, bars.zone)
+    return Bars(wall_time(instants, bars.zone), built.values, instants, bars.zone)
 
 
 def aggregate(bars: Bars, stamps: Integers) -> Bars:
@@ -71,6 +82,9 @@ def _sessions(starts: Integers, step: int) -> tuple[Integers, int]:
     opens = usual[pauses >= _SHORTEST_BREAK]
     if not len(opens):
         return np.zeros(1, np.int64), 0
+    if pauses[0] >= _SHORTEST_BREAK:
+        return opens, 0
     # Trading that runs through midnight belongs to the next day, from the first open after the day's close.
+    # If it opened earlier in the day, as New York's extended hours do in UTC, it belongs to that day.
     evening = opens[opens >= 15 * HOUR]
-    return opens, int(evening[0]) - DAY if len(evening) and pauses[0] < _SHORTEST_BREAK else 0
+    return opens, int(evening[0]) - DAY if len(evening) else int(usual[pauses.argmax()])

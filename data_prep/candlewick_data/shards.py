@@ -5,6 +5,7 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from candlewick_data.split import iso
 from candlewick_data.storage import hash_file, hash_of
 
 FORMAT = "candlewick-shards"
-VERSION = 1
+VERSION = 2  # 1 recorded no zones
 MANIFEST = "manifest.json"
 INDEX = "index.parquet"
 MAX_OPEN_FILES = 128
@@ -58,6 +59,7 @@ class Shards:
         self.manifest = manifest = parse_manifest(
             (self.folder / MANIFEST).read_bytes(), f"{folder}/{MANIFEST}"
         )
+        self.version: int = manifest["version"]
         self.hashes: dict[str, str] = {name: file["hash"] for name, file in manifest["files"].items()}
         self.fingerprint = hash_of(self.hashes, manifest["groups"])
         self.validation_from: str = manifest["validation_from"]
@@ -75,7 +77,7 @@ class Shards:
         self._files = _OpenFiles([f"{self.folder.resolve()}/{name}" for name in self.hashes if name != INDEX])
 
     def read(self, segment: int, start: int, stop: int) -> tuple[Integers, Floats]:
-        """Timestamps [bars] in nanoseconds, and values [bars, 6]."""
+        """Wall times [bars] in nanoseconds, and values [bars, 6]."""
         index, count, shard = self.segments, stop - start, self._shard_of(segment, start, stop)
         file = self._files[shard]
         time, values = np.empty(count, np.int64), np.empty((count, len(COLUMNS)))
@@ -84,6 +86,16 @@ class Shards:
         if size != (8 + _BAR_BYTES) * count:
             raise self._cut_short(shard)
         return time, values
+
+    def read_instants(self, segment: int, start: int, stop: int) -> Integers | None:
+        """Nanoseconds in UTC [bars], which align series of any zones. None if the segment has no zone."""
+        shard, instants = self._shard_of(segment, start, stop), np.empty(stop - start, np.int64)
+        if self.zones[segment] is None:
+            return None
+        offset = self._utc_offset.item(segment) + 8 * start
+        if os.preadv(self._files[shard], (instants.data,), offset) != instants.nbytes:
+            raise self._cut_short(shard)
+        return instants
 
     def read_covariates(self, segment: int, start: int, stop: int) -> dict[str, Floats]:
         """Each covariate's values [bars]. A missing one is NaN, and a label is its code."""
@@ -98,6 +110,13 @@ class Shards:
     def symbols(self) -> list[str]:
         """The symbol of each segment."""
         return list(pyarrow.parquet.ParquetFile(self.folder / INDEX).read(["symbol"])["symbol"].to_pylist())
+
+    @cached_property
+    def zones(self) -> list[str | None]:
+        """The zone of each segment's wall time, or None if its files gave none."""
+        if self.version == 1:
+            return [None] * len(self.segments)
+        return list(pyarrow.parquet.ParquetFile(self.folder / INDEX).read(["zone"])["zone"].to_pylist())
 
     def last_validation_bar(self) -> str | None:
         """The time of the latest real bar in the validation split."""
@@ -123,6 +142,10 @@ class Shards:
         if pending:
             with suppress(OSError):  # the folder may be read-only
                 notes.write_text("\n".join(stamps.values()))
+
+    @cached_property
+    def _utc_offset(self) -> Integers:
+        return _read_index(self.folder / INDEX, ["utc_offset"]).ravel()
 
     def _shard_of(self, segment: int, start: int, stop: int) -> int:
         if not 0 <= start <= stop <= self.segments.bars.item(segment):
@@ -160,10 +183,10 @@ def parse_manifest(text: bytes, where: str) -> dict[str, Any]:
         ours = False
     if not ours:
         raise CandlewickError(f"{where} is damaged, or is not a manifest of shards. {_REMEDY}")
-    if manifest.get("version") != VERSION:
+    if manifest.get("version") not in range(1, VERSION + 1):
         raise CandlewickError(
-            f"{where} has format version {manifest.get('version')}, and this candlewick reads {VERSION}. "
-            "Upgrade candlewick, or prepare the shards again."
+            f"{where} has format version {manifest.get('version')}, and this candlewick reads 1 to "
+            f"{VERSION}. Upgrade candlewick, or prepare the shards again."
         )
     content = {key: value for key, value in manifest.items() if key != "hash"}
     if manifest.get("hash") != hash_of(content) or not all(

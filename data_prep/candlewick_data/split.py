@@ -1,11 +1,11 @@
 """The two dates that divide every series into training, validation and test."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 import numpy as np
 
 from candlewick_data.bars import Floats, Integers
+from candlewick_data.dates import parse_date
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY
 
@@ -75,12 +75,4 @@ def _date_at(times: Integers, weights: Floats, share: float) -> int:
 
 
 def _parse(key: str, text: str | None) -> int | None:
-    if text is None:
-        return None
-    try:
-        moment = datetime.fromisoformat(str(text))
-    except ValueError:
-        moment = None
-    if moment is None or moment.tzinfo or not 1678 <= moment.year <= 2261:
-        raise CandlewickError(f"split.{key} is '{text}'. Write it like 2024-06-01 or 2024-06-01T12:00.")
-    return int(np.datetime64(moment, "ns").astype(np.int64))
+    return None if text is None else parse_date(str(text), f"split.{key}")

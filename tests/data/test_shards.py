@@ -75,8 +75,8 @@ def test_damage_is_named_even_after_a_clean_check(folder, pattern, damage):
 
 def test_another_format_version_is_refused(folder):
     manifest = folder / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 2}))
-    with pytest.raises(CandlewickError, match="format version 2"):
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 3}))
+    with pytest.raises(CandlewickError, match="format version 3"):
         Shards(folder)
 
 

@@ -1,6 +1,7 @@
 """Each folder here was written by that release. Every later one must open it whole, so never edit them."""
 
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 from candlewick import Forecaster
 from candlewick_data.bars import COLUMNS
 from candlewick_data.covariates import codes_of
+from candlewick_data.errors import Interrupted
 from candlewick_data.shards import Shards
 from tests.support import eventful_walk, random_walk
 from tests.train.support import metrics, train
@@ -28,6 +30,22 @@ def test_its_shards_read(release):
     timestamps, bars = shards.read(0, 0, 300)
     np.testing.assert_array_equal(timestamps.view("datetime64[ns]"), candles.timestamp)
     np.testing.assert_allclose(bars, candles[list(COLUMNS)], rtol=1e-12)
+
+
+def test_shards_of_version_1_have_no_zones(tmp_path):
+    shards = Shards(shutil.copytree(Path(__file__).parent / "0.1.0" / "shards", tmp_path / "shards"))
+    assert (shards.version, shards.zones, shards.read_instants(0, 0, 300)) == (1, [None], None)
+
+
+def test_a_stopped_tuning_of_candle_files_resumes_on_its_shards(release):
+    tuning = ["accelerator=cpu", "predictor.steps=4", "validation.every_steps=2", "calibration.effort=0"]
+    stop = ("signal", "predictor", [1], signal.SIGTERM)
+    with pytest.raises(Interrupted):
+        train(release / "shards", release / "tuned", tuning, stop, release / "bundle")
+    random_walk(300, frequency="1D").to_csv(release / "candles.csv")
+    messages = train(release / "candles.csv", release / "tuned", tuning, model=release / "bundle")
+    assert "which an earlier release prepared" in messages
+    assert "Resuming the predictor" in messages
 
 
 def test_its_stopped_run_resumes(release):

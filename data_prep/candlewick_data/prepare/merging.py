@@ -66,6 +66,7 @@ def publish(out: Path, index: dict[str, Any], files: dict[str, Any], facts: dict
     """The manifest comes last: without it, a folder is not a finished set."""
     columns = {name: pa.array(column) for name, column in index.items()}
     columns |= {name: columns[name].cast(pa.timestamp("ns")) for name in ("first", "last")}
+    columns["zone"] = columns["zone"].cast(pa.string())
     pyarrow.parquet.write_table(
         pa.table(columns), buffer := pa.BufferOutputStream(), compression="zstd", row_group_size=1 << 16
     )

@@ -20,6 +20,7 @@ from candlewick_data.resample import can_build
 from candlewick_data.split import quantiles
 from candlewick_data.storage import hash_of
 from candlewick_data.synthetic import BARS_PER_SERIES, synthetic_market
+from candlewick_data.zones import in_one_zone
 
 # A longer series is cleaned in parts, which bounds a worker's memory. Parts meet at a cut.
 MAX_PART_ROWS = 4_000_000
@@ -49,10 +50,20 @@ class Part:
             bars = synthetic_market(config.synthetic, self.number, step_of(self.group.frequency))
             missing = np.full((len(config.read.covariate_names), len(bars)), np.nan)
             return Bars(bars.time, np.vstack([bars.values, missing]))
-        parts = (piece.load() for piece in self.pieces)
-        if self.span:
-            parts = (bars[np.arange(*np.searchsorted(bars.time, self.span))] for bars in parts)
-        return join_pieces(self.pieces, list(parts))
+        step, timezone = step_of(self.group.frequency), config.read.timezone
+        if not self.span:
+            return join_pieces(
+                self.pieces, in_one_zone([each.load() for each in self.pieces], step, timezone)
+            )
+        # The span is in the series' zone, which may be up to a day from that of a piece.
+        start, stop = self.span
+        nearby = [_between(piece.load(), start - DAY, stop + DAY) for piece in self.pieces]
+        parts = [_between(bars, start, stop) for bars in in_one_zone(nearby, step, timezone)]
+        return join_pieces(self.pieces, parts)
+
+
+def _between(bars: Bars, start: int, stop: int) -> Bars:
+    return bars[(bars.time >= start) & (bars.time < stop)]
 
 
 def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> dict[str, list[Part]]:
@@ -76,7 +87,7 @@ def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> 
 
 
 def _signed_parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> Iterator[Part]:
-    rules = hash_of(RECIPE, asdict(config.cleaning), config.resample.stamped_at)
+    rules = hash_of(RECIPE, asdict(config.cleaning), config.resample.stamped_at, config.read.timezone)
     if names := config.read.covariate_names:
         rules = hash_of(rules, {name: name in config.read.categorical for name in names})
     # A frequency is built from the finest series of a symbol that can give it, unless the symbol has it.
@@ -92,7 +103,7 @@ def _signed_parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -
             if series.step == min((fine for fine in present if can_build(step, fine)), default=None)
         ]
         for part in parts_of(series):
-            content = [piece.digest for piece in part.pieces]
+            content = [(piece.digest, piece.zone, piece.utc) for piece in part.pieces]
             signature = hash_of(rules, vars(part.group), part.symbol, content, part.span, coarser)
             while signature in signatures:  # a copy of a series in another folder
                 signature = hash_of(signature)
@@ -105,6 +116,18 @@ def _signed_parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -
         group = Group("synthetic", "synthetic", frequency, synthetic=True)
         signature = hash_of(rules, synthetic.seed, synthetic.patterns, number, frequency)
         yield Part(signature, group, f"synthetic-{number}", BARS_PER_SERIES, number=number)
+
+
+def span_of(series: Series[ParkedPiece], timezone: str | None) -> tuple[int, int]:
+    """The first and the last time of a series, in its zone."""
+    first, last = (
+        min(series.pieces, key=lambda each: each.first),
+        max(series.pieces, key=lambda each: each.last),
+    )
+    if not timezone:
+        return first.first, last.last
+    start, end = in_one_zone([first.load(), last.load()], series.step, timezone)
+    return start.time.item(0), end.time.item(-1)
 
 
 def parts_of(series: Series[ParkedPiece]) -> Iterator[Part]:
@@ -121,6 +144,6 @@ def parts_of(series: Series[ParkedPiece]) -> Iterator[Part]:
     weights = np.repeat([piece.rows / 64 for piece in whole.pieces], 64)
     midnights = quantiles(times, weights, np.arange(1, count) / count) // DAY * DAY
     first, last = min(piece.first for piece in whole.pieces), max(piece.last for piece in whole.pieces)
-    for start, stop in pairwise(sorted({first, *midnights[midnights > first].tolist(), last + 1})):
-        if pieces := [piece for piece in whole.pieces if piece.first < stop and piece.last >= start]:
+    for start, stop in pairwise(sorted({first - DAY, *midnights[midnights > first].tolist(), last + DAY})):
+        if pieces := [each for each in whole.pieces if each.first < stop + DAY and each.last >= start - DAY]:
             yield replace(whole, rows=whole.rows // count, pieces=pieces, span=(start, stop))

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,12 +26,14 @@ from candlewick_data.storage import hash_of
 @dataclass(frozen=True, slots=True)
 class ParkedPiece(Piece):
     columns: int
+    zone: str | None
+    utc: str  # `none` if the instants are unknown, `time` if they equal it, or `parked` after the values
     digest: str
     offset: int
     rows_file: str
 
     def load(self) -> Bars:
-        words = np.empty((1 + self.columns, self.rows), np.int64)
+        words = np.empty((1 + self.columns + (self.utc == "parked"), self.rows), np.int64)
         descriptor = os.open(self.rows_file, os.O_RDONLY)
         try:
             os.preadv(descriptor, (words.data,), self.offset)
@@ -39,7 +42,9 @@ class ParkedPiece(Piece):
         if xxhash.xxh3_64_hexdigest(words.data) != self.digest:
             Path(self.rows_file).unlink(missing_ok=True)
             raise CandlewickError(f"The working file {self.rows_file} was damaged. Run the command again.")
-        return Bars(words[0], words[1:].view(np.float64))
+        time = words[0]
+        utc = {"none": None, "time": time, "parked": words[-1]}[self.utc]
+        return Bars(time, words[1 : 1 + self.columns].view(np.float64), utc, self.zone)
 
 
 @dataclass
@@ -99,16 +104,16 @@ def _park(parking: IO[bytes], pieces: Pieces) -> dict[str, Any]:
         if (origin := (piece.origin.path, piece.origin.columns, piece.origin.zone)) not in origins[-1:]:
             origins.append(origin)
         digest, offset = xxhash.xxh3_64(), parking.tell()
-        for column in (bars.time, *bars.values):
+        utc = "none" if bars.utc is None else "time" if bars.utc is bars.time else "parked"
+        for column in (bars.time, *bars.values, *([bars.instants] if utc == "parked" else [])):
             digest.update(data := np.ascontiguousarray(column).data)
             parking.write(data)
-        notes.append((len(origins) - 1, *piece.fields()[1:], len(bars.values), digest.hexdigest(), offset))
+        parked = len(bars.values), bars.zone, utc, digest.hexdigest(), offset
+        notes.append((len(origins) - 1, *piece.fields()[1:], *parked))
     return {"origins": origins, "pieces": notes}
 
 
 def _parked_pieces(entry: dict[str, Any], root: str, rows_file: str) -> list[ParkedPiece]:
     origins = [Origin(path, root, columns, zone) for path, columns, zone in entry["origins"]]
-    return [
-        ParkedPiece(origins[at], symbol, rows, first, last, step, labels, columns, digest, offset, rows_file)
-        for at, symbol, rows, first, last, step, labels, columns, digest, offset in entry["pieces"]
-    ]
+    rows = ([origins[at], *fields, rows_file] for at, *fields in entry["pieces"])
+    return list(starmap(ParkedPiece, rows))

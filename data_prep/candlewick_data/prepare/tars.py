@@ -15,6 +15,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from candlewick_data.bars import Bars
+from candlewick_data.zones import UTC
 
 _BLOCK = 512  # a tar member is a header block, then its content padded to whole blocks
 _importing = Lock()
@@ -27,18 +28,22 @@ class TarOfSegments:
             self._tar = _tar_writer()(self, encoder=False, mtime=0, compress=False)
         self._offset = 0
 
-    def add(self, key: str, bars: Bars, facts: dict[str, Any]) -> list[int]:
-        """The offsets of the first timestamp, the first bar, and the first row of any covariates."""
+    def add(self, key: str, bars: Bars, facts: dict[str, Any]) -> tuple[int, int, int, int]:
+        """The offsets of the timestamps, the bars, any covariates (or 0), and the instants."""
         arrays = {"time.npy": bars.time.view("M8[ns]"), "bars.npy": bars.candles.T}
         if len(bars.covariates):
             arrays["covariates.npy"] = bars.covariates.T
+        if bars.utc is not None and bars.zone != UTC:
+            arrays["utc.npy"] = bars.utc.view("M8[ns]")
         members = {name: _npy(array) for name, array in arrays.items()} | {"json": json.dumps(facts).encode()}
         self._tar.write({"__key__": key} | members)
         ends = {}
         for name in sorted(members):  # the order that TarWriter uses
             ends[name] = self._offset + _BLOCK + len(members[name])
             self._offset = ends[name] + -ends[name] % _BLOCK
-        return [ends[name] - array.nbytes for name, array in arrays.items()]
+        offsets = {name: ends[name] - array.nbytes for name, array in arrays.items()}
+        time = offsets["time.npy"]
+        return time, offsets["bars.npy"], offsets.get("covariates.npy", 0), offsets.get("utc.npy", time)
 
     def write(self, data: bytes) -> None:
         """The stream that TarWriter writes to, hashed on its way to the disk."""

@@ -11,7 +11,7 @@ from candlewick_data.shards import MANIFEST, parse_manifest
 from candlewick_data.storage import DRAFTS, writing
 
 # Part of every signature. Raise it when reading or cleaning changes what they give.
-RECIPE = 2
+RECIPE = 3
 
 
 class Workspace:

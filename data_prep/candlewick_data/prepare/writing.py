@@ -31,6 +31,8 @@ class Segment(NamedTuple):
     time_offset: int
     bars_offset: int
     covariates_offset: int = 0
+    utc_offset: int = 0
+    zone: str | None = None
 
 
 class Cut(TypedDict):
@@ -107,7 +109,8 @@ def write_shard(
                 for number, bars in enumerate(segments):
                     key = f"{part.signature[:16]}-{outcome.group.frequency}-{number}"
                     span = bars.time.item(0), bars.time.item(-1)
-                    outcomes[-1].segments.append(Segment(len(bars), *span, *tar.add(key, bars, facts)))
+                    offsets = tar.add(key, bars, facts | {"zone": bars.zone})
+                    outcomes[-1].segments.append(Segment(len(bars), *span, *offsets, bars.zone))
     finally:
         digest = tar.close()
     name = f"shard-{digest[:16]}.tar" if any(outcome.segments for outcome in outcomes) else None
@@ -149,7 +152,9 @@ def _copy(folder: Path, name: str | None, outcomes: list[Outcome]) -> Results:
         values = table(segment.bars, len(COLUMNS), segment.bars_offset)
         if covariates := len(outcomes[0].observed):
             values = np.hstack([values, table(segment.bars, covariates, segment.covariates_offset)])
-        return Bars(np.fromfile(path, np.int64, segment.bars, offset=segment.time_offset), values.T)
+        time = np.fromfile(path, np.int64, segment.bars, offset=segment.time_offset)
+        utc = np.fromfile(path, np.int64, segment.bars, offset=segment.utc_offset) if segment.zone else None
+        return Bars(time, values.T, utc, segment.zone)
 
     return ((outcome, map(load, outcome.segments)) for outcome in outcomes)
 

@@ -20,6 +20,7 @@ from candlewick_data.read.files import find_sources, warn_of_empty
 from candlewick_data.read.overlaps import join_pieces
 from candlewick_data.read.pieces import Piece, Pieces, pieces_of, read_source
 from candlewick_data.read.series import Series, gather_series
+from candlewick_data.zones import NOTE, ZonesBySymbol, in_one_zone
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,14 +41,14 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
     """Candles from a file, folder, URL or DataFrame, oldest first. The options are those of `ReadConfig`.
 
     The columns are timestamp, open, high, low, close, volume and amount, after `symbol` if there are
-    several series, and then any covariates. Rows without prices are left out, and of rows with one time the
-    last is kept.
+    several series, and then any covariates. Rows without prices are left out, and of rows with one instant
+    the last is kept. Timestamps are naive wall time, and `attrs` notes their zone if it is known.
     """
     import pandas as pd
 
     config = ReadConfig.of(options)
     found = gather_series(read_pieces(source, config), config)
-    parts = [join_pieces(series.pieces, [piece.bars for piece in series.pieces]) for series in found]
+    parts = [rows_of(series, config) for series in found]
     parts = [bars.where(np.isfinite(bars.prices).all(axis=0)).latest_versions() for bars in parts]
     if not any(map(len, parts)):
         if isinstance(source, pd.DataFrame):
@@ -62,9 +63,17 @@ def read_candles(source: Candles, **options: Any) -> "pd.DataFrame":
         places = pd.Index(codes_of(categories)).get_indexer(pd.Index(codes))
         candles[name] = pd.Categorical.from_codes(places, pd.Index(categories, dtype="str"))
     candles.insert(0, "timestamp", bars.time.view("M8[ns]"))
+    names, zones = _distinct_names(found), [part.zone for part in parts]
     if len(found) > 1:
-        candles.insert(0, "symbol", pd.Index(_distinct_names(found)).repeat([len(part) for part in parts]))
+        candles.insert(0, "symbol", pd.Index(names).repeat([len(part) for part in parts]))
+    if any(zones):
+        candles.attrs[NOTE] = bars.zone or ZonesBySymbol(zip(names, zones, strict=True))
     return candles
+
+
+def rows_of(series: Series[HeldPiece], config: ReadConfig) -> Bars:
+    parts = in_one_zone([piece.bars for piece in series.pieces], series.step, config.timezone)
+    return join_pieces(series.pieces, parts)
 
 
 def read_pieces(source: Candles, config: ReadConfig) -> Iterator[HeldPiece]:
@@ -76,7 +85,8 @@ def read_pieces(source: Candles, config: ReadConfig) -> Iterator[HeldPiece]:
 
     if isinstance(source, pd.DataFrame):
         tables = (("the DataFrame", table) for table in read_frame(source, config))
-        yield from hold(pieces_of(parse_tables(tables, "the DataFrame", "", config), config))
+        chunks = parse_tables(tables, "the DataFrame", "", config)
+        yield from hold(pieces_of(chunks, config, source.attrs.get(NOTE)))
         return
     empty = []
     for found in find_sources(source):

@@ -1,12 +1,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
-from zoneinfo import available_timezones
 
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import step_of
 from candlewick_data.settings import build_settings
+from candlewick_data.zones import zone_names
 
 ROLES = ("timestamp", "time", "symbol", "frequency", *COLUMNS)
 
@@ -27,7 +27,7 @@ class ReadConfig:
     day_first: bool | None = None
     decimal: str | None = None
     encoding: str | None = None
-    # Epochs and timestamps with an offset become wall time in this zone.
+    # Timestamps with a zone become wall time in this one. Naive ones are taken to be in it.
     timezone: str | None = None
     # Names all bars that have no symbol column, which makes their files one series.
     symbol: str | None = None
@@ -47,7 +47,7 @@ class ReadConfig:
             raise CandlewickError(f"read.columns has no '{unknown[0]}'. Use one of {', '.join(ROLES)}.")
         if self.decimal not in (None, "point", "comma"):
             raise CandlewickError(f"read.decimal is '{self.decimal}'. Use point or comma.")
-        if self.timezone and self.timezone not in available_timezones():
+        if self.timezone and self.timezone not in zone_names():
             raise CandlewickError(f"'{self.timezone}' is not a time zone. Write it like America/New_York.")
         if self.frequency:
             step_of(self.frequency)

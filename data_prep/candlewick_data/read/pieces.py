@@ -9,11 +9,14 @@ import pyarrow as pa
 
 from candlewick_data.bars import Bars
 from candlewick_data.covariates import labels_in
-from candlewick_data.frequency import infer_step
+from candlewick_data.errors import CandlewickError
+from candlewick_data.order import in_true_order, step_of_priced
 from candlewick_data.read.chunks import Chunk, Origin, UnreadableError, pooled, read_chunks
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.files import Source
 from candlewick_data.read.headerless import doubt_about_order
+from candlewick_data.read.timestamps import NAIVE, OWN_OFFSETS
+from candlewick_data.zones import NotedZones, noted_zone
 
 T = TypeVar("T")
 
@@ -50,11 +53,17 @@ def read_source(source: Source, config: ReadConfig, collect: Callable[[Pieces], 
             )
 
 
-def pieces_of(chunks: Iterable[Chunk], config: ReadConfig) -> Pieces:
+def pieces_of(chunks: Iterable[Chunk], config: ReadConfig, noted: NotedZones = None) -> Pieces:
     """All rows that have a time, oldest first within each piece. A missing price is NaN."""
     for chunk in pooled(chunks):
         for symbol, rows in _by_symbol(chunk):
-            bars = rows.oldest_first()
+            zone = None if chunk.origin.zone in (NAIVE, OWN_OFFSETS) else chunk.origin.zone
+            if rows.utc is None:
+                zone = zone or noted_zone(noted, symbol or chunk.symbol) or config.timezone
+            try:
+                bars = in_true_order(rows, zone)
+            except CandlewickError as error:
+                raise UnreadableError(chunk.origin.path, str(error)) from error
             if _mixes_series(bars):
                 raise UnreadableError(
                     chunk.origin.path,
@@ -65,7 +74,7 @@ def pieces_of(chunks: Iterable[Chunk], config: ReadConfig) -> Pieces:
             if "open" not in config.columns and (doubt := doubt_about_order(bars, chunk.origin.columns)):
                 raise UnreadableError(chunk.origin.path, doubt)
             span = bars.time.item(0), bars.time.item(-1)
-            step, labels = infer_step(bars.time), labels_in(bars.covariates, chunk.labels)
+            step, labels = step_of_priced(bars), labels_in(bars.covariates, chunk.labels)
             yield Piece(chunk.origin, symbol or chunk.symbol, len(bars), *span, step, labels), bars
 
 
@@ -90,7 +99,7 @@ def _by_symbol(chunk: Chunk) -> Iterator[tuple[str | None, Bars]]:
 
 
 def _mixes_series(bars: Bars) -> bool:
-    repeats, too_many = bars.time[1:] == bars.time[:-1], max(len(bars) / 3, 4)
+    repeats, too_many = bars.instants[1:] == bars.instants[:-1], max(len(bars) / 3, 4)
     if np.count_nonzero(repeats) <= too_many:
         return False
     close = bars.values[3]

@@ -17,6 +17,7 @@ from candlewick_data.clean import CleaningConfig
 from candlewick_data.covariates import codes_of
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, infer_step
+from candlewick_data.zones import NOTE, instants_of, noted_zone
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +28,18 @@ FEWEST_BARS = 16
 
 @dataclass(frozen=True)
 class History:
-    timestamps: NDArray[np.datetime64]  # [bars], oldest first
+    timestamps: NDArray[np.datetime64]  # [bars], wall time, oldest first
     bars: Floats  # [bars, 6]
     symbol: str = ""
     covariates: Values = field(default_factory=dict)  # known-future ones may run past the last bar
+    zone: str | None = None  # of the timestamps, if the source gave one
+
+    @property
+    def instants(self) -> NDArray[np.datetime64] | None:
+        """[bars] in UTC, which align series of any zones. None if the zone is unknown."""
+        if self.zone is None:
+            return None
+        return instants_of(self.timestamps.astype("M8[ns]").view(np.int64), self.zone).view("M8[ns]")
 
     def __len__(self) -> int:
         return len(self.bars)
@@ -95,13 +104,16 @@ def split_series(candles: pd.DataFrame) -> list[History]:
     bars = candles[list(COLUMNS)].to_numpy(np.float64)
     names = candles.columns.difference(["symbol", "timestamp", *COLUMNS])
     covariates = {name: _values(candles[name]) for name in names}
+    noted = candles.attrs.get(NOTE)
     if "symbol" not in candles:
-        return [History(timestamps, bars, "", covariates)]
-    series = candles.groupby("symbol", sort=False).indices
-    return [
-        History(timestamps[rows], bars[rows], str(symbol), {name: covariates[name][rows] for name in names})
-        for symbol, rows in series.items()
-    ]
+        return [History(timestamps, bars, "", covariates, noted_zone(noted, None))]
+    histories = []
+    for symbol, rows in candles.groupby("symbol", sort=False).indices.items():
+        own = {name: covariates[name][rows] for name in names}
+        histories.append(
+            History(timestamps[rows], bars[rows], str(symbol), own, noted_zone(noted, str(symbol)))
+        )
+    return histories
 
 
 def _values(column: pd.Series) -> Floats:
