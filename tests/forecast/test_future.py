@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from candlewick.forecast.calibration import calibrate_on_history
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.future import future_of
 from candlewick.forecast.sources import read_histories
+from candlewick.forecast.windows import Holdout
 from candlewick.model.covariates import Covariate
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read import read_candles
@@ -186,3 +189,10 @@ def test_future_values_are_matched_on_instants_and_may_be_a_workbook(bundle, tmp
     (context,) = reader.forecast(market[:40], 8, 2, future=tmp_path / name).contexts
     values = context.covariates["event"][-8:]
     assert (values != values[0]).tolist() == [event == "earnings" for event in events]
+
+
+def test_calibration_keeps_both_passes_of_a_repeated_hour(bundle):
+    times = pd.date_range("2024-11-02", periods=400, freq="20min", tz=NEW_YORK)
+    with mock.patch.object(Holdout, "draw", autospec=True, side_effect=Holdout.draw) as draw:
+        calibrate_on_history(bundle, at(times), 0.05, since="2024-01-01", horizon=2)
+    assert draw.call_args.args[0].stop.tolist() == [400]
