@@ -11,6 +11,7 @@ from candlewick_data.zones import in_zone, zone_that_repeats
 
 _EARLIEST_EVENING = 15 * HOUR
 _SHORTEST_MORNING_BREAK = 2 * HOUR
+_CLOSES_SAMPLED = 2_000
 _STRAY_REPEATS = 4  # beside one a year. More are revisions, or several series.
 
 
@@ -29,8 +30,11 @@ def in_true_order(rows: Bars, zone: str | None) -> Bars:
 
 def step_of_priced(bars: Bars) -> int | None:
     """Rows without a price, such as dividends, may fall between the bars."""
-    priced = np.abs(bars.values[3]) > 0
-    return infer_step(bars.instants if priced.all() else bars.instants[priced])
+    closes = bars.values[3]
+    middle = len(closes) // 2
+    if len(closes) > _CLOSES_SAMPLED and (np.abs(closes[middle : middle + _CLOSES_SAMPLED]) > 0).all():
+        return infer_step(bars.instants)  # they are too few to matter
+    return infer_step(bars.instants[np.abs(closes) > 0])
 
 
 def _check_repeated_hours(rows: Bars) -> None:

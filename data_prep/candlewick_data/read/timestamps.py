@@ -71,7 +71,7 @@ class TimestampParser:
         missing = pc.is_null(cells, nan_is_null=True)
         if pc.all(missing).as_py() is not False:
             return Stamps(np.full(len(cells), MISSING))
-        numbers = pc.if_else(missing, pc.max(cells), cells).to_numpy()
+        numbers = (pc.if_else(missing, pc.max(cells), cells) if pc.any(missing).as_py() else cells).to_numpy()
         low, high = numbers.min(), numbers.max()
         if any(1800 * 10**digits <= low and high < 2100 * 10**digits for digits in (4, 8, 10, 13)):
             return self._from_text(pc.if_else(missing, None, cells).cast(pa.int64()).cast(pa.string()))
@@ -79,7 +79,9 @@ class TimestampParser:
             time = np.round((numbers - _SPREADSHEET_UNIX_DAY) * 86_400.0).astype(np.int64) * SECOND
             return Stamps(np.where(missing.to_numpy(), MISSING, time))
         if 10**8 <= max(high, -low) < 4.2e18:
-            return self._instants(np.where(missing.to_numpy(), MISSING, _epochs(numbers)), UTC)
+            time = _epochs(numbers)
+            time[missing.to_numpy()] = MISSING
+            return self._instants(time, UTC)
         raise BadCellError(
             int(numbers.argmax()),
             f"{high} is not a date or an epoch. Name the right column with read.columns.timestamp=NAME",
@@ -166,7 +168,7 @@ def _epochs(numbers: np.typing.NDArray[np.number]) -> Integers:
     # Dates around 1970 are small in any unit, and in no way a change of unit.
     mixed = smallest != largest and size.min() > 0.2 * limits[smallest] and numbers.min() > 0
     unit = 1000 ** (3 - (np.searchsorted(limits, size) if mixed else largest))
-    whole = numbers.astype(np.int64)
+    whole = numbers.astype(np.int64, copy=False)
     if np.issubdtype(numbers.dtype, np.integer):
         return np.asarray(whole * unit)
     return np.asarray(whole * unit + np.round((numbers - whole) * unit, -6).astype(np.int64))
