@@ -34,6 +34,8 @@ def write_simulated_shards(folder: Path, bars: int = 12 * 10**9, segments: int =
         "shard": shard,
         "bars_offset": offsets,
         "time_offset": offsets + 48 * lengths,
+        "utc_offset": offsets + 48 * lengths,
+        "zone": [None] * segments,
     }
     folder.mkdir(parents=True)
     files = {}

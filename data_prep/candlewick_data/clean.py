@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -129,7 +129,7 @@ def _repair(bars: Bars) -> tuple[Bars, dict[str, Flags]]:
     np.copyto(values[1], highest, where=outside)
     np.copyto(values[2], lowest, where=outside)
     values[4:6][impossible | impossible[0]] = 0
-    return Bars(bars.time, values), repairs
+    return replace(bars, values=values), repairs
 
 
 def _removals(bars: Bars, rules: Rules, config: CleaningConfig) -> dict[str, Flags]:

@@ -16,7 +16,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     replace(random_bundle(), context=64).save("model")
     long_table(A=random_walk(150, 1), B=random_walk(90, 2)).to_csv("candles.csv", index=False)
-    (tmp_path / "future.txt").write_text("timestamp\n2021-01-04 09:30\n2021-01-05 09:30\n")
+    (tmp_path / "future.txt").write_text("timestamp\n2020-01-04 18:30\n2020-01-04 19:30\n")
     (tmp_path / "empty").mkdir()
     return tmp_path
 
@@ -40,7 +40,7 @@ def test_forecast_takes_a_symbol_and_timestamps():
     run("forecast candles.csv --model model --horizon 2 --symbol B --timestamps future.txt --out q.csv")
     table = pd.read_csv("q.csv")
     assert table.symbol.tolist() == ["B", "B"]
-    assert table.timestamp.tolist() == ["2021-01-04 09:30:00", "2021-01-05 09:30:00"]
+    assert table.timestamp.tolist() == ["2020-01-04 18:30:00", "2020-01-04 19:30:00"]
 
 
 def test_the_setting_that_a_reading_error_names_is_taken():

@@ -220,7 +220,7 @@ def test_a_future_file_is_read_as_spreadsheets_save_it(reader, tmp_path, saved):
         ("f.csv", "timestamp,event,\n2020-01-02 16:00,1,25\n", "line 2 has more cells than the header"),
         ("f.csv", "date,event\n03/02/2026,none\n", r"read\.day_first="),
         ("f.csv", "", "no column for the covariate 'event'"),
-        ("f.xlsx", "", "must be a CSV file, a Parquet file or a DataFrame"),
+        ("f.xlsx", "", r"f\.xlsx.*not a zip file"),
     ],
 )
 def test_a_bad_future_file_is_refused_with_its_cause(reader, tmp_path, name, text, message):

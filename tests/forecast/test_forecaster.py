@@ -147,7 +147,7 @@ def test_empty_rows_and_bad_volume_do_no_harm(forecaster):
 
 @pytest.mark.parametrize("columns", [["low"], ["open", "high", "low"], list(COLUMNS)])
 def test_a_price_of_zero_is_a_missing_one(calibrated, columns):
-    clean, later = random_walk(70), pd.date_range("2021-01-01", periods=5)
+    clean, later = random_walk(70), pd.date_range("2020-01-03 22:00", periods=5, freq="h")
     dirty = clean.copy()
     dirty.loc[[50, 69], columns] = 0
     first, second = (
@@ -159,7 +159,7 @@ def test_a_price_of_zero_is_a_missing_one(calibrated, columns):
 
 def test_a_lone_series_keeps_its_name(forecaster, tmp_path):
     table = long_table(AAPL=random_walk(30))
-    assert forecaster.forecast(table, 1, 2, timestamps={"AAPL": ["2021-01-04"]})["AAPL"].paths.ndim == 3
+    assert forecaster.forecast(table, 1, 2, timestamps={"AAPL": ["2020-01-02 06:00"]})["AAPL"].paths.ndim == 3
     random_walk(30).to_csv(tmp_path / "0700.HK.csv", index=False)
     assert forecaster.generate(tmp_path / "0700.HK.csv", 1).symbol.tolist() == ["0700.HK-synthetic-0"]
     assert forecaster.forecast(tmp_path.glob("*.csv"), 1, 2).symbols == ["0700.HK"]
@@ -167,7 +167,8 @@ def test_a_lone_series_keeps_its_name(forecaster, tmp_path):
 
 def test_numbers_serve_as_symbols_and_offsets_may_change(forecaster):
     later = {700: ["2021-03-12 09:30-05:00", "2021-03-15 09:30-04:00"]}
-    forecast = forecaster.forecast({700: random_walk(30)}, 2, 2, timestamps=later)[700]
+    candles = random_walk(30, start="2021-01-29 09:30", frequency="B")
+    forecast = forecaster.forecast({700: candles}, 2, 2, timestamps=later)[700]
     assert pd.DatetimeIndex(forecast.timestamps).strftime("%d %H:%M").tolist() == ["12 09:30", "15 09:30"]
 
 
@@ -180,7 +181,8 @@ def test_a_split_is_adjusted_for(forecaster, caplog):
 
 
 def test_given_timestamps_are_used(forecaster):
-    candles, later = random_walk(30), pd.date_range("2021-03-05 07:00", periods=6, freq="1D", tz="Asia/Tokyo")
+    candles = random_walk(30, start="2021-02-03", frequency="1D")
+    later = pd.date_range("2021-03-05 07:00", periods=6, freq="1D", tz="Asia/Tokyo")
     forecast = forecaster.forecast(candles, 5, 4, 0, timestamps=later)
     np.testing.assert_array_equal(forecast.timestamps, later[:5].tz_localize(None))
     assert not np.allclose(forecast.paths, forecaster.forecast(candles, 5, 4, 0).paths)

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from candlewick_data.clean import Ledger, clean
 from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.job import Job
-from candlewick_data.prepare.planning import parts_of
+from candlewick_data.prepare.planning import parts_of, span_of
 from candlewick_data.prepare.reading import ParkedPiece
 from candlewick_data.prepare.summary import format_ledger, format_table, summarise_groups
 from candlewick_data.prepare.workspace import Workspace
@@ -28,6 +28,7 @@ class Inspection:
     series: list[Series[ParkedPiece]]
     ledgers: list[Ledger]  # one for each series
     unreadable: list[str]
+    timezone: str | None = None
 
     def __str__(self) -> str:
         return "\n\n".join([*self._layouts(), self._series(), format_ledger(sum(self.ledgers, Ledger()))])
@@ -39,7 +40,7 @@ class Inspection:
             absent = {"volume": "none, so 0", "amount": "none, so volume × mean price"}
             names = absent | {role: repr(name) for role, name in origin.columns.items()}
             rows = [[f"  {role}", names[role]] for role in dict.fromkeys([*ROLES, *names]) if role in names]
-            text = format_table([*rows, ["  time zone", origin.zone]], left=2)
+            text = format_table([*rows, ["  time zone", self.timezone or origin.zone]], left=2)
             texts[text] += 1
             examples.setdefault(text, path)
         return [
@@ -58,8 +59,7 @@ class Inspection:
                 series.asset_class,
                 series.exchange,
                 series.frequency,
-                iso(min(piece.first for piece in series.pieces)),
-                iso(max(piece.last for piece in series.pieces)),
+                *map(iso, span_of(series, self.timezone)),
                 f"{ledger.rows:,}",
                 f"{ledger.kept:,}",
             ]
@@ -87,7 +87,7 @@ def inspect(sources: str | Path | Sequence[str | Path], config: PrepareConfig | 
                 parts = (clean(part.load(config), series.step, config.cleaning) for part in parts_of(series))
                 ledgers.append(sum((part.ledger for part in parts), Ledger()))
                 progress.advance()
-        return Inspection(found, ledgers, job.skipped())
+        return Inspection(found, ledgers, job.skipped(), config.read.timezone)
 
 
 def is_prepared(source: str) -> bool:

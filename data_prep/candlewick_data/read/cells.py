@@ -7,12 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from candlewick_data.bars import COLUMNS, PRICES, Bars, Flags, Integers
+from candlewick_data.dates import MISSING
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.covariates import parse_covariates
 from candlewick_data.read.numbers import NumberParser
 from candlewick_data.read.raw import BadCellError, RawTable
-from candlewick_data.read.timestamps import MISSING, TimestampParser
+from candlewick_data.read.timestamps import TimestampParser
 from candlewick_data.tables import table
 
 
@@ -49,9 +50,9 @@ def _data_rows(cells: dict[str, pa.ChunkedArray]) -> Integers:
 def _parse(
     cells: dict[str, pa.ChunkedArray], times: TimestampParser, numbers: NumberParser, config: ReadConfig
 ) -> Parsed:
-    time = times(cells["timestamp"], cells.get("time"))
+    time, utc = times(cells["timestamp"], cells.get("time"))
     columns = numbers({role: cells[role] for role in COLUMNS if role in cells})
-    bars = Bars(time, np.empty((len(COLUMNS) + len(config.covariate_names), len(time))))
+    bars = Bars(time, np.empty((len(COLUMNS) + len(config.covariate_names), len(time))), utc)
     values, labels = bars.candles, parse_covariates(cells, numbers, config, out=bars.covariates)
     for row, role in zip(values, COLUMNS, strict=True):
         if role in columns and len(time):

@@ -88,7 +88,8 @@ def parse_tables(
                 raise
             if len(bars):
                 encoded = None if symbols is None else symbols.combine_chunks().dictionary_encode()
-                yield Chunk(Origin(member, root, raw.names, times.zone), bars, encoded, raw.symbol, labels)
+                origin = Origin(member, root, raw.names, raw.zone or times.zone)
+                yield Chunk(origin, bars, encoded, raw.symbol, labels)
     except (CandlewickError, *_DAMAGE) as error:
         raise UnreadableError(path, str(error)) from error
 

@@ -61,12 +61,12 @@ def read_container(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator
         stream = io.BufferedReader(_Expansion(_DECOMPRESSORS[ending](stream), stream))
         ending = posixpath.splitext(name)[1].lower()
     if ending == ".xlsx":
-        _open_zip(stream)
+        open_zip(stream)
     yield from ((path, table) for table in _READERS.get(ending, read_delimited)(stream, config))
 
 
 def _read_zip(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[tuple[str, RawTable]]:
-    archive = _open_zip(stream)
+    archive = open_zip(stream)
     members = sorted(filter(holds_candles, archive.namelist()))
     # HistData packs a report on gaps beside each file.
     members = [name for name in members if not (name.endswith(".txt") and f"{name[:-4]}.csv" in members)]
@@ -81,7 +81,7 @@ def _read_zip(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[tupl
             yield from ((f"{path}/{member}" if len(members) > 1 else path, table) for table in tables)
 
 
-def _open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
+def open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
     """A member is never read past the size that it declares, so the declared sizes bound the work."""
     packed = stream.seek(0, io.SEEK_END)
     archive = zipfile.ZipFile(stream)

@@ -12,6 +12,7 @@ from candlewick_data.read.columns import is_header
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.delimited import read_delimited
 from candlewick_data.read.raw import RawTable, counting_from
+from candlewick_data.zones import zones_of_tables
 
 MAX_DOCUMENT_BYTES = 200 << 20
 _LINES_AT_ONCE = 100_000
@@ -26,7 +27,8 @@ def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
             f"a JSON document may hold {MAX_DOCUMENT_BYTES >> 20} MB. Save it as JSON Lines, named .jsonl."
         )
     try:
-        found = list(_tables(json.loads(text), config))
+        document = json.loads(text)
+        found = list(_tables(document, config))
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise CandlewickError(
@@ -34,10 +36,12 @@ def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
             ) from error
         yield from read_json_lines(io.BytesIO(text), config)
         return
-    for name, (_, rows) in zip(_symbols([place for place, _ in found]), found, strict=True):
+    zones = zones_of_tables(document, len(found))
+    for name, zone, (_, rows) in zip(_symbols([place for place, _ in found]), zones, found, strict=True):
         for table in _read_rows(rows, config):
             table.locate = counting_from(1, "record")
             table.symbol = name
+            table.zone = zone
             yield table
 
 

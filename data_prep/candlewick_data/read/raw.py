@@ -1,7 +1,7 @@
 """What a container hands on: cells that are sorted into roles but not yet understood."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,10 +15,11 @@ class RawTable:
     names: dict[str, str]  # what the source calls each role
     locate: Callable[[int], str]  # a row's place in the source, such as "line 7"
     symbol: str | None = None
+    zone: str | None = None  # if the source names one
 
     def take(self, rows: pa.Array) -> "RawTable":
         cells = {role: column.take(rows) for role, column in self.cells.items()}
-        return RawTable(cells, self.names, lambda row: self.locate(rows[row].as_py()), self.symbol)
+        return replace(self, cells=cells, locate=lambda row: self.locate(rows[row].as_py()))
 
 
 class BadCellError(Exception):

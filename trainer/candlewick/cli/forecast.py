@@ -27,7 +27,9 @@ Temperature = Annotated[float, Option(help="Below 1 narrows the paths; 0 is gree
 TopK = Annotated[int, Option(help="Draw from this many of the likeliest tokens; 0 is all.")]
 TopP = Annotated[float, Option(help="Draw from the likeliest tokens that hold this probability.")]
 Exchange = Annotated[str | None, Option(help="Take holidays from this exchange, such as NYSE or XSHG.")]
-Future = Annotated[Path | None, Option(help="Known-future covariates over the horizon: .csv or .parquet.")]
+Future = Annotated[
+    Path | None, Option(help="Known-future covariates over the horizon: .csv, .xlsx or .parquet.")
+]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default the fastest.")]
 Precision = Annotated[str | None, Option(help="float32 or bfloat16. By default the faster.")]
 Memory = Annotated[float | None, Option(help="Working memory of a batch.")]

@@ -14,9 +14,8 @@ from candlewick_data.bars import Bars, Floats, Integers
 from candlewick_data.clean import CleaningConfig, Rules, clean
 from candlewick_data.covariates import Held, labels_in
 from candlewick_data.errors import CandlewickError, some_of
-from candlewick_data.read import read_pieces
+from candlewick_data.read import read_pieces, rows_of
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.overlaps import join_pieces
 from candlewick_data.read.series import gather_series
 from candlewick_data.split import LANDMARKS, SplitConfig, choose_dates, iso, landmarks_of
 
@@ -40,7 +39,7 @@ class CandleFiles:
         trainable: list[tuple[Integers, int]] = []
         training_rules = CleaningConfig()
         for found in gather_series(read_pieces(sources, read), read):
-            rows = join_pieces(found.pieces, [piece.bars for piece in found.pieces])
+            rows = rows_of(found, read)
             cleaned = clean(rows, found.step, training_rules)
             if len(cleaned.bars):
                 self.series.append(cleaned.bars)  # repaired, with no bar dropped for its prices

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from candlewick.forecast.sampling import Sampling
 from candlewick_data.clean import CleaningConfig
+from candlewick_data.dates import parse_date
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, name_of, step_of
 from candlewick_data.read.config import ReadConfig
@@ -56,7 +56,7 @@ class StudyConfig:
     def period(self) -> tuple[int, int]:
         """The first moment in it and the first after it, in nanoseconds."""
         limits = np.iinfo(np.int64)
-        start = _moment(self.since) if self.since else limits.min
+        start = parse_date(self.since, "since") if self.since else limits.min
         return start, moment_after(self.until) if self.until else limits.max
 
 
@@ -136,15 +136,8 @@ class BacktestConfig(StudyConfig):
 
 def moment_after(last: str) -> int:
     """A bare date includes that day's intraday bars."""
-    moment = _moment(last)
+    moment = parse_date(last, "until")
     return moment + (1 if moment % DAY else DAY)
-
-
-def _moment(text: str) -> int:
-    try:
-        return pd.to_datetime(text, format="ISO8601").tz_localize(None).as_unit("ns").value
-    except ValueError as error:
-        raise CandlewickError(f"Cannot read the date '{text}'. Write it like 2024-07-01.") from error
 
 
 def _check(key: str, value: float, low: float, high: float) -> None:

@@ -19,6 +19,7 @@ from candlewick.forecast.sources import Candles, read_histories
 from candlewick.forecast.windows import HORIZON, Holdout, Windows
 from candlewick.model.bundle import Bundle
 from candlewick_data.bars import Floats
+from candlewick_data.dates import parse_date
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadSettings
 from candlewick_data.shards import Shards
@@ -236,11 +237,8 @@ def _smooth(values: Floats) -> Floats:
 
 
 def _start(since: str | None, last_training_date: str | None) -> np.datetime64 | None:
-    try:
-        if since:
-            return pd.Timestamp(since).tz_localize(None).to_datetime64()
-    except ValueError as error:
-        raise CandlewickError(f"Cannot read the date '{since}'. Write it like 2024-07-01.") from error
+    if since:
+        return np.datetime64(parse_date(since, "since"), "ns")
     if last_training_date:
         return (pd.Timestamp(last_training_date).normalize() + pd.Timedelta(days=1)).to_datetime64()
     log.warning("The model's last training date is unknown. If it trained on these bars, give --since.")

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from candlewick.forecast.future import rows_at
 from candlewick.forecast.history import History
 from candlewick.model.covariates import Covariate, Values
 from candlewick_data.covariates import Held, labels_in
@@ -103,15 +104,15 @@ def with_future(
     extended = []
     for context, times in zip(contexts, timestamps.astype("M8[ns]").view(np.int64), strict=True):
         table = tables.get(context.symbol, tables.get(None))
-        if table is None or not np.isin(times, table.time).all():
-            first = times[0] if table is None else np.setdiff1d(times, table.time)[0]
+        rows, missing = (None, times) if table is None else rows_at(table, times, context)
+        if rows is None or len(missing):
+            first = missing[0]
             others = f" It has only {some_of(list(map(str, tables)))}." if table is None and tables else ""
             raise CandlewickError(
                 f"The future values have no row for {f'{context.symbol} at ' * bool(context.symbol)}"
                 f"{pd.Timestamp(first)}. Give one for each bar of the horizon, with empty cells for what is "
                 f"unknown. If the market is closed then, give its exchange or the timestamps.{others}"
             )
-        rows = table[np.searchsorted(table.time, times)]
         ahead = dict(zip(config.covariate_names, rows.covariates, strict=True))
         found = {name: labels_in(ahead[name], labels) for name in config.categorical}
         check_data(known, dict.fromkeys(ahead) | found)

@@ -107,7 +107,7 @@ class Forecaster:
         _check_counts(len(histories), horizon, paths, seed)
         contexts = [checked(history, context_length(self.context, horizon)) for history in histories]
         contexts = contexts if raw else without_jumps(contexts)
-        futures = future_of(histories, horizon, timestamps, exchange, read.get("timezone"))
+        futures = future_of(histories, horizon, timestamps, exchange)
         contexts = with_future(self.covariates, contexts, futures, future, read)
         warn_of_empty(self.covariates, contexts)
 

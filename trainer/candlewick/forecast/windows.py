@@ -112,9 +112,9 @@ class Holdout:
         cleaning = CleaningConfig()
         segments, names = list[Bars](), []
         for history in histories:
-            bars = Bars(
-                history.timestamps.view(np.int64), np.vstack([history.bars.T, *history.covariates.values()])
-            )
+            values = np.vstack([history.bars.T, *history.covariates.values()])
+            utc = None if (instants := history.instants) is None else instants.view(np.int64)
+            bars = Bars(history.timestamps.view(np.int64), values, utc, history.zone)
             step = infer_step(bars.time) or DAY
             rules = cleaning.frequencies[cleaning.nearest(step)]
             rules.min_bars = min(rules.min_bars, 2 * SHORTEST_DRAWN_CONTEXT)

@@ -27,8 +27,8 @@ from candlewick.train.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
-from candlewick_data.shards import Shards
-from candlewick_data.staging import open_shards
+from candlewick_data.shards import VERSION, Shards
+from candlewick_data.staging import holds_shards, open_shards
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,11 @@ def finetune(
     sources = Sources.of(data, settings or {}, raw_allowed=True)
     training = {key: value for key, value in (settings or {}).items() if key not in PREPARE_KEYS}
     return _Job(sources, Run(out), training, model, tokenizer).submit(dry_run)
+
+
+def _in_older_format(shards: str) -> bool:
+    """The same candles no longer give such shards, so they cannot be compared."""
+    return holds_shards([shards]) and open_shards(shards, verify=False).version < VERSION
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,9 @@ class _Job:
     def _prepare(self, start: Bundle | None) -> str:
         """Files that have changed since must not replace the shards that the run depends on."""
         earlier, sources = self.run.resumed(), self.sources.with_covariates(self.settings, start)
+        if earlier and sources.preparation and _in_older_format(earlier.data):
+            log.info("Resuming on %s, which an earlier release prepared.", earlier.data)
+            return earlier.data
         if earlier and sources.preparation and not sources.prepared_as(earlier.fingerprint):
             raise CandlewickError(
                 f"The candles or their settings have changed since {self.run.folder} was started. Resume it "

@@ -124,7 +124,7 @@ def index_returns(candles: pd.DataFrame, times: NDArray[np.datetime64]) -> Float
 def _restamped(history: History, stamps: "pd.Series[pd.Timestamp]") -> History:
     """Of two rows in one session the later stands, as it does for a repeated timestamp."""
     times = stamps.to_numpy()[np.searchsorted(stamps.index.to_numpy(), history.timestamps)]
-    latest = np.append(times[1:] > times[:-1], True)
+    latest = np.append(np.minimum.accumulate(times[::-1])[::-1][1:] > times[:-1], True)
     restamped = replace(history, timestamps=times)
     return restamped if latest.all() else restamped.where(latest)
 
