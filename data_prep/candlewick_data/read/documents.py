@@ -14,6 +14,7 @@ from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.layout import LINES_SEARCHED, find_layout
 from candlewick_data.read.raw import RawTable, counting_from
 from candlewick_data.read.text import text_blocks
+from candlewick_data.zones import zones_of_tables
 
 MAX_DOCUMENT_BYTES = 200 << 20
 
@@ -29,15 +30,18 @@ def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
                 f"JSON may hold {MAX_DOCUMENT_BYTES >> 20} MB. Save it as JSON Lines (.jsonl)."
             )
     try:
-        found = list(_tables(json.loads(text), config))
+        document = json.loads(text)
+        found = list(_tables(document, config))
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise CandlewickError(f"it is incomplete, or not JSON: {error}.") from error
         yield from _read_lines([text], config)
         return
-    for name, (_, rows) in zip(_symbols([place for place, _ in found]), found, strict=True):
+    zones = zones_of_tables(document, len(found))
+    for name, zone, (_, rows) in zip(_symbols([place for place, _ in found]), zones, found, strict=True):
         for table in _read_rows(rows, config, counting_from(1, "record")):
             table.symbol = name
+            table.zone = zone
             yield table
 
 

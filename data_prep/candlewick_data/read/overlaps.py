@@ -45,7 +45,7 @@ def _jump_between(first: Bars, second: Bars) -> bool:
 
 
 def _move_apart(first: Bars, second: Bars) -> bool:
-    _, here, there = np.intersect1d(first.time, second.time, return_indices=True)
+    _, here, there = np.intersect1d(first.instants, second.instants, return_indices=True)
     prices = np.array([first.prices[:, here], second.prices[:, there]])
     prices = prices[..., (np.isfinite(prices) & (prices > 0)).all(axis=(0, 1))]
     closes = prices[:, 3]

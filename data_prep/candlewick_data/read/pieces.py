@@ -9,11 +9,14 @@ import pyarrow as pa
 
 from candlewick_data.bars import Bars
 from candlewick_data.covariates import labels_in
-from candlewick_data.frequency import infer_step
+from candlewick_data.errors import CandlewickError
+from candlewick_data.order import in_true_order, step_of_priced
 from candlewick_data.read.checks import checked
 from candlewick_data.read.chunks import Chunk, Origin, UnreadableError, pooled, read_chunks
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.files import Source
+from candlewick_data.read.timestamps import NAIVE, OWN_OFFSETS
+from candlewick_data.zones import NotedZones, noted_zone
 
 T = TypeVar("T")
 
@@ -50,11 +53,17 @@ def read_source(source: Source, config: ReadConfig, collect: Callable[[Pieces], 
             )
 
 
-def pieces_of(chunks: Iterable[Chunk], config: ReadConfig) -> Pieces:
+def pieces_of(chunks: Iterable[Chunk], config: ReadConfig, noted: NotedZones = None) -> Pieces:
     """All rows that have a time, oldest first within each piece. A missing price is NaN."""
     for chunk in (checked(each, config) for each in pooled(chunks)):
         for symbol, rows in _by_symbol(chunk):
-            bars = rows.oldest_first()
+            zone = None if chunk.origin.zone in (NAIVE, OWN_OFFSETS) else chunk.origin.zone
+            if rows.utc is None:
+                zone = zone or noted_zone(noted, symbol or chunk.symbol) or config.timezone
+            try:
+                bars = in_true_order(rows, zone)
+            except CandlewickError as error:
+                raise UnreadableError(chunk.origin.path, str(error)) from error
             if _mixes_series(bars):
                 raise UnreadableError(
                     chunk.origin.path,
@@ -63,7 +72,7 @@ def pieces_of(chunks: Iterable[Chunk], config: ReadConfig) -> Pieces:
                     "read.columns.suffix=NAME. Name a column of times of day with read.columns.time=NAME.",
                 )
             span = bars.time.item(0), bars.time.item(-1)
-            step, labels = infer_step(bars.time), labels_in(bars.covariates, chunk.labels)
+            step, labels = step_of_priced(bars), labels_in(bars.covariates, chunk.labels)
             yield Piece(chunk.origin, symbol or chunk.symbol, len(bars), *span, step, labels), bars
 
 
@@ -89,7 +98,7 @@ def _by_symbol(chunk: Chunk) -> Iterator[tuple[str | None, Bars]]:
 
 def _mixes_series(bars: Bars) -> bool:
     """A bar may be given again with revisions, but not often, and not at another level of prices."""
-    repeats = np.flatnonzero(bars.time[1:] == bars.time[:-1])
+    repeats = np.flatnonzero(bars.instants[1:] == bars.instants[:-1])
     if not len(repeats):
         return False
     _, high, low, close = bars.prices[:, [repeats, repeats + 1]]

@@ -17,6 +17,7 @@ class RawTable:
     symbol: str | None = None
     header: Sequence[str] = ()  # unused columns too
     separator: str = ""
+    zone: str | None = None  # if the source names one
 
     def take(self, rows: pa.Array) -> "RawTable":
         cells = {role: column.take(rows) for role, column in self.cells.items()}

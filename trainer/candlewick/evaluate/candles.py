@@ -15,9 +15,8 @@ from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.judge import Judgement, judge
 from candlewick_data.judge.context import sound_context
 from candlewick_data.judge.misreading import check_reading, explain, refusal
-from candlewick_data.read import read_pieces
+from candlewick_data.read import read_pieces, rows_of
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.overlaps import join_pieces
 from candlewick_data.read.series import gather_series
 from candlewick_data.split import LANDMARKS, SplitConfig, choose_dates, iso, landmarks_of
 
@@ -45,7 +44,7 @@ class CandleFiles:
         trainable: list[tuple[Integers, int]] = []
         training_rules = training_rules or CleaningConfig()
         for found in gather_series(read_pieces(sources, read), read):
-            bars = priced_bars(join_pieces(found.pieces, [piece.bars for piece in found.pieces]))
+            bars = priced_bars(rows_of(found, read))
             bars, cause = check_reading(bars, cleaning)
             if cause:
                 self.skipped.append(explain(found.symbol, cause))
@@ -95,7 +94,9 @@ class CandleFiles:
         """Whether the bar before `first` is sound, and enough others are. No later bar is read."""
         fewest = max(self.cleaning.rules(self.steps[segment]).min_bars, SHORTEST_CONTEXT)
         context = self.context(segment, first, max(length, fewest))
-        return bool(len(context) >= fewest and context.time[-1] == self.series[segment].time[first - 1])
+        return bool(
+            len(context) >= fewest and context.instants[-1] == self.series[segment].instants[first - 1]
+        )
 
     def hindsight(self, segment: int) -> Judgement:
         """The whole series judged at once. That is for outcomes, and never for what a model sees."""

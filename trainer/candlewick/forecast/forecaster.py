@@ -127,7 +127,7 @@ class Forecaster:
         notes, stale = [note for each in series for note in each.notes], stale_series(series)
         warn_of_bars(notes)
         warn_of_series(stale, skipped)
-        futures = future_of(histories, horizon, timestamps, exchange, read.get("timezone"))
+        futures = future_of(histories, horizon, timestamps, exchange)
         contexts = with_future(self.covariates, contexts, futures, future, read)
         warn_of_empty(self.covariates, contexts)
 

@@ -115,9 +115,9 @@ class Holdout:
         cleaning = rules.with_min_bars(2 * SHORTEST_DRAWN_CONTEXT)
         segments, names = list[Bars](), []
         for history in histories:
-            bars = Bars(
-                history.timestamps.view(np.int64), np.vstack([history.bars.T, *history.covariates.values()])
-            )
+            values = np.vstack([history.bars.T, *history.covariates.values()])
+            utc = None if (instants := history.instants) is None else instants.view(np.int64)
+            bars = Bars(history.timestamps.view(np.int64), values, utc, history.zone)
             step = infer_step(bars.time) or DAY
             bars = unless_misread(bars, cleaning, history.symbol or "The history")
             kept = clean(bars, step, cleaning).segments
