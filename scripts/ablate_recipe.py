@@ -29,10 +29,10 @@ from candlewick.forecast.holdout import covered, fair_crps
 from candlewick.forecast.windows import Holdout, Windows
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import TrainConfig
-from candlewick.train.objectives import PredictorObjective
+from candlewick.train.data.windows import Windows as TrainingWindows
+from candlewick.train.metrics.validation import validate
 from candlewick.train.run import Run
-from candlewick.train.validation import validate
-from candlewick.train.windows import Windows as TrainingWindows
+from candlewick.train.step.objectives import PredictorObjective
 from candlewick.train.world import World
 from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import torch
 
-from candlewick.train.plan import make_plan
-from candlewick.train.windows import Windows
+from candlewick.train.data.windows import Windows
+from candlewick.train.plan.resolve import make_plan
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 

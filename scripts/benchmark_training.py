@@ -28,11 +28,11 @@ from official_training import official_objective, timed_steps
 
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import STAGES, MachineConfig, StageName, TrainConfig
+from candlewick.train.data.windows import Batch, Windows
+from candlewick.train.distributed.placement import expected_world
+from candlewick.train.metrics.validation import validate
 from candlewick.train.models import build_predictor
-from candlewick.train.placement import expected_world
 from candlewick.train.run import Run
-from candlewick.train.validation import validate
-from candlewick.train.windows import Batch, Windows
 from candlewick_data.shards import Shards
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

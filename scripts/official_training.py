@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from candlewick.train.config import StageName, TrainConfig
-from candlewick.train.objectives import Outcome
-from candlewick.train.windows import Batch
+from candlewick.train.data.windows import Batch
+from candlewick.train.step.objectives import Outcome
 
 
 class OfficialTokenizer(nn.Module):

@@ -14,6 +14,7 @@ from omegaconf.errors import OmegaConfBaseException
 from candlewick_data.errors import CandlewickError
 
 Schema = TypeVar("Schema")
+Settings = Mapping[str, Any]  # nested like a config file
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the configs inside this package; a checkout keeps them at its root.

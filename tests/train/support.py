@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 from candlewick import finetune, pretrain
-from candlewick.train.plan import make_plan
+from candlewick.train.plan.resolve import make_plan
 from candlewick.train.world import World
 from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.settings import build_settings, read_settings
@@ -100,7 +100,7 @@ def assert_equal_to_rounding(run, other):
 def as_on_a_gpu():
     """Gives a CPU the step that a GPU runs: heads on every bar, fused attention and overlapped ZeRO."""
     os.environ["DS_ACCELERATOR"] = "cpu"
-    from candlewick.train import zero
+    from candlewick.train.distributed import zero
 
     strategy = zero._AnyDeviceStrategy
 
@@ -109,7 +109,7 @@ def as_on_a_gpu():
         return strategy(config=config, **options)
 
     with (
-        mock.patch("candlewick.train.objectives._worth_scoring", return_value=...),
+        mock.patch("candlewick.train.step.objectives._worth_scoring", return_value=...),
         mock.patch("candlewick.model.layers.attends_by_products", return_value=False),
         mock.patch.object(zero, "_AnyDeviceStrategy", overlapping),
     ):

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from candlewick.model.bundle import Bundle
-from candlewick.train import comparison
-from candlewick.train.comparison import COVERAGE, CRPS, FULL_CRPS, LOSS, Comparison
 from candlewick.train.config import CalibrationConfig
+from candlewick.train.metrics import comparison
+from candlewick.train.metrics.comparison import COVERAGE, CRPS, FULL_CRPS, LOSS, Comparison
 from candlewick.train.run import Run
 from candlewick_data.shards import Shards
 

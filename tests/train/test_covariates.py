@@ -12,12 +12,12 @@ from candlewick.forecast.history import CLOSE, Batch, History
 from candlewick.forecast.holdout import fair_crps
 from candlewick.model.bundle import Bundle
 from candlewick.model.covariates import Covariate
+from candlewick.train.data.windows import Windows
+from candlewick.train.metrics.pictures import draw
 from candlewick.train.models import build_predictor
-from candlewick.train.objectives import PredictorObjective
-from candlewick.train.pictures import draw
-from candlewick.train.plan import make_plan
+from candlewick.train.plan.resolve import make_plan
 from candlewick.train.run import Run
-from candlewick.train.windows import Windows
+from candlewick.train.step.objectives import PredictorObjective
 from candlewick_data.errors import CandlewickError, Interrupted
 from candlewick_data.shards import Shards
 from tests.support import PARITY, eventful_walk, random_bundle, with_covariates

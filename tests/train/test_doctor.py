@@ -12,8 +12,8 @@ import torch
 from candlewick import CandlewickError
 from candlewick.forecast.cache import KVCache
 from candlewick.forecast.rollout import Rollout
-from candlewick.train.doctor import doctor
-from candlewick.train.optimizer import Optimizer, orthogonalise
+from candlewick.train.doctor.checks import doctor
+from candlewick.train.step.optimizer import Optimizer, orthogonalise
 from tests.support import candlewick
 from tests.train.support import settings
 
@@ -36,7 +36,7 @@ def test_a_fast_path_that_trains_wrongly_fails(tmp_path, capsys):
         return orthogonalise(matrices) * (matrices.dtype == torch.float32)
 
     with (
-        mock.patch("candlewick.train.optimizer.orthogonalise", lost_in_bfloat16),
+        mock.patch("candlewick.train.step.optimizer.orthogonalise", lost_in_bfloat16),
         pytest.raises(CandlewickError, match="failed: tokenizer, predictor"),
     ):
         doctor(tmp_path, settings(*QUICK, "precision=bf16"))
@@ -68,7 +68,7 @@ def test_a_fast_path_that_forecasts_wrongly_fails(tmp_path, capsys, monkeypatch,
 
 def test_a_driver_whose_gpus_torch_cannot_see_fails(tmp_path, capsys):
     with (
-        mock.patch("candlewick.train.doctor.DRIVER", tmp_path),
+        mock.patch("candlewick.train.doctor.checks.DRIVER", tmp_path),
         mock.patch("torch.cuda.device_count", return_value=0),
         mock.patch("torch.backends.cuda.is_built", return_value=True),
         pytest.raises(CandlewickError, match=r"failed: device\."),
@@ -118,7 +118,7 @@ def test_ranks_that_cannot_meet_fail_soon(tmp_path, variables, cause):
         port = str(probe.getsockname()[1])
     env = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "1"}
     env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "CUDA_VISIBLE_DEVICES": "", **variables}
-    code = "from candlewick.train import doctor as d; d.SECONDS_TO_MEET = 2; d.doctor()"
+    code = "from candlewick.train.doctor import checks as d; d.SECONDS_TO_MEET = 2; d.doctor()"
     result = subprocess.run(
         [sys.executable, "-c", code],
         env=os.environ | env,

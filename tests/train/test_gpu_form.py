@@ -10,15 +10,15 @@ import torch
 import torch.distributed as dist
 
 from candlewick import export
-from candlewick.train import loader
-from candlewick.train.backends import Replicated
 from candlewick.train.config import STAGES
+from candlewick.train.data import loader
+from candlewick.train.data.windows import Batch, Windows
+from candlewick.train.distributed.backends import Replicated
 from candlewick.train.metrics.totals import Totals
 from candlewick.train.models import build_predictor, build_tokenizer
 from candlewick.train.module import TrainingModule
-from candlewick.train.objectives import PredictorObjective, TokenizerObjective
-from candlewick.train.optimizer import Optimizer
-from candlewick.train.windows import Batch, Windows
+from candlewick.train.step.objectives import PredictorObjective, TokenizerObjective
+from candlewick.train.step.optimizer import Optimizer
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 from tests.train.support import DROPOUT, SMALL, as_on_a_gpu, assert_equal_to_rounding, metrics, planned, train

@@ -3,9 +3,9 @@ import torch
 from safetensors.torch import load_file
 
 from candlewick.model.bundle import Bundle
-from candlewick.train.cost import activation_bytes, parameter_count
-from candlewick.train.objectives import PredictorObjective, TokenizerObjective
-from candlewick.train.windows import Batch
+from candlewick.train.data.windows import Batch
+from candlewick.train.plan.cost import activation_bytes, parameter_count
+from candlewick.train.step.objectives import PredictorObjective, TokenizerObjective
 from tests.support import PARITY, random_bundle
 from tests.train.support import planned
 

@@ -9,11 +9,11 @@ import torch
 
 from candlewick import CandlewickError, pretrain
 from candlewick.devices import choose_device, choose_precision, gpu_fault
-from candlewick.train import placement
 from candlewick.train.config import MachineConfig
-from candlewick.train.cost import peak_flops
-from candlewick.train.launch import launch
-from candlewick.train.placement import check_gpus, expected_world
+from candlewick.train.distributed import placement
+from candlewick.train.distributed.launch import launch
+from candlewick.train.distributed.placement import check_gpus, expected_world
+from candlewick.train.plan.cost import peak_flops
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 # The second rank on the second node, of nodes with 4 and 2 ranks.

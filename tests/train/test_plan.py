@@ -7,9 +7,9 @@ import torch
 
 from candlewick import CandlewickError, pretrain
 from candlewick.model.bundle import Bundle
-from candlewick.train import picks
 from candlewick.train.config import StageConfig
-from candlewick.train.machine import Card, peak_memory
+from candlewick.train.plan import auto_defaults
+from candlewick.train.plan.machine import Card, peak_memory
 from candlewick.train.world import World
 from candlewick_data.settings import flatten, read_settings
 from tests.support import ROOT, candlewick, random_walk
@@ -133,7 +133,9 @@ def test_a_long_run_on_ranks_gets_a_batch_that_keeps_the_gpus_busy(shards):
     config = planned(shards, "model=small", "window=512", "batch_size=64")
 
     def picked(ranks, bars):
-        return picks.pick_batch_size(config, bars, World(torch.device("cuda"), size=ranks), tuning=False)
+        return auto_defaults.pick_batch_size(
+            config, bars, World(torch.device("cuda"), size=ranks), tuning=False
+        )
 
     assert [picked(1, 12e9), picked(8, 12e9), picked(8, 3e7), picked(8, 1e6)] == [64, 2048, 128, 128]
 
@@ -141,7 +143,7 @@ def test_a_long_run_on_ranks_gets_a_batch_that_keeps_the_gpus_busy(shards):
 @pytest.mark.usefixtures("precision_by_hardware")
 def test_base_gets_micro_batches_that_fit_a_card_of_8_gb(shards):
     gpu = World(torch.device("cuda"))
-    with mock.patch("candlewick.train.machine._card", return_value=Card(8e9, generation=8)):
+    with mock.patch("candlewick.train.plan.machine._card", return_value=Card(8e9, generation=8)):
         config = planned(shards, "model=base", "window=512", "batch_size=32", world=gpu)
     assert 4 <= config.micro_batch_size < 32
     assert peak_memory(config, gpu, config.micro_batch_size) < 7e9
@@ -149,21 +151,21 @@ def test_base_gets_micro_batches_that_fit_a_card_of_8_gb(shards):
 
 @pytest.mark.usefixtures("precision_by_hardware")
 def test_an_old_card_trains_in_float32_without_compiling(shards):
-    with mock.patch("candlewick.train.machine._card", return_value=Card(11e9, generation=6)):
+    with mock.patch("candlewick.train.plan.machine._card", return_value=Card(11e9, generation=6)):
         config = planned(shards, "model=small", world=World(torch.device("cuda")))
     assert (config.precision, config.compile) == ("fp32", False)
 
 
 def test_the_size_follows_the_data_and_the_machine():
     gpus = World(torch.device("cuda"))
-    assert [picks.pick_size(bars, gpus) for bars in (1e4, 3e6, 1e8, 1e9, 12e9)] == [
+    assert [auto_defaults.pick_size(bars, gpus) for bars in (1e4, 3e6, 1e8, 1e9, 12e9)] == [
         "tiny",
         "mini",
         "small",
         "base",
         "large",
     ]
-    assert picks.pick_size(12e9, World(torch.device("cpu"))) == "tiny"
+    assert auto_defaults.pick_size(12e9, World(torch.device("cpu"))) == "tiny"
 
 
 @pytest.mark.parametrize("size", ["small", "base", "large"])

@@ -8,9 +8,9 @@ from safetensors.torch import load_file
 
 from candlewick import CandlewickError, Forecaster, export, pretrain
 from candlewick.model.bundle import Bundle
-from candlewick.train.objectives import PredictorObjective
-from candlewick.train.validation import validate
-from candlewick.train.windows import Windows
+from candlewick.train.data.windows import Windows
+from candlewick.train.metrics.validation import validate
+from candlewick.train.step.objectives import PredictorObjective
 from candlewick_data.errors import Interrupted
 from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from candlewick.model.bundle import Bundle
-from candlewick.train.plan import make_plan
+from candlewick.train.plan.resolve import make_plan
 from candlewick.train.run import Run
 from candlewick_data.shards import Shards
 from tests.evaluate.support import evaluate

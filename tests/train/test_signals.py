@@ -12,7 +12,7 @@ import pytest
 from lightning.pytorch.strategies import Strategy
 
 from candlewick.train.config import MachineConfig
-from candlewick.train.launch import launch
+from candlewick.train.distributed.launch import launch
 from candlewick.train.module import TrainingModule
 from candlewick.train.signals import catching_stop_signals
 from candlewick_data.errors import CandlewickError, Interrupted

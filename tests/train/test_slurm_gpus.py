@@ -26,7 +26,7 @@ torch.cuda.device_count.return_value = len(gpus)
 torch.cuda.get_arch_list.return_value = []
 for name in ("torch", "torch.distributed", "candlewick.train.config"):
     sys.modules[name] = torch
-from candlewick.train.placement import check_a_gpu_for_each_rank, check_gpus, expected_world
+from candlewick.train.distributed.placement import check_a_gpu_for_each_rank, check_gpus, expected_world
 
 machine = SimpleNamespace(accelerator="auto", devices=None)
 check_gpus(machine)

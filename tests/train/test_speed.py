@@ -13,12 +13,12 @@ from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
 
 from candlewick.train.checkpoints import Checkpoints
-from candlewick.train.compilation import pays_to_compile
 from candlewick.train.config import STAGES
+from candlewick.train.data.windows import Windows
 from candlewick.train.models import build_predictor, build_tokenizer
 from candlewick.train.module import TrainingModule
-from candlewick.train.objectives import PredictorObjective, TokenizerObjective
-from candlewick.train.windows import Windows
+from candlewick.train.step.compilation import pays_to_compile
+from candlewick.train.step.objectives import PredictorObjective, TokenizerObjective
 from candlewick.train.world import World
 from candlewick_data.errors import Interrupted
 from candlewick_data.shards import Shards
@@ -38,7 +38,7 @@ from tests.train.support import (
 # If the arithmetic changes on purpose, store the curves that the failing test prints.
 CURVES = json.loads((Path(__file__).parent / "loss_curves.json").read_text())
 SCHEDULE = ("lr=3e-3", "beta1=0.9", "weight_decay=0.01")
-EVERY_BAR = mock.patch("candlewick.train.objectives._worth_scoring", return_value=...)  # as on a GPU
+EVERY_BAR = mock.patch("candlewick.train.step.objectives._worth_scoring", return_value=...)  # as on a GPU
 
 
 def curves(run, split="train"):
@@ -123,7 +123,7 @@ def test_training_goes_on_while_a_checkpoint_is_written(shards, tmp_path):
 def test_only_a_long_stage_is_compiled_on_a_gpu(shards, size, steps, pays):
     config = planned(shards, f"model={size}", "window=512", "batch_size=64", f"predictor.steps={steps}")
     config.micro_batch_size = 64
-    with mock.patch("candlewick.train.compilation.peak_flops", return_value=989e12):
+    with mock.patch("candlewick.train.step.compilation.peak_flops", return_value=989e12):
         assert pays_to_compile(config, "predictor", World(torch.device("cuda"))) == pays
 
 
@@ -169,7 +169,7 @@ def test_without_a_compiler_a_stage_goes_on_uncompiled(shards, tmp_path):
 def train_with_a_broken_compiler_on_rank_1(shards, run):
     fault = "No gcc here." if os.environ["RANK"] == "1" else None
     with (
-        mock.patch("candlewick.train.compilation.compiler_fault", return_value=fault),
+        mock.patch("candlewick.train.step.compilation.compiler_fault", return_value=fault),
         mock.patch("torch.compile", side_effect=AssertionError("compiled")),
     ):
         return train(shards, run, [*SMALL, "compile=true"])
@@ -191,7 +191,9 @@ def test_bf16_tracks_float32(shards, tmp_path):
 def test_each_stage_compiles_once_and_a_job_on_another_node_reuses_it(shards, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     overrides = [*SMALL, "predictor.sampled_coarse=0"]
-    monkeypatch.setattr("candlewick.train.compilation.compiler_fault", lambda _: None)  # a graph of its own
+    monkeypatch.setattr(
+        "candlewick.train.step.compilation.compiler_fault", lambda _: None
+    )  # a graph of its own
     train(shards, tmp_path / "plain", overrides)
     for node, hits in (("first", 0), ("second", 2)):
         torch.compiler.reset()

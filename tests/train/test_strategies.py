@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from candlewick import CandlewickError
 from candlewick.train.config import MachineConfig
-from candlewick.train.launch import launch
+from candlewick.train.distributed.launch import launch
 from tests.support import candlewick
 from tests.train.support import DROPOUT, SMALL, STRATEGIES, assert_equal_to_rounding, metrics, train, wait_for
 

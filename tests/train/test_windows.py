@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from candlewick.forecast.history import CLOSE
 from candlewick.model.inputs import CLIP
-from candlewick.train.loader import MicroBatches
-from candlewick.train.windows import Windows
+from candlewick.train.data.loader import MicroBatches
+from candlewick.train.data.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 from tests.support import random_walk

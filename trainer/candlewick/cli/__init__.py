@@ -56,7 +56,7 @@ def main() -> None:
 
 def _fail(message: str) -> NoReturn:
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
-        from candlewick.train.launch import is_first_to_report
+        from candlewick.train.distributed.launch import is_first_to_report
 
         if not is_first_to_report(message):
             sys.exit(1)

@@ -77,7 +77,7 @@ def doctor(
 ) -> None:
     """Check that this machine, or these ranks, train and forecast correctly."""
     with quick_imports():
-        from candlewick.train.doctor import doctor
+        from candlewick.train.doctor.checks import doctor
         from candlewick_data.settings import read_settings
 
     doctor(folder, read_settings(None, overrides or []))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 from omegaconf import MISSING
@@ -156,6 +156,9 @@ class MachineConfig:
     @property
     def zero_stage(self) -> int:
         return int(self.strategy.removeprefix("zero")) if self.strategy.startswith("zero") else 0
+
+
+MACHINE_KEYS = {each.name for each in fields(MachineConfig)}
 
 
 @dataclass

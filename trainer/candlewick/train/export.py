@@ -8,8 +8,8 @@ from pathlib import Path
 from candlewick.forecast.calibration import calibrate
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.train.checkpoints import Checkpoint
-from candlewick.train.comparison import Comparison
 from candlewick.train.config import TrainConfig
+from candlewick.train.metrics.comparison import Comparison
 from candlewick.train.models import assemble
 from candlewick.train.run import Record, Run
 from candlewick_data.errors import CandlewickError

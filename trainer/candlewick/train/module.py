@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from candlewick.train.backends import Backend
 from candlewick.train.checkpoints import Checkpoint, StageState
-from candlewick.train.compilation import Compilation
 from candlewick.train.config import STAGES
-from candlewick.train.graph import StepGraph, graphs_whole_steps
-from candlewick.train.loader import MicroBatches
-from candlewick.train.objectives import Objective, Outcome
-from candlewick.train.optimizer import Optimizer, set_rate
-from candlewick.train.windows import Batch
+from candlewick.train.data.loader import MicroBatches
+from candlewick.train.data.windows import Batch
+from candlewick.train.distributed.backends import Backend
+from candlewick.train.step.compilation import Compilation
+from candlewick.train.step.cuda_graph import StepGraph, graphs_whole_steps
+from candlewick.train.step.objectives import Objective, Outcome
+from candlewick.train.step.optimizer import Optimizer, set_rate
 
 
 class TrainingModule(lightning.LightningModule):

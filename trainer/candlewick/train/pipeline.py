@@ -12,21 +12,22 @@ from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.model.official import save_model
 from candlewick.train.config import TrainConfig
+from candlewick.train.data.sources import PREPARE_KEYS, Sources
+from candlewick.train.data.windows import Windows
+from candlewick.train.distributed.launch import launch
+from candlewick.train.distributed.placement import check_gpus, expected_world
 from candlewick.train.export import export
-from candlewick.train.launch import launch
 from candlewick.train.metrics.logger import RunLogger
+from candlewick.train.metrics.validation import changed_tokens
 from candlewick.train.models import build_tokenizer
-from candlewick.train.overview import overview
-from candlewick.train.placement import check_gpus, expected_world
-from candlewick.train.plan import Plan, Settings, check_tuning_settings, machine_settings, make_plan
+from candlewick.train.plan.resolve import Plan, check_tuning_settings, machine_settings, make_plan
+from candlewick.train.plan.summary import plan_summary
 from candlewick.train.run import Run
 from candlewick.train.signals import catching_stop_signals
-from candlewick.train.sources import PREPARE_KEYS, Sources
-from candlewick.train.validation import changed_tokens
-from candlewick.train.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
+from candlewick_data.settings import Settings
 from candlewick_data.shards import VERSION, Shards
 from candlewick_data.staging import holds_shards, open_shards
 
@@ -77,19 +78,19 @@ class _Job:
         if dry_run:
             if machine.accelerator == "auto":  # with cuda, it may plan for cards that are elsewhere
                 check_gpus(machine)
-            self._rehearse(expected_world(machine))
+            self._dry_run(expected_world(machine))
         else:
             launch(self._work, machine)
         return self.run.model
 
-    def _rehearse(self, world: World) -> None:
+    def _dry_run(self, world: World) -> None:
         start = self._load_start()
         with tempfile.TemporaryDirectory() as scratch:
             sources = self.sources.with_covariates(self.settings, start)
             shards = open_shards(sources.prepared(Path(scratch) / "shards"), verify=False)
             plan = self._plan(shards, start, world)
             if world.is_leader:
-                print(overview(plan, shards, world, with_config=True))
+                print(plan_summary(plan, shards, world, with_config=True))
 
     def _work(self, world: World) -> None:
         """What each rank does."""
@@ -138,7 +139,7 @@ class _Job:
         if self.run.checkpoints("predictor").is_finished(plan.config):
             log.info("The run in %s has finished training already.", self.run.folder)
         else:
-            log.info("%s", overview(plan, shards, world, with_config=False))
+            log.info("%s", plan_summary(plan, shards, world, with_config=False))
         self.run.begin(plan.config, data, shards, start)
         return plan.config
 

@@ -14,9 +14,8 @@ from filelock import FileLock, Timeout
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import read_json, weights_hash
 from candlewick.train.checkpoints import Checkpoints
-from candlewick.train.config import STAGES, StageName, TrainConfig
-from candlewick.train.plan import MACHINE_KEYS
-from candlewick.train.windows import trained_context
+from candlewick.train.config import MACHINE_KEYS, STAGES, StageName, TrainConfig
+from candlewick.train.data.windows import trained_context
 from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.settings import build_settings, flatten
 from candlewick_data.shards import Shards

@@ -15,7 +15,6 @@ from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import load_model
 from candlewick.model.tokenizer import Tokenizer
-from candlewick.train.backends import Backend, Replicated
 from candlewick.train.callbacks.agenda import Agenda
 from candlewick.train.callbacks.checkpointing import Checkpointing
 from candlewick.train.callbacks.metrics import Metrics
@@ -23,15 +22,16 @@ from candlewick.train.callbacks.stopping import Stopping
 from candlewick.train.callbacks.validation import Validation
 from candlewick.train.checkpoints import Checkpoint
 from candlewick.train.config import StageName, TrainConfig
-from candlewick.train.loader import MicroBatches
+from candlewick.train.data.loader import MicroBatches
+from candlewick.train.data.windows import Windows
+from candlewick.train.distributed.backends import Backend, Replicated
 from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.throughput import Throughput
 from candlewick.train.models import build_predictor, build_tokenizer
 from candlewick.train.module import TrainingModule
-from candlewick.train.objectives import Objective, PredictorObjective, TokenizerObjective
 from candlewick.train.run import Run
 from candlewick.train.signals import Stop
-from candlewick.train.windows import Windows
+from candlewick.train.step.objectives import Objective, PredictorObjective, TokenizerObjective
 from candlewick.train.world import World
 from candlewick_data.progress import Progress
 from candlewick_data.shards import Shards
@@ -118,7 +118,7 @@ class StageTrainer:
         if not self.config.zero_stage:
             return Replicated(self.world, self.config.strategy == "ddp", clip)
         os.environ["DS_ACCELERATOR"] = self.world.device.type  # read when DeepSpeed is imported
-        from candlewick.train.zero import Sharded
+        from candlewick.train.distributed.zero import Sharded
 
         return Sharded(self.world, self.config, clip)
 

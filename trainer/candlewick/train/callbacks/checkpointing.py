@@ -11,10 +11,10 @@ import lightning
 from candlewick.train.callbacks.agenda import Agenda
 from candlewick.train.callbacks.base import DivergedError, StepCallback
 from candlewick.train.checkpoints import Checkpoints
+from candlewick.train.data.windows import Windows
 from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.throughput import Throughput
 from candlewick.train.module import TrainingModule
-from candlewick.train.windows import Windows
 
 
 @dataclass(eq=False)

@@ -8,11 +8,11 @@ import lightning
 
 from candlewick.train.callbacks.agenda import Agenda
 from candlewick.train.callbacks.base import DivergedError, StepCallback
+from candlewick.train.data.windows import Windows
 from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.throughput import Throughput
+from candlewick.train.metrics.validation import validate
 from candlewick.train.module import TrainingModule
-from candlewick.train.validation import validate
-from candlewick.train.windows import Windows
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from dataclasses import asdict
 from typing import Any, Self
 
 from candlewick.train.config import StageName, TrainConfig
+from candlewick.train.data.windows import Windows
 from candlewick.train.run import Run
-from candlewick.train.windows import Windows
 from candlewick.train.world import World
 from candlewick_data.errors import Interrupted
 from candlewick_data.storage import writing
@@ -94,7 +94,7 @@ class RunLogger:
         def pictures() -> dict[str, Any]:
             import wandb
 
-            from candlewick.train.pictures import draw
+            from candlewick.train.metrics.pictures import draw
 
             return {name: wandb.Image(figure) for name, figure in draw(self.run, windows, step).items()}
 

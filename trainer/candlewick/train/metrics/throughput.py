@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from candlewick.train.config import StageName, TrainConfig
-from candlewick.train.cost import flops_per_bar, peak_flops
+from candlewick.train.plan.cost import flops_per_bar, peak_flops
 from candlewick.train.world import World
 
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from candlewick.train.objectives import Outcome
-from candlewick.train.windows import Batch, Windows
+from candlewick.train.data.windows import Batch, Windows
+from candlewick.train.step.objectives import Outcome
 from candlewick.train.world import World
 
 

@@ -11,20 +11,20 @@ from pathlib import Path
 import torch
 
 from candlewick.model.bundle import Bundle
-from candlewick.train import trial
-from candlewick.train.compilation import compiler_fault
-from candlewick.train.config import STAGES, TrainConfig
-from candlewick.train.cost import peak_flops
-from candlewick.train.launch import launch
-from candlewick.train.machine import suits_compiling
+from candlewick.train.config import MACHINE_KEYS, STAGES, TrainConfig
+from candlewick.train.distributed.launch import launch
+from candlewick.train.distributed.placement import why_no_gpu_is_visible
+from candlewick.train.doctor import trial
 from candlewick.train.pipeline import pretrain
-from candlewick.train.placement import why_no_gpu_is_visible
-from candlewick.train.plan import MACHINE_KEYS, Settings, machine_settings
+from candlewick.train.plan.cost import peak_flops
+from candlewick.train.plan.machine import suits_compiling
+from candlewick.train.plan.resolve import machine_settings
 from candlewick.train.run import Run
+from candlewick.train.step.compilation import compiler_fault
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError, Interrupted, some_of
 from candlewick_data.progress import quietly
-from candlewick_data.settings import check_keys
+from candlewick_data.settings import Settings, check_keys
 
 SECONDS_TO_MEET = 60
 ADJUSTABLE = {*MACHINE_KEYS, "model", "batch_size", "window"}

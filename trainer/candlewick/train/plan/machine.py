@@ -6,7 +6,7 @@ import torch
 
 from candlewick.devices import choose_precision, has_native_bfloat16
 from candlewick.train.config import STAGES, MachineConfig, TrainConfig
-from candlewick.train.cost import memory_bytes
+from candlewick.train.plan.cost import memory_bytes
 from candlewick.train.world import World
 
 CPU_BYTES_PER_RANK = 4e9

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 
 from candlewick.train.config import TrainConfig
-from candlewick.train.objectives import Outcome
-from candlewick.train.windows import Batch
+from candlewick.train.data.windows import Batch
+from candlewick.train.step.objectives import Outcome
 
 
 def graphs_whole_steps(config: TrainConfig) -> bool:

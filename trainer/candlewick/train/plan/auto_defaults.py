@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from candlewick.train.config import STAGES, StageName, TrainConfig
-from candlewick.train.cost import flops_per_bar, parameter_count
+from candlewick.train.plan.cost import flops_per_bar, parameter_count
 from candlewick.train.world import World
 
 # The training bars from which a GPU run takes each size. On less, a size overfits before it beats the last.

@@ -10,10 +10,9 @@ from typing import Self
 from candlewick.forecast.covariates import reading
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import CovariatesConfig, TrainConfig
-from candlewick.train.plan import Settings
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
-from candlewick_data.settings import build_settings, check_keys
+from candlewick_data.settings import Settings, build_settings, check_keys
 from candlewick_data.shards import Shards
 from candlewick_data.staging import holds_shards
 

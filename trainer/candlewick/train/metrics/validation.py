@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 import torch
 
 from candlewick.model.tokenizer import Tokenizer
-from candlewick.train.loader import MicroBatches
+from candlewick.train.data.loader import MicroBatches
+from candlewick.train.data.windows import Batch, Windows
 from candlewick.train.metrics.totals import Totals
-from candlewick.train.objectives import Objective, Outcome
-from candlewick.train.windows import Batch, Windows
+from candlewick.train.step.objectives import Objective, Outcome
 from candlewick.train.world import World
 
 

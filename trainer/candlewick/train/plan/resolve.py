@@ -1,25 +1,21 @@
 """Resolves a run's settings, and checks them against the data before any compute."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from typing import Any
 
 from candlewick.model.bundle import Bundle
-from candlewick.train import picks
-from candlewick.train.config import SIZES, STAGES, MachineConfig, TrainConfig, recipe_of
-from candlewick.train.cost import parameter_count
-from candlewick.train.covariates import settle_covariates
-from candlewick.train.machine import settle_machine
+from candlewick.train.config import MACHINE_KEYS, SIZES, STAGES, MachineConfig, TrainConfig, recipe_of
+from candlewick.train.plan import auto_defaults
+from candlewick.train.plan.cost import parameter_count
+from candlewick.train.plan.covariates import settle_covariates
+from candlewick.train.plan.machine import settle_machine
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.mixture import MixtureConfig, check_names
-from candlewick_data.settings import CONFIGS, build_settings, check_keys, flatten, read_settings
+from candlewick_data.settings import CONFIGS, Settings, build_settings, check_keys, flatten, read_settings
 from candlewick_data.shards import Shards
 
-Settings = Mapping[str, Any]
-
-MACHINE_KEYS = {field.name for field in fields(MachineConfig)}
 LEAST_BARS = {"train": 16, "validation": 8}
 # Stand-ins for settings that are picked from the others.
 _UNPICKED: Settings = {
@@ -43,7 +39,7 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     user = [{key: value for key, value in earlier.items() if key not in MACHINE_KEYS}, given]
     chosen = {key: value for layer in user for key, value in flatten(layer)}
     bars, tuning = _bars_by_split(shards), start is not None
-    size = str(chosen.get("model") or picks.pick_size(bars["train"], world))
+    size = str(chosen.get("model") or auto_defaults.pick_size(bars["train"], world))
     defaults = [_UNPICKED, *(_tuning_defaults(start, chosen) if start else _preset(size))]
 
     def resolved() -> TrainConfig:
@@ -51,13 +47,13 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
 
     # Each pick depends on those before it.
     defaults.append(
-        {"window": picks.pick_window(int(shards.segments.validation_start.max()), resolved().window)}
+        {"window": auto_defaults.pick_window(int(shards.segments.validation_start.max()), resolved().window)}
     )
-    defaults.append({"batch_size": picks.pick_batch_size(resolved(), bars["train"], world, tuning)})
+    defaults.append({"batch_size": auto_defaults.pick_batch_size(resolved(), bars["train"], world, tuning)})
     for stage in ("predictor",) if start else STAGES:
-        steps = picks.pick_steps(resolved(), stage, bars["train"], world, tuning)
+        steps = auto_defaults.pick_steps(resolved(), stage, bars["train"], world, tuning)
         defaults.append({stage: {"steps": steps}})
-    defaults.append(picks.pick_schedule(resolved(), bars["validation"]))
+    defaults.append(auto_defaults.pick_schedule(resolved(), bars["validation"]))
 
     config = resolved()
     _check(config, world, start)

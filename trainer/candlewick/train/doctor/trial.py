@@ -19,7 +19,7 @@ from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import STAGES, LoaderConfig, StageName
 from candlewick.train.metrics.logger import RunLogger
-from candlewick.train.plan import Settings, machine_settings
+from candlewick.train.plan.resolve import machine_settings
 from candlewick.train.run import Run
 from candlewick.train.signals import catching_stop_signals
 from candlewick.train.world import World
@@ -27,6 +27,7 @@ from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import HOUR
 from candlewick_data.prepare import prepare
+from candlewick_data.settings import Settings
 from candlewick_data.shards import Shards
 from candlewick_data.synthetic import SyntheticConfig, synthetic_market
 

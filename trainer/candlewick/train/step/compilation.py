@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from candlewick.train.config import StageName, TrainConfig
-from candlewick.train.cost import flops_per_bar, hidden_values_per_bar, peak_flops
-from candlewick.train.graph import graphs_whole_steps
-from candlewick.train.loader import MicroBatches
-from candlewick.train.objectives import Objective, Outcome
-from candlewick.train.windows import Batch
+from candlewick.train.data.loader import MicroBatches
+from candlewick.train.data.windows import Batch
+from candlewick.train.plan.cost import flops_per_bar, hidden_values_per_bar, peak_flops
+from candlewick.train.step.cuda_graph import graphs_whole_steps
+from candlewick.train.step.objectives import Objective, Outcome
 from candlewick.train.world import World
 from candlewick_data.storage import hash_of, writing
 

@@ -15,10 +15,10 @@ from candlewick.forecast.overlap import Spans
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import weights_hash
 from candlewick.train.config import TrainConfig
-from candlewick.train.cost import parameter_count
-from candlewick.train.objectives import Objective, Outcome, PredictorObjective, TokenizerObjective
-from candlewick.train.validation import changed_tokens, validate
-from candlewick.train.windows import Batch, Windows
+from candlewick.train.data.windows import Batch, Windows
+from candlewick.train.metrics.validation import changed_tokens, validate
+from candlewick.train.plan.cost import parameter_count
+from candlewick.train.step.objectives import Objective, Outcome, PredictorObjective, TokenizerObjective
 from candlewick.train.world import World
 from candlewick_data.bars import Floats
 from candlewick_data.shards import Shards

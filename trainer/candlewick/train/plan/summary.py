@@ -8,15 +8,15 @@ import torch
 from omegaconf import OmegaConf
 
 from candlewick.train.config import TrainConfig
-from candlewick.train.cost import parameter_count
-from candlewick.train.machine import memory_budget, peak_memory
-from candlewick.train.plan import Plan
-from candlewick.train.windows import Windows, trained_context
+from candlewick.train.data.windows import Windows, trained_context
+from candlewick.train.plan.cost import parameter_count
+from candlewick.train.plan.machine import memory_budget, peak_memory
+from candlewick.train.plan.resolve import Plan
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 
 
-def overview(plan: Plan, shards: Shards, world: World, with_config: bool) -> str:
+def plan_summary(plan: Plan, shards: Shards, world: World, with_config: bool) -> str:
     config, micro = plan.config, plan.config.micro_batch_size or 1
     lines = [OmegaConf.to_yaml(asdict(config))] if with_config else []
     if plan.picked:

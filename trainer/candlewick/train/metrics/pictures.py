@@ -12,9 +12,9 @@ from candlewick.forecast.result import Forecast
 from candlewick.forecast.sampling import Sampling
 from candlewick.model.bundle import Bundle
 from candlewick.model.tokenizer import Tokenizer
+from candlewick.train.data.windows import Windows
 from candlewick.train.models import assemble, build_tokenizer
 from candlewick.train.run import Run
-from candlewick.train.windows import Windows
 from candlewick_data.bars import COLUMNS
 
 HORIZON, PATHS = 24, 32

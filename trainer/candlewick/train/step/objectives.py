@@ -11,7 +11,7 @@ from candlewick.model.inputs import CLIP
 from candlewick.model.predictor import Positions, Predictor
 from candlewick.model.quantizer import bsq_loss, to_tokens
 from candlewick.model.tokenizer import Tokenizer
-from candlewick.train.windows import Batch
+from candlewick.train.data.windows import Batch
 
 
 class Outcome(NamedTuple):

@@ -21,7 +21,12 @@ import torch.multiprocessing as mp
 from torch.multiprocessing.spawn import ProcessException, ProcessExitedException, start_processes
 
 from candlewick.train.config import MachineConfig
-from candlewick.train.placement import check_a_gpu_for_each_rank, check_gpus, expected_world, is_launched
+from candlewick.train.distributed.placement import (
+    check_a_gpu_for_each_rank,
+    check_gpus,
+    expected_world,
+    is_launched,
+)
 from candlewick.train.signals import catching_stop_signals
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError, Interrupted

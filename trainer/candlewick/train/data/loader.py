@@ -6,8 +6,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset
 
+from candlewick.train.data.windows import Batch, Windows
 from candlewick.train.signals import blocking_stop_signals
-from candlewick.train.windows import Batch, Windows
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 

@@ -1,0 +1,1 @@
+"""Starts the ranks, keeps them in agreement, and spreads the model over them."""

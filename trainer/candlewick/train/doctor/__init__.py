@@ -1,0 +1,1 @@
+"""`candlewick doctor`, which proves that a machine trains and forecasts correctly."""

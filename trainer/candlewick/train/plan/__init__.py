@@ -1,0 +1,1 @@
+"""Settles a run's settings for its data and its hardware, before any training."""
