@@ -21,12 +21,10 @@ from scipy.special import stdtrit
 
 from candlewick import pretrain
 from candlewick.evaluate.audit import PULL, audit
-from candlewick.evaluate.scores import log_volatility_error, realised_variance
-from candlewick.forecast.calibration import fit
+from candlewick.forecast.calibration.evidence import Evidence
+from candlewick.forecast.calibration.fitting import fit
+from candlewick.forecast.decoding.sampler import context_length
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import CLOSE
-from candlewick.forecast.holdout import covered, fair_crps
-from candlewick.forecast.windows import Holdout, Windows
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import TrainConfig
 from candlewick.train.data.windows import Windows as TrainingWindows
@@ -34,6 +32,11 @@ from candlewick.train.metrics.validation import validate
 from candlewick.train.run import Run
 from candlewick.train.step.objectives import PredictorObjective
 from candlewick.train.world import World
+from candlewick.windows.draw import draw_held_out
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.scores import score
+from candlewick.windows.shards import ShardCorpus
+from candlewick.windows.windows import Windows
 from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 
@@ -67,9 +70,8 @@ class Study:
 
     @cached_property
     def windows(self) -> Windows:
-        windows = Holdout.of_shards(Shards(self.shards)).draw(WINDOWS, WINDOW, mixed=False)
-        assert windows
-        return windows
+        windows = draw_held_out(ShardCorpus(Shards(self.shards), "validation"), WINDOWS, WINDOW)
+        return windows[np.isfinite(windows.truth().typical_returns)]
 
     def scores(self, variant: str, seed: int) -> pd.DataFrame:
         """A row for each window."""
@@ -98,18 +100,19 @@ class Study:
             held_out = TrainingWindows(Shards(self.shards), config, "predictor", "validation")
             objective = PredictorObjective(bundle.predictor, bundle.tokenizer)
             loss = validate(objective, held_out, World(torch.device("cpu")))["loss"]
-        windows = self.windows
-        raw = windows.sample(Forecaster(bundle), PATHS)
-        correction = fit(raw, windows)
-        moves = np.stack(
-            [correction.correct(*pair, seed=0)[0] for pair in zip(raw, windows.contexts, strict=True)]
-        )
-        crps = fair_crps(moves, windows.moves) / windows.typical_moves
-        last = np.array([context.bars[-1, CLOSE] for context in windows.contexts])[:, None]
-        returns = moves.swapaxes(1, 2) / last[..., None], windows.moves / last
-        volatility = log_volatility_error(*map(realised_variance, returns))
+        inputs = self.windows.inputs()
+        truth = self.windows.truth()
+        paths = Forecaster(bundle).sample(inputs.contexts, inputs.futures, PATHS, 0, calibrated=False)
+        band = score(Prediction.of_candles(paths, inputs), truth).by_bar["coverage_80"][:, -1]
+        groups = self.windows.table["group"].factorize()[0]
+        context = context_length(bundle.context, inputs.horizon)
+        correction = fit(Evidence.of(paths, inputs, truth, groups, context))
+        for own, history in zip(paths, inputs.contexts, strict=True):
+            correction.apply(own, history, seed=0)
+        scores = score(Prediction.of_candles(paths, inputs), truth)
+        crps = scores.by_bar["crps"]
+        volatility = scores.by_window["log_volatility_mae"]
         columns = dict(zip(RELATIVE, (crps[:, 0], crps[:, -1], volatility), strict=True))
-        band = covered(raw, windows.moves, 0.8)[:, -1]
         return pd.DataFrame({"Loss": loss, **columns, "Raw 80% band": band, "Pull": pull(bundle)})
 
     def table(self, seeds: int) -> pd.DataFrame:

@@ -13,8 +13,10 @@ import pandas as pd
 from candlewick import audit, backtest, evaluate_models, prepare
 
 sys.path.append(str(Path(__file__).parents[1]))
-from candlewick.evaluate import walk_forward
-from candlewick.evaluate.model import Model, Prediction
+from candlewick.evaluate import loading
+from candlewick.evaluate.model import Model
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.windows import Windows
 from tests.support import random_bundle, random_walk
 
 
@@ -32,8 +34,8 @@ def scoring(folder, windows=100_000):
     series = [random_walk(800 + windows // 45, seed).assign(symbol=f"S{seed}") for seed in range(50)]
     pd.concat(series).to_parquet(folder / "candles.parquet")
     prepare(folder / "candles.parquet", folder / "shards")
-    walk_forward.open_model = lambda *_: Noise()
-    walk_forward.Windows._futures = property(lambda self: np.zeros((len(self), 24), "M8[ns]"))
+    loading.load_model = lambda *_: Noise()
+    Windows._futures = property(lambda self: np.zeros((len(self), 24), "M8[ns]"))
     settings = {"windows": int(windows), "assets": 50, "since": "2020-02-01", "baselines": []}
     work = partial(evaluate_models, folder / "shards", "noise", folder / "out", settings)
     print(work().scope)

@@ -2,38 +2,28 @@
 
     python scripts/check_calibration.py MODEL SHARDS [--windows N] [--paths N] [--by-group]
 
-Each asset class and frequency has equal weight. The horizon is 24 bars, after the longest context that fits.
+Each asset class and frequency has equal weight. The horizon is 24 bars.
 """
 
 import argparse
-from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import CLOSE
-from candlewick.forecast.holdout import covered, fair_crps
-from candlewick.forecast.result import BANDS
-from candlewick.forecast.sampling import Sampling
-from candlewick.forecast.windows import Holdout, Windows
-from candlewick_data.bars import Floats
+from candlewick.windows.draw import draw_held_out
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.scores import Scores, score
+from candlewick.windows.shards import ShardCorpus
 from candlewick_data.shards import Shards
 
+SHOWN = ["coverage_50", "coverage_80", "coverage_90", "brier", "crps"]
 
-def scores(paths: Floats, windows: Windows) -> pd.DataFrame:
+
+def by_group(scores: Scores, groups: pd.Series) -> pd.DataFrame:
     """The mean scores of each group, at the first and the last bar."""
-    last_closes = np.array([context.bars[-1, CLOSE] for context in windows.contexts])
-    sampled, truth = paths[..., CLOSE] - last_closes[:, None, None], windows.moves
-    up = (sampled > 0).mean(axis=1)
-    brier = (up - (truth > 0)) ** 2 - up * (1 - up) / (sampled.shape[1] - 1)
-    columns = {f"{level:.0%} band": covered(sampled, truth, level) for level in BANDS} | {
-        "Brier": np.where(truth == 0, np.nan, brier),
-        "CRPS": fair_crps(sampled, truth) / windows.typical_moves,
-    }
     by_bar = {
-        bar: pd.DataFrame({name: values[:, bar - 1] for name, values in columns.items()}, windows.groups)
-        for bar in (1, truth.shape[1])
+        bar: pd.DataFrame({name: scores.by_bar[name][:, bar - 1] for name in SHOWN}, groups)
+        for bar in (1, scores.by_bar["crps"].shape[1])
     }
     return pd.concat(by_bar, names=["bar", "group"]).groupby(["bar", "group"]).mean()
 
@@ -47,18 +37,19 @@ def main() -> None:
     parser.add_argument("--by-group", action="store_true")
     options = parser.parse_args()
 
-    forecaster, segments = Forecaster.load(options.model), options.shards.segments
-    test = replace(Holdout.of_shards(options.shards), first=segments.test_start, stop=segments.bars)
-    windows = test.draw(options.windows, forecaster.context, mixed=False)
-    if windows is None or forecaster.correction is None:
+    forecaster = Forecaster.load(options.model)
+    windows = draw_held_out(ShardCorpus(options.shards, "test"), options.windows, forecaster.context)
+    if not windows or forecaster.correction is None:
         parser.error("This needs a calibrated model, and shards with a test split.")
-    paths = forecaster.sampler(Sampling()).sample(windows.contexts, windows.futures, options.paths, seed=0)
-    uncalibrated = scores(paths, windows)
-    for series, context in zip(paths, windows.contexts, strict=True):
-        forecaster.correction.apply(series, context, seed=0)
-    table = pd.concat({"uncalibrated": uncalibrated, "calibrated": scores(paths, windows)}, names=["paths"])
+    inputs = windows.inputs(forecaster.covariates)
+    tables = {}
+    for name, calibrated in (("uncalibrated", False), ("calibrated", True)):
+        paths = forecaster.sample(inputs.contexts, inputs.futures, options.paths, 0, calibrated=calibrated)
+        scores = score(Prediction.of_candles(paths, inputs), windows.truth())
+        tables[name] = by_group(scores, windows.table["group"])
+    table = pd.concat(tables, names=["paths"])
 
-    print(f"{len(paths):,} windows from {len(set(windows.groups))} groups, {options.paths} paths")
+    print(f"{len(windows):,} windows from {windows.table['group'].nunique()} groups, {options.paths} paths")
     print(table.groupby(["paths", "bar"], sort=False).mean().round(4).to_string())
     if options.by_group:
         print(table.loc["calibrated"].round(3).to_string())

@@ -1,11 +1,13 @@
 import numpy as np
 
 from candlewick import evaluate_models
-from candlewick.evaluate.candles import CandleFiles
 from candlewick.evaluate.config import EvaluateConfig, context_rules
-from candlewick.evaluate.drawing import draw_windows
-from candlewick.evaluate.model import Inputs
-from candlewick.forecast.history import split_series
+from candlewick.evaluate.selection import select_windows
+from candlewick.windows.files import read_corpus
+from candlewick.windows.history import split_series
+from candlewick.windows.shards import ShardCorpus
+from candlewick.windows.windows import Inputs
+from candlewick_data.clean import CleaningConfig
 from candlewick_data.read import ReadConfig
 from candlewick_data.shards import Shards
 from candlewick_data.staging import holds_shards
@@ -38,11 +40,13 @@ def evaluate(data, models, out, **settings):
 
 
 def open_data(folder):
-    return Shards(folder) if holds_shards([folder]) else CandleFiles([folder], ReadConfig(), context_rules())
+    if holds_shards([folder]):
+        return ShardCorpus(Shards(folder), "test")
+    return read_corpus([folder], ReadConfig(), context_rules(), CleaningConfig())
 
 
 def windows_of(folder, **settings):
-    return draw_windows(open_data(folder), EvaluateConfig(**SMALL | settings)).windows
+    return select_windows(open_data(folder), EvaluateConfig(**SMALL | settings))[0]
 
 
 def inputs_of(frames, horizon):

@@ -246,3 +246,13 @@ def test_mistakes_are_named(shards, candles, tmp_path):
     ]:
         with pytest.raises(CandlewickError, match=message):
             backtest(data, model, tmp_path, settings, index)
+
+
+def test_a_stock_that_resumes_at_its_limit_after_a_long_halt_is_locked():
+    prices = ["open", "high", "low", "close"]
+    resumed = random_walk(200, frequency="B")
+    resumed.loc[50:149, [*prices, "volume"]] = [resumed["close"][49]] * 4 + [0]
+    resumed.loc[150, prices] = 0.9 * resumed["close"][49]
+    other = random_walk(200, 1, frequency="B")
+    market = Market.of(pd.concat([resumed.assign(symbol="A"), other.assign(symbol="B")]))
+    assert np.argwhere(market.locked).tolist() == [[150, 0]]

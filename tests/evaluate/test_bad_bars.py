@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from candlewick import CandlewickError, Forecaster, backtest, prepare
-from candlewick.evaluate.drawing import BAD_TICK, SPLIT
 from candlewick.evaluate.trading.market import Market
+from candlewick.windows.series import BAD_TICK, SPLIT
 from candlewick_data.judge.rules import CleaningConfig
 from tests.data.candles import settings
 from tests.evaluate.support import SMALL, evaluate, windows_of, write_markets

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from candlewick import CandlewickError, evaluate_models, prepare, write_report
-from candlewick.evaluate.drawing import BAD_TICK, CUT, ENDS, NO_PRICE, SPLIT
+from candlewick.windows.series import BAD_TICK, ENDS, NO_PRICE, SPLIT
+from candlewick.windows.shards import CUT
 from candlewick_data.prepare import PrepareConfig
 from candlewick_data.settings import build_settings, read_settings
 from tests.evaluate.support import SMALL, Walker, evaluate, open_data, windows_of, write_markets
@@ -157,7 +158,7 @@ def test_shards_count_the_windows_that_run_into_a_cut(tmp_path):
 def test_files_have_the_test_split_of_their_shards(tmp_path):
     series = {"crashes": REAL["crash"](stock()), "short": stock(1, 90), "long": stock(2, 411)}
     data = write_markets(tmp_path / "candles", series)
-    assert open_data(data).test_from == prepare(data, tmp_path / "shards").test_from
+    assert open_data(data).held_out_from == prepare(data, tmp_path / "shards").test_from
 
 
 def advised(message):

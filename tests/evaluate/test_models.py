@@ -9,8 +9,8 @@ from arch.univariate import GARCH, Normal, ZeroMean
 from candlewick import CandlewickError, Forecaster
 from candlewick.evaluate.config import StudyConfig
 from candlewick.evaluate.diagnostics import fidelity, realism, stylised_facts
-from candlewick.evaluate.lineup import open_model
-from candlewick.forecast.history import Batch
+from candlewick.evaluate.loading import load_model
+from candlewick.forecast.decoding.batch import Batch
 from candlewick.model.hub import locate
 from tests.evaluate.support import evaluate, inputs_of
 from tests.support import random_walk
@@ -18,7 +18,7 @@ from tests.support import random_walk
 
 def predict(spec, frames, horizon=6, **settings):
     name = spec if isinstance(spec, str) else "model"
-    return open_model(name, spec, StudyConfig(**settings)).predict(inputs_of(frames, horizon))
+    return load_model(name, spec, StudyConfig(**settings)).predict(inputs_of(frames, horizon))
 
 
 def with_returns(returns):
@@ -75,7 +75,7 @@ def test_a_peer_continues_a_wave_whatever_else_is_in_its_batch(name):
         pytest.skip(f"the weights of {name} cannot be had from the Hub")
     wave = 100 + 10 * np.sin(np.arange(140) * np.pi / 6)
     frames = [random_walk(128).assign(close=wave[:128]), random_walk(200, price=1e-6)]
-    model = open_model(name, name, StudyConfig())
+    model = load_model(name, name, StudyConfig())
     together, alone = (model.predict(inputs_of(batch, 12)).deciles for batch in (frames, frames[:1]))
     np.testing.assert_allclose(together[0, :, 4], wave[128:] / wave[127] - 1, atol=0.02)
     np.testing.assert_allclose(together[0], alone[0], atol=1e-4)
@@ -87,7 +87,7 @@ def test_timesfm_goes_to_the_chosen_device_on_a_machine_with_gpus(tmp_path):
 
     (tmp_path / "config.json").write_text('{"model_type": "timesfm"}')
     (tmp_path / "model.safetensors").touch()
-    peer = open_model("peer", tmp_path, StudyConfig(device="cpu"))
+    peer = load_model("peer", tmp_path, StudyConfig(device="cpu"))
     with (
         torch.device("meta"),
         mock.patch.multiple("torch.cuda", is_available=lambda: True, device_count=lambda: 8),

@@ -13,7 +13,10 @@ from typer.testing import CliRunner
 
 from candlewick import CandlewickError, backtest, write_report
 from candlewick.cli import app
-from candlewick.forecast.files import save_table
+from candlewick.evaluate.records import load_json, save_json
+from candlewick.evaluate.results import Evaluation
+from candlewick.evaluate.trading.backtest import Backtest
+from candlewick.outputs import save_table
 from candlewick.report.terminal import show_evaluation
 from tests.evaluate.support import Walker, evaluate, write_markets
 from tests.support import candlewick, random_bundle, random_walk
@@ -65,12 +68,29 @@ def test_names_stay_text_in_the_page_the_charts_the_terminal_and_csv(results, ca
     drawn = "".join(text for chart in charts for text in chart.itertext())
     assert SYMBOL in drawn
     assert "</script> [red]$x^$" in drawn
-    show_evaluation(results / "evaluation.json")
+    show_evaluation(load_json(Evaluation, results / "evaluation.json"))
     shown = capsys.readouterr().out
     assert "[red]$x^$" in shown
     assert "\x1b[2J" not in shown
     (trades,) = results.glob("trades/*.csv")
     assert pd.read_csv(trades)["symbol"].str.startswith("'=1+").all()
+
+
+@pytest.mark.parametrize(("kind", "name"), [(Evaluation, "evaluation.json"), (Backtest, "backtest.json")])
+def test_saved_results_read_back_as_the_objects_that_they_were(results, tmp_path, kind, name):
+    save_json(load_json(kind, results / name), tmp_path / name)
+    assert (tmp_path / name).read_text() == (results / name).read_text()
+    (tmp_path / name).write_text('{"scope": "cut short"}')
+    with pytest.raises(CandlewickError, match="is damaged"):
+        write_report(tmp_path)
+
+
+def test_the_page_is_the_same_from_results_as_from_their_file(shards, tmp_path):
+    def text(page):
+        return Page(page.read_text()).text
+
+    results = evaluate(shards, {"walker": Walker()}, tmp_path)
+    assert text(write_report(tmp_path, results)) == text(write_report(tmp_path))
 
 
 def test_no_text_in_a_csv_is_a_formula(tmp_path):

@@ -5,12 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm, pearsonr, spearmanr
 
-from candlewick.evaluate.inference import Sample
-from candlewick.evaluate.model import DECILES, Prediction
-from candlewick.evaluate.scores import pooled, quantiles_of, score
-from candlewick.evaluate.windows import Truth
-from candlewick.forecast.holdout import fair_crps
-from candlewick.forecast.result import quantiles
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.quantiles import DECILES, quantiles, quantiles_of_sorted
+from candlewick.windows.scores import pooled, score
+from candlewick.windows.significance import Sample
+from candlewick.windows.windows import Truth
 
 
 def truth_of(returns, typical=1.0):
@@ -34,12 +33,13 @@ def test_a_case_worked_on_paper():
 
 
 @given(st.integers(0, 99), st.integers(2, 60))
-def test_crps_and_deciles_are_those_of_forecasting(seed, count):
+def test_crps_is_its_definition_and_deciles_are_those_of_forecasting(seed, count):
     paths, closes = normal(seed, 5, 3, count), normal(seed + 100, 5, 3)
     crps = score(Prediction(paths=paths), truth_of(closes)).by_bar["crps"] * np.sqrt([1, 2, 3])
-    np.testing.assert_allclose(crps, fair_crps(paths.swapaxes(1, 2), closes), atol=1e-7)
+    gaps = np.abs(paths[..., None] - paths[..., None, :]).sum(axis=(-1, -2)) / (count * (count - 1))
+    np.testing.assert_allclose(crps, np.abs(paths - closes[..., None]).mean(-1) - gaps / 2, atol=1e-7)
     expected = np.moveaxis(quantiles(paths, DECILES, axis=-1), 0, -1)
-    np.testing.assert_allclose(quantiles_of(np.sort(paths)), expected, atol=1e-7)
+    np.testing.assert_allclose(quantiles_of_sorted(np.sort(paths)), expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("count", [20, 100])
@@ -132,3 +132,24 @@ def test_log_volatility_is_judged_by_the_median_path_and_flat_outcomes_are_left_
 def test_the_bands_of_a_perfect_model_cover_their_levels(level):
     scores = score(Prediction(paths=normal(1, 2000, 5, 39)), truth_of(normal(0, 2000, 5)))
     assert scores.by_bar[f"coverage_{level}"].mean() == pytest.approx(level / 100, abs=0.015)
+
+
+def test_windows_at_one_time_are_one_period_and_give_no_interval():
+    apart = np.arange(40) * 4
+    assert Sample.of(apart, apart + 4).effective_blocks == pytest.approx(40)
+    together = Sample.of(np.zeros(40, int), np.full(40, 4))
+    assert together.effective_blocks == pytest.approx(1)
+    assert np.isnan(together.mean(np.arange(40.0)).low)
+
+
+@pytest.mark.parametrize("bars", [200, 2000])
+def test_an_interval_holds_the_truth_for_scattered_windows_of_unequal_weight(bars):
+    random, inside = np.random.default_rng(0), []
+    for _ in range(400):
+        walks = (random.normal(size=bars + 24) + 0.5 * random.normal(size=(5, bars + 24))).cumsum(axis=1)
+        assets, starts = random.integers(5, size=300), random.integers(bars, size=300)
+        moves = walks[assets, starts + 24] - walks[assets, starts]
+        estimate = Sample.of(starts, starts + 24, sizes=assets + 1.0).mean(moves)
+        assert estimate.value == pytest.approx(np.average(moves, weights=assets + 1))
+        inside.append(estimate.low < 0 < estimate.high)
+    assert 0.92 < np.mean(inside) < 0.99

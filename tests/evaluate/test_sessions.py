@@ -92,10 +92,11 @@ def test_bars_that_cannot_be_aligned_are_refused(tmp_path, frequency, shift, mes
 def test_without_a_trade_there_is_no_verdict(tmp_path, capsys):
     candles = stocks()
     candles.loc[candles["timestamp"] > candles["timestamp"][0], "volume"] = 0
-    (verdict,) = on_signals(candles, tmp_path).verdict
+    results = on_signals(candles, tmp_path)
+    (verdict,) = results.verdict
     assert verdict.startswith("m made no trade, so there is no verdict")
     assert json.loads((tmp_path / "out" / "backtest.json").read_text())["models"]["m"]["against"] == {}
-    show_backtest(tmp_path / "out" / "backtest.json")
+    show_backtest(results)
     assert "Excess a year" not in capsys.readouterr().out + write_report(tmp_path / "out").read_text()
 
 

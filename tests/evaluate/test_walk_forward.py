@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from candlewick import CandlewickError
-from candlewick.evaluate.model import DECILES
+from candlewick.evaluate import store
+from candlewick.windows.quantiles import DECILES
 from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 from tests.evaluate.support import Walker, evaluate, markets, windows_of, write_markets
@@ -134,7 +135,7 @@ def test_a_stopped_evaluation_resumes_and_a_new_model_reruns_no_other(shards, tm
                 raise KeyboardInterrupt
             return super().__call__(candles, timestamps)
 
-    monkeypatch.setattr("candlewick.evaluate.windows.BATCH_WINDOWS", 20)
+    monkeypatch.setattr("candlewick.windows.windows.BATCH_WINDOWS", 20)
     walker = Stopping(version=1)
     walker.limit = 45
     with pytest.raises(KeyboardInterrupt):
@@ -167,12 +168,16 @@ def test_saved_forecasts_are_not_reused_after_a_change(shards, bundle, tmp_path,
     assert crps("shared", **settings) == crps("fresh", **settings) != before
 
 
-def test_saved_forecasts_are_not_reused_once_timestamps_are_guessed_anew(shards, tmp_path, monkeypatch):
-    evaluate(shards, {"a": (walker := Walker(version=1))}, tmp_path)
-    (upgrade := tmp_path / "calendars.py").write_text("")
-    monkeypatch.setattr("candlewick_data.calendars.__file__", str(upgrade))
-    evaluate(shards, {"a": walker}, tmp_path)
-    assert len(walker.calls) == 120
+def test_saved_forecasts_are_not_reused_after_an_upgrade_at_any_depth(shards, tmp_path, monkeypatch):
+    code = tmp_path / "package" / "forecast" / "decoding" / "sampler.py"
+    code.parent.mkdir(parents=True)
+    monkeypatch.setattr(store, "PACKAGES", [*store.PACKAGES, tmp_path / "package"])
+    walker = Walker(version=1)
+    for text, calls in (("old", 60), ("old", 60), ("new", 120)):
+        code.write_text(text)
+        evaluate(shards, {"a": walker}, tmp_path / "out")
+        assert len(walker.calls) == calls
+    assert [package.name for package in store.PACKAGES[:2]] == ["candlewick", "candlewick_data"]
 
 
 def test_a_function_without_a_version_and_a_damaged_file_are_run_again(shards, tmp_path):

@@ -1,6 +1,8 @@
 import numpy as np
 import pandas as pd
 
+from candlewick.windows.quantiles import band
+
 
 def assert_valid(paths):
     opens, highs, lows, closes, volumes, amounts = np.moveaxis(paths, -1, 0)
@@ -10,6 +12,12 @@ def assert_valid(paths):
     assert (lows > 0).all()
     assert (volumes >= 0).all()
     assert (amounts >= 0).all()
+
+
+def covered(sampled, truth, level):
+    """Whether outcomes [windows, horizon] are inside the band of paths [windows, paths, horizon]."""
+    low, high = band(sampled, level, axis=1)
+    return (low <= truth) & (truth <= high)
 
 
 def long_table(**series):

@@ -9,7 +9,7 @@ import pytest
 
 from candlewick.forecast.calibration import calibrate_on_history
 from candlewick.forecast.correction import Correction
-from candlewick.forecast.engine import Engine
+from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.model.bundle import Bundle
 from candlewick.model.covariates import Covariate
@@ -148,7 +148,7 @@ def test_known_covariates_stay_in_step_through_a_lost_bar():
 
 def test_a_filled_halt_is_left_out_and_older_bars_take_its_place(forecaster):
     candles = halted(stock(bars=400), 120, 389)
-    options = {"seed": 0, "timestamps": pd.bdate_range("2030-01-01", periods=HORIZON)}
+    options = {"seed": 0, "timestamps": pd.bdate_range(candles.timestamp[399], periods=HORIZON + 1)[1:]}
     filled, without = (
         forecaster.forecast(each, HORIZON, 8, **options) for each in (candles, candles.drop(range(120, 390)))
     )
@@ -207,6 +207,17 @@ def test_a_stale_series_is_named(forecaster, caplog):
     assert forecast.stale == {"B": hours.timestamp[69], "E": days.timestamp[19]}
     assert (list(forecast["B"].stale), forecast["A"].stale) == (["B"], {})
     assert f"B (last sound bar {hours.timestamp[69]})" in caplog.text
+
+
+def test_series_in_different_zones_are_stale_by_their_instants(forecaster):
+    def in_zone(zone, bars=100):
+        candles = random_walk(100)[:bars]
+        return candles.assign(timestamp=candles.timestamp.dt.tz_localize("UTC").dt.tz_convert(zone))
+
+    same = {"A": in_zone("America/New_York"), "B": in_zone("Asia/Tokyo")}
+    assert not forecaster.forecast(same, 1, 8).stale
+    behind = forecaster.forecast(same | {"B": in_zone("Asia/Tokyo", 91)}, 1, 8)
+    assert behind.stale == {"B": in_zone("Asia/Tokyo").timestamp[90].tz_localize(None)}
 
 
 def test_series_that_cannot_be_forecast_are_listed_and_stop_no_other(forecaster, caplog):

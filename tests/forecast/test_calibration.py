@@ -8,20 +8,26 @@ import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
+from candlewick import evaluate_models
 from candlewick.forecast.baseline import baseline_moves
-from candlewick.forecast.calibration import Direction, calibrate, calibrate_on_history, describe, fit
+from candlewick.forecast.calibration import calibrate, calibrate_on_history, describe
+from candlewick.forecast.calibration.evidence import Evidence
+from candlewick.forecast.calibration.fitting import Direction, fit
 from candlewick.forecast.correction import Correction
+from candlewick.forecast.decoding.sampler import Sampler
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import History, split_series
-from candlewick.forecast.holdout import covered, fair_crps, score
-from candlewick.forecast.windows import Holdout, Windows
 from candlewick.model.bundle import Bundle
+from candlewick.train.metrics.comparison import CRPS, forecast_scores
+from candlewick.windows.draw import draw_held_out
+from candlewick.windows.history import History, split_series
+from candlewick.windows.shards import ShardCorpus
+from candlewick.windows.significance import Sample
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.shards import Shards
 from candlewick_data.split import SplitConfig
 from tests.evaluate.test_models import predict
-from tests.forecast.support import assert_valid
+from tests.forecast.support import assert_valid, covered
 from tests.support import ROOT, random_bundle, random_walk
 
 VALIDATION, TEST = np.datetime64("2020-06-01"), np.datetime64("2020-09-01")
@@ -58,23 +64,23 @@ def simulated(count, paths, seed, *, skill, narrow, hours_apart=8):
         1, "D"
     )
     contexts = [History(row[:2], np.full((2, 6), [[999.0], [1000.0]])) for row in times]
-    return sampled, Windows(contexts, times[:, 2:], truth, np.full(count, "walk"))
+    return Evidence(contexts, times[:, 2:], np.zeros(count, int), sampled, truth, context=8)
 
 
-def corrected(correction, sampled, windows):
-    paths = np.repeat(1000 + sampled[..., None], 6, axis=-1)
-    for series, context in zip(paths, windows.contexts, strict=True):
+def corrected(correction, windows):
+    paths = np.repeat(1000 + windows.sampled[..., None], 6, axis=-1)
+    for series, context in zip(paths, windows.histories, strict=True):
         correction.apply(series, context, seed=0)
     return paths[..., 3] - 1000
 
 
 @pytest.mark.parametrize(("skill", "narrow"), [(0, 2), (0.5, 0.7), (1, 1)])
 def test_a_known_fault_is_undone(skill, narrow):
-    correction = fit(*simulated(2000, 19, 0, skill=skill, narrow=narrow))
+    correction = fit(simulated(2000, 19, 0, skill=skill, narrow=narrow))
     np.testing.assert_allclose(correction.centre[2:], skill, atol=0.2)
     for paths in (19, 60):
-        sampled, windows = simulated(1500, paths, 1, skill=skill, narrow=narrow)
-        sampled = corrected(correction, sampled, windows)
+        windows = simulated(1500, paths, 1, skill=skill, narrow=narrow)
+        sampled = corrected(correction, windows)
         np.testing.assert_allclose(sampled.std(axis=1, ddof=1).mean(axis=0), np.arange(1, 9) ** 0.5, rtol=0.1)
         for level in (0.5, 0.8, 0.9):
             np.testing.assert_allclose(covered(sampled, windows.moves, level).mean(axis=0), level, atol=0.04)
@@ -83,17 +89,17 @@ def test_a_known_fault_is_undone(skill, narrow):
 @pytest.mark.parametrize(("count", "hours_apart"), [(1, 8), (500, 0)])
 @pytest.mark.parametrize("narrow", [0.5, 3])
 def test_little_evidence_gives_no_direction_and_the_width_of_the_baseline(count, hours_apart, narrow):
-    sampled, windows = simulated(count, 19, 0, skill=1, narrow=narrow, hours_apart=hours_apart)
-    correction = fit(sampled, windows)
+    windows = simulated(count, 19, 0, skill=1, narrow=narrow, hours_apart=hours_apart)
+    correction = fit(windows)
     assert not correction.centre.any()
-    sampled, windows = simulated(300, 60, 1, skill=1, narrow=narrow)
-    sizes = np.abs(corrected(correction, sampled, windows)).mean(axis=(0, 1))
+    windows = simulated(300, 60, 1, skill=1, narrow=narrow)
+    sizes = np.abs(corrected(correction, windows)).mean(axis=(0, 1))
     np.testing.assert_allclose(sizes, np.arange(1, 9) ** 0.5, rtol=0.15)  # the contexts' step is 1
 
 
 def test_corrected_paths_stay_independent_draws():
-    sampled, windows = simulated(3000, 8, 0, skill=0, narrow=1)
-    first_bars = corrected(Correction(np.zeros(1), np.ones(1)), sampled, windows)[..., 0]
+    windows = simulated(3000, 8, 0, skill=0, narrow=1)
+    first_bars = corrected(Correction(np.zeros(1), np.ones(1)), windows)[..., 0]
     np.testing.assert_allclose(np.cov(first_bars.T), np.eye(8), atol=0.08)
 
 
@@ -123,36 +129,81 @@ def test_mirroring_removes_skew_with_the_mean_and_turns_bars_over():
 
 
 def test_recent_volatility_is_used_when_the_model_misjudges_it():
-    sampled, windows = simulated(1000, 19, 0, skill=0, narrow=1)
-    misjudged = sampled * np.random.default_rng(1).lognormal(0, 0.8, (1000, 1, 1))
-    assert fit(misjudged, windows).blend.min() > 0.4
+    windows = simulated(1000, 19, 0, skill=0, narrow=1)
+    misjudged = windows.sampled * np.random.default_rng(1).lognormal(0, 0.8, (1000, 1, 1))
+    assert fit(replace(windows, sampled=misjudged)).blend.min() > 0.4
 
 
 def test_short_contexts_get_the_width_that_they_need():
-    sampled, windows = simulated(1200, 19, 0, skill=1, narrow=1)
+    windows = simulated(1200, 19, 0, skill=1, narrow=1)
     for index in range(0, 1200, 2):
-        times = windows.contexts[index].timestamps[-1] - np.arange(8)[::-1] * np.timedelta64(1, "h")
-        windows.contexts[index] = History(times, np.full((8, 6), [[999.0], [1000.0]] * 4))
+        times = windows.histories[index].timestamps[-1] - np.arange(8)[::-1] * np.timedelta64(1, "h")
+        windows.histories[index] = History(times, np.full((8, 6), [[999.0], [1000.0]] * 4))
+    sampled = windows.sampled
     mean = sampled.mean(axis=1, keepdims=True)
     sampled[1::2] = (mean + (sampled - mean) / 1.6)[1::2]
-    inside = covered(corrected(fit(sampled, windows), sampled, windows), windows.moves, 0.8)
+    inside = covered(corrected(fit(windows), windows), windows.moves, 0.8)
     assert [inside[::2].mean(), inside[1::2].mean()] == pytest.approx([0.8, 0.8], abs=0.03)
 
 
 def test_one_wild_episode_does_not_speak_for_its_group():
-    sampled, windows = simulated(2000, 19, 0, skill=1, narrow=1)
-    windows.groups[:1000], windows.futures[:1000] = "wild", windows.futures[0]
+    windows = simulated(2000, 19, 0, skill=1, narrow=1)
+    windows.groups[:1000], windows.futures[:1000] = 1, windows.futures[0]
+    windows.histories[:1000] = [windows.histories[0]] * 1000
     windows.moves[:1000] *= 5
-    assert fit(sampled, windows).width.max() < 1.3
+    assert fit(windows).width.max() < 1.3
 
 
 def test_windows_score_only_validation_bars_with_equal_weight(shards):
-    windows = Holdout.of_shards(shards).draw(400, 64)
-    assert windows.futures.min() >= VALIDATION
-    assert windows.futures.max() < TEST
-    assert min(context.timestamps[0] for context in windows.contexts) < VALIDATION
-    assert pd.Series(windows.weights).groupby(windows.groups).sum().tolist() == pytest.approx([0.5, 0.5])
-    assert {len(context) for context in windows.contexts} == set(range(32, 49))
+    table = draw_held_out(ShardCorpus(shards, "validation"), 400, 64).table
+    assert table["first_bar"].min() >= pd.Timestamp(VALIDATION).value
+    assert table["last_bar"].max() < pd.Timestamp(TEST).value
+    weights = pd.Series(Sample.of_windows(table).weights)
+    assert weights.groupby(table["group"]).sum().tolist() == pytest.approx([0.5, 0.5])
+
+
+def test_calibration_is_fitted_on_long_histories_and_on_short_ones(model, shards, monkeypatch):
+    histories, sample = [], Sampler.sample
+    monkeypatch.setattr(Sampler, "sample", lambda *given: histories.extend(given[1]) or sample(*given))
+    calibrate(model, shards, 0.3, horizon=16)
+    assert min(history.timestamps[0] for history in histories) < VALIDATION
+    assert {len(history) for history in histories if len(history) < 100} == set(range(32, 49))
+    assert max(map(len, histories)) == 512
+
+
+def test_calibration_the_table_after_tuning_and_evaluate_report_the_same_crps(model, tmp_path):
+    """With a context this short, calibration has no shorter one to try, so the windows are the same."""
+    model = replace(model, context=40)
+    random_walk(7000).to_parquet(tmp_path / "A.parquet")
+    split = SplitConfig(str(VALIDATION), str(TEST))
+    shards = Shards(prepare(tmp_path / "A.parquet", tmp_path / "shards", PrepareConfig(split=split)).folder)
+
+    def evaluated(paths):
+        period = {"since": str(VALIDATION), "until": str(TEST - 1), "windows": 60, "assets": 1}
+        settings = period | {"paths": paths, "baselines": [], "diagnostics": False}
+        results = evaluate_models(shards.folder, {"k": model}, tmp_path / "out", settings)
+        return results.leaderboard["k"]["crps"]
+
+    assert calibrate(model, shards, 0.05)["crps"] == round(evaluated(paths=19).value, 4)
+    values, sample = forecast_scores(model, shards, 60)[CRPS]
+    assert sample.mean(values).value == evaluated(paths=9).value
+    assert sample.mean(values).high == evaluated(paths=9).high
+
+
+def test_the_baseline_reads_further_back_than_the_model(model):
+    calibration = Correction(np.zeros(1), np.ones(1), blend=1.0, reach=0.0).to_dict()
+    model = replace(model, calibration=calibration)
+    volatility = np.append(np.full(4 * 500 + 1, 0.02), np.full(4 * 100, 0.005))
+    candles = random_walk(600, volatility=volatility)
+
+    def width(bars):
+        closes = Forecaster(model).forecast(candles[-bars:], 24, 50, seed=0).paths[:, -1, 3]
+        return np.abs(closes - closes.mean()).mean()
+
+    assert width(512) > 1.3 * width(100)
+    assert width(600) == pytest.approx(width(512))
+    evaluated = predict(model, [candles[-512:]], horizon=24, paths=50).paths[0, -1] * candles.close[599]
+    assert np.abs(evaluated - evaluated.mean()).mean() == pytest.approx(width(512), rel=1e-4)
 
 
 def test_test_bars_change_nothing(model, shards, tmp_path):
@@ -163,7 +214,7 @@ def test_test_bars_change_nothing(model, shards, tmp_path):
     edited = make_shards(tmp_path, edit)
     calibration = calibrate(model, shards, 0.02)
     assert calibration == json.loads(json.dumps(calibrate(model, edited, 0.02)))
-    np.testing.assert_equal(score(model, shards, 50)[1], score(model, edited, 50)[1])
+    np.testing.assert_equal(*(forecast_scores(model, each, 50)[CRPS].values for each in (shards, edited)))
 
 
 def test_calibration_brings_coverage_closer(model, shards):
@@ -194,13 +245,6 @@ def test_own_history_is_scored_after_the_training_dates(model):
     )
     with pytest.raises(CandlewickError, match="too few clean bars from 2020-01-11"):
         calibrate_on_history(model, candles[:200])
-
-
-def test_fair_crps_is_its_definition():
-    random = np.random.default_rng(0)
-    sampled, truth = random.normal(size=(3, 7, 2)), random.normal(size=(3, 2))
-    gaps = np.abs(sampled[:, :, None] - sampled[:, None]).sum(axis=(1, 2)) / (7 * 6)
-    np.testing.assert_allclose(fair_crps(sampled, truth), np.abs(sampled - truth[:, None]).mean(1) - gaps / 2)
 
 
 @pytest.mark.parametrize(
@@ -271,12 +315,12 @@ def market(bars, seed, reversal=0.0):
         moves.append(series[origin : origin + 12] - past[-1])
         views.append((past.mean() - past[-1]) * (1 - 0.7**horizon))
     sampled = np.array(views)[:, None] + random.normal(size=(len(views), 19, 12)).cumsum(-1)
-    return sampled, Windows(contexts, np.array(futures), np.array(moves), np.full(len(views), "market"))
+    return Evidence(contexts, np.array(futures), np.zeros(len(views), int), sampled, np.array(moves), 32)
 
 
 @pytest.mark.parametrize("bars", [40, 300])
 def test_overlapping_windows_of_correlated_assets_do_not_pass_luck_for_skill(bars):
-    kept = [Direction.of(*market(bars, seed)).centre.max() for seed in range(40)]
+    kept = [Direction.of(market(bars, seed)).centre.max() for seed in range(40)]
     assert np.count_nonzero(kept) <= 2
 
 
@@ -287,13 +331,12 @@ def reverting():
 
 @pytest.fixture(scope="module")
 def trusting(reverting):
-    return fit(*reverting)
+    return fit(reverting)
 
 
 def test_a_real_view_is_kept_in_such_a_market(reverting, trusting):
-    sampled, windows = reverting
-    views = sampled.mean(axis=1)
-    best = (views * windows.moves).sum(axis=0) / (views**2).sum(axis=0)
+    views = reverting.sampled.mean(axis=1)
+    best = (views * reverting.moves).sum(axis=0) / (views**2).sum(axis=0)
     assert best.min() > 0.5
     np.testing.assert_allclose(trusting.centre, best, rtol=0.25)
 

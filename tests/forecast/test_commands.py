@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ from typer.testing import CliRunner
 
 from candlewick import CandlewickError, Forecaster, read_candles
 from candlewick.cli import app
+from candlewick.forecast import sources
 from tests.forecast.support import assert_valid, long_table
 from tests.support import candlewick, random_bundle, random_walk
 
@@ -41,6 +43,13 @@ def test_forecast_takes_a_symbol_and_timestamps():
     table = pd.read_csv("q.csv")
     assert table.symbol.tolist() == ["B", "B"]
     assert table.timestamp.tolist() == ["2020-01-04 18:30:00", "2020-01-04 19:30:00"]
+
+
+@pytest.mark.parametrize("options", ["", "--symbol A --symbol B"])
+def test_a_command_reads_its_candles_once(options):
+    with mock.patch.object(sources, "read_candles", wraps=read_candles) as reader:
+        run(f"forecast candles.csv --model model --horizon 2 {options}")
+    assert reader.call_count == 1
 
 
 def test_the_setting_that_a_reading_error_names_is_taken():
@@ -93,9 +102,10 @@ def test_calibrate_writes_a_calibrated_bundle():
         ("forecast candles.csv --model empty --horizon 2 --out candles.csv", "also a source"),
         ("forecast candles.csv --model empty --horizon 2 --plot candles.csv/fan.png", "not a writable"),
         (
-            "forecast candles.csv --model empty --horizon 2 --symbol C",
+            "forecast candles.csv --model model --horizon 2 --symbol C",
             "no series 'C'. Its symbols include A, B",
         ),
+        ("forecast nowhere.csv --model empty --horizon 2", "nowhere.csv"),
         ("forecast candles.csv --model model --horizon 5 --timestamps future.txt", "3 missing"),
         ("forecast candles.csv --model model --horizon 1 --timestamps 2021-01-04", "Give a text file"),
         ("forecast candles.csv read.dayfirst=1 --model empty --horizon 2", "Did you mean 'read.day_first'"),

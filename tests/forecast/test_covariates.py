@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from candlewick.cli.forecast import app
 from candlewick.forecast import calibration
+from candlewick.forecast.decoding.batch import Batch
+from candlewick.forecast.decoding.sampler import Sampler
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import Batch
-from candlewick.forecast.sampler import Sampler
 from candlewick.forecast.sources import read_histories
 from candlewick.model.covariates import Covariate
 from candlewick.model.inputs import calendar_fields
@@ -78,7 +78,7 @@ def test_past_only_values_count_in_the_context_and_never_after_it(tuned):
 
 @torch.no_grad()
 def test_cached_steps_read_the_features_that_one_whole_pass_does(tuned, reader):
-    (history,), _ = read_histories(MARKET[:48], tuned.covariates)
+    (history,) = read_histories(MARKET[:48], tuned.covariates).series
     context = history.where(np.arange(48) < 40)
     context.covariates["event"] = history.covariates["event"]
     batch = Batch.of([context], tuned.covariates, horizon=8)
@@ -180,7 +180,7 @@ def test_calibration_gives_each_window_its_own_covariates(tuned, monkeypatch):
         Sampler, "sample", lambda *given, **more: calls.append(given) or sample(*given, **more)
     )
     calibration.calibrate_on_history(tuned, MARKET, 0.005, since="2020-01-03", horizon=4, device="cpu")
-    ((_, contexts, futures, _),) = calls
+    ((_, contexts, futures, _, _),) = calls
     for context, future in zip(contexts, futures, strict=True):
         np.testing.assert_array_equal(context.covariates["noise"], market.noise[context.timestamps])
         events = market.event[np.append(context.timestamps, future)]

@@ -8,9 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from candlewick.forecast.engine import Engine
+from candlewick.forecast.decoding.batch import Batch
+from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import Batch, split_series
+from candlewick.windows.history import split_series
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read import read_candles

@@ -3,6 +3,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
+from candlewick.forecast.windows import Holdout
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +11,6 @@ from candlewick.forecast.calibration import calibrate_on_history
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.future import future_of
 from candlewick.forecast.sources import read_histories
-from candlewick.forecast.windows import Holdout
 from candlewick.model.covariates import Covariate
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read import read_candles

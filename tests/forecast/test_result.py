@@ -1,10 +1,13 @@
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from candlewick import Forecaster
-from candlewick.forecast.history import History
 from candlewick.forecast.result import Forecast
+from candlewick.windows.history import History
 from candlewick_data.errors import CandlewickError
 from tests.support import random_bundle, random_walk
 
@@ -110,10 +113,14 @@ def test_an_unnamed_truth_belongs_to_the_only_series_of_a_mapping():
     assert forecast.plot(candles).axes[0].lines[1].get_ydata()[1:].tolist() == candles.close[40:].tolist()
 
 
-def test_a_level_that_the_paths_cannot_resolve_is_pointed_out(caplog):
-    paths = np.random.default_rng(0).random((99, 1, 6))
-    forecast = Forecast(paths, HOURS[4:5], [History(HOURS[:4], as_bars([97, 98, 99, 100]))])
+def test_a_level_that_the_paths_cannot_resolve_is_refused_unless_it_is_a_default(one, tmp_path, caplog):
+    forecast = replace(one, paths=np.random.default_rng(0).random((99, 2, 6)))
     forecast.quantiles([0, 0.01, 0.99, 1])
+    forecast.quantiles()
+    assert "q0.1" in str(one)
     assert not caplog.text
-    forecast.quantiles([0.5, 0.999])
-    assert "need 999 paths" in caplog.text
+    for ask in (forecast.quantiles, forecast.summary, partial(forecast.save, tmp_path / "q.csv")):
+        with pytest.raises(CandlewickError, match="paths=999"):
+            ask([0.5, 0.999])
+    assert one.summary().shape == (2, 24)
+    assert "need 99 paths" in caplog.text

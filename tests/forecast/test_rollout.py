@@ -12,15 +12,16 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from candlewick.forecast import hardware
-from candlewick.forecast.cache import Cursor, KVCache
-from candlewick.forecast.engine import Engine
+from candlewick.forecast.decoding import hardware
+from candlewick.forecast.decoding.batch import Batch
+from candlewick.forecast.decoding.cache import Cursor, KVCache
+from candlewick.forecast.decoding.engine import Engine
+from candlewick.forecast.decoding.rollout import Rollout
+from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import Batch, split_series
-from candlewick.forecast.rollout import Rollout
-from candlewick.forecast.sampling import Sampling
 from candlewick.model.inputs import calendar_fields
 from candlewick.model.layers import causal_attention
+from candlewick.windows.history import split_series
 from tests.support import PARITY, random_bundle, random_walk
 
 

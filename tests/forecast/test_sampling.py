@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candlewick.forecast.sampling import Sampling
+from candlewick.forecast.decoding.sampling import Sampling
 from candlewick_data.errors import CandlewickError
 
 LOGITS = torch.tensor([0.7, 0.2, 0.05, 0.03, 0.02]).log()

@@ -23,7 +23,7 @@ BACKTEST = {"strategy": {"top": 1, "drop": 1}}  # holds whichever of the two ind
 
 
 def run_demo(out: Path) -> Path:
-    """Returns the path of the report."""
+    """Prepares, trains, forecasts and evaluates in `out`, and returns the path of the report."""
     daily = out / "candles" / "index" / "us" / "1d"
     daily.mkdir(parents=True, exist_ok=True)
     sp500.load().to_csv(daily / "SP500.csv")
@@ -38,7 +38,8 @@ def run_demo(out: Path) -> Path:
 
     log.info("\n4. Forecast the last %d days, which training has not seen", HORIZON)
     candles = read_candles(daily / "SP500.csv")
-    history, truth = candles[:-HORIZON], candles[-HORIZON:]
+    history = candles[:-HORIZON]
+    truth = candles[-HORIZON:]
     forecast = Forecaster.load(model).forecast(
         {"S&P 500": history}, HORIZON, 200, seed=0, timestamps=truth["timestamp"]
     )
@@ -46,8 +47,9 @@ def run_demo(out: Path) -> Path:
     log.info("The chart is at %s", forecast.save_plot(out / "forecast.png", truth).resolve())
 
     log.info("\n5. Evaluate and backtest on the test split")
-    models, results = {"demo": model}, out / "results"
+    models = {"demo": model}
+    results = out / "results"
     scores = evaluate_models(out / "shards", models, results, EVALUATION)
     trading = backtest(out / "candles", models, results, BACKTEST | {"since": summary.test_from})
     log.info("%s", "\n".join([*scores.verdict, *trading.verdict]))
-    return write_report(results)
+    return write_report(results, scores, trading)

@@ -31,14 +31,14 @@ def evaluate(
     config: ConfigFile = None,
 ) -> None:
     """Score models against baselines on the same windows, and write a report."""
-    from candlewick.evaluate.walk_forward import RESULTS, evaluate_models
+    from candlewick.evaluate.walk_forward import evaluate_models
     from candlewick.report.evaluation import write_report
     from candlewick.report.terminal import show_evaluation
     from candlewick_data.settings import read_settings
 
-    evaluate_models(data, models, out, read_settings(config, overrides or []))
-    show_evaluation(out / RESULTS)
-    print(f"Report: {write_report(out)}")
+    results = evaluate_models(data, models, out, read_settings(config, overrides or []))
+    show_evaluation(results)
+    print(f"Report: {write_report(out, evaluation=results)}")
 
 
 @app.command()
@@ -51,14 +51,14 @@ def backtest(
     config: ConfigFile = None,
 ) -> None:
     """Hold the stocks with the best forecasts, and compare that with holding them all."""
-    from candlewick.evaluate.trading.backtest import RESULTS, backtest
+    from candlewick.evaluate.trading.backtest import backtest
     from candlewick.report.evaluation import write_report
     from candlewick.report.terminal import show_backtest
     from candlewick_data.settings import read_settings
 
-    backtest(data, models, out, read_settings(config, overrides or []), index)
-    show_backtest(out / RESULTS)
-    print(f"Report: {write_report(out)}")
+    results = backtest(data, models, out, read_settings(config, overrides or []), index)
+    show_backtest(results)
+    print(f"Report: {write_report(out, trading=results)}")
 
 
 @app.command()
@@ -72,8 +72,8 @@ def audit(
 ) -> None:
     """Check a model on random walks, with no data. The exit status is 1 if it fails."""
     from candlewick.evaluate.audit import audit
-    from candlewick.evaluate.store import save_json
-    from candlewick.forecast.files import check_outputs
+    from candlewick.evaluate.records import save_json
+    from candlewick.outputs import check_outputs
     from candlewick.report.terminal import show_audit
 
     check_outputs([(out, [".json"])], [model, tokenizer])

@@ -3,12 +3,11 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from candlewick.cli.options import split_overrides
 from candlewick.imports import quick_imports
 from candlewick_data.errors import CandlewickError
 
@@ -66,21 +65,20 @@ def forecast(
 ) -> None:
     """Sample future paths, and write their quantiles and a fan chart."""
     with quick_imports():
-        from candlewick.cli.given import Given
-        from candlewick.forecast.files import CHARTS, TABLES, check_outputs
+        from candlewick.cli.candle_arguments import CandleArguments
         from candlewick.forecast.forecaster import Forecaster
         from candlewick.forecast.future import read_timestamps
-        from candlewick_data.read.config import spelling
+        from candlewick.outputs import CHARTS, TABLES, check_outputs
+        from candlewick_data.read.files import find_sources
 
-    arguments, cleaning = _split_cleaning(arguments)
-    given = Given.parse(arguments)
+    given = CandleArguments.parse(arguments)
     check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*given.sources, future, timestamps])
-    candles = given.candles(symbols)  # mistakes in the source come before a download
+    find_sources(given.sources)  # a wrong path is refused before a model is downloaded
     forecaster = Forecaster.load(
-        model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=cleaning
+        model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=given.cleaning
     )
     result = forecaster.forecast(
-        given.candles(symbols, forecaster.covariates) if forecaster.covariates else candles,
+        given.histories(symbols, forecaster.covariates),
         horizon,
         paths,
         seed,
@@ -90,7 +88,7 @@ def forecast(
         timestamps=read_timestamps(timestamps) if timestamps else None,
         exchange=exchange,
         future=future,
-        read=spelling(given.read),
+        read=given.read,
         calibrated=calibrated,
         raw=raw,
     )
@@ -121,26 +119,25 @@ def generate(
 ) -> None:
     """Write synthetic candles that continue real ones."""
     with quick_imports():
-        from candlewick.cli.given import Given
-        from candlewick.forecast.files import TABLES, check_outputs, save_table
+        from candlewick.cli.candle_arguments import CandleArguments
         from candlewick.forecast.forecaster import Forecaster
-        from candlewick_data.read.config import spelling
+        from candlewick.outputs import TABLES, check_outputs, save_table
+        from candlewick_data.read.files import find_sources
 
-    arguments, cleaning = _split_cleaning(arguments)
-    given = Given.parse(arguments)
+    given = CandleArguments.parse(arguments)
     check_outputs([(out, TABLES)], [*given.sources, future])
-    candles = given.candles(symbols)
+    find_sources(given.sources)
     forecaster = Forecaster.load(
-        model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=cleaning
+        model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=given.cleaning
     )
     table = forecaster.generate(
-        given.candles(symbols, forecaster.covariates) if forecaster.covariates else candles,
+        given.histories(symbols, forecaster.covariates),
         bars,
         count,
         seed,
         exchange=exchange,
         future=future,
-        read=spelling(given.read),
+        read=given.read,
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
@@ -163,22 +160,21 @@ def calibrate(
     device: Device = None,
 ) -> None:
     """Fit the centre and width of a model's forecasts to your own history."""
-    from candlewick.cli.given import Given
+    from candlewick.cli.candle_arguments import CandleArguments
     from candlewick.forecast import calibration
-    from candlewick.forecast.covariates import check_data
-    from candlewick.forecast.files import check_apart, check_writable
     from candlewick.model.bundle import MANIFEST, Bundle, check_destination
+    from candlewick.outputs import check_apart, check_writable
+    from candlewick.windows.covariates import check_data
     from candlewick_data.staging import holds_shards, open_shards
 
-    arguments, cleaning = _split_cleaning(arguments)
-    given = Given.parse(arguments)
+    given = CandleArguments.parse(arguments)
     check_writable(out)
     check_destination(out)
     check_apart([out / MANIFEST], given.sources, out)
     bundle = Bundle.load(model, tokenizer)
     if not holds_shards(given.sources):
         fitted = calibration.calibrate_on_history(
-            replace(bundle, cleaning=bundle.cleaning.changed(cleaning)),
+            replace(bundle, cleaning=bundle.cleaning.changed(given.cleaning)),
             given.sources,
             effort,
             since=since,
@@ -187,7 +183,7 @@ def calibrate(
             read=given.read,
         )
         print(calibration.describe(fitted))
-    elif since or given.read or cleaning:
+    elif since or given.read or given.cleaning:
         raise CandlewickError(
             "Shards are calibrated on their validation split. Leave out --since and any settings."
         )
@@ -199,14 +195,3 @@ def calibrate(
         raise CandlewickError("Nothing was written. Prepare the shards with a longer validation split.")
     bundle.calibration = fitted
     log.info("Wrote %s", bundle.save(out))
-
-
-def _split_cleaning(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """The other arguments, and the `cleaning.*` settings."""
-    from candlewick_data.judge.rules import CleaningConfig
-    from candlewick_data.settings import check_keys, read_settings
-
-    own = [text for text in split_overrides(arguments)[1] if text.startswith("cleaning.")]
-    cleaning = read_settings(overrides=own).get("cleaning", {})
-    check_keys(cleaning, CleaningConfig, prefix="cleaning.")
-    return [text for text in arguments if text not in own], cleaning

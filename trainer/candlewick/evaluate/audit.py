@@ -8,27 +8,33 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import norm, spearmanr
 
+from candlewick.forecast.decoding.sampler import context_length
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING, History
-from candlewick.forecast.result import band, quantiles
-from candlewick.forecast.sampler import context_length
-from candlewick.forecast.sampling import Sampling
 from candlewick.model.bundle import Bundle
+from candlewick.windows.draw import HORIZON
+from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING, History
+from candlewick.windows.quantiles import band, quantiles
 from candlewick_data.bars import Bars, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import HOUR
 from candlewick_data.resample import aggregate
 
-HORIZON, PATHS = 24, 32
-SHORTEST_CONTEXT, LONGEST_CONTEXT = 48, 488
-MOST_WALKS, FEWEST_WALKS = 300, 64
+PATHS = 32
+SHORTEST_CONTEXT = 48
+LONGEST_CONTEXT = 488
+MOST_WALKS = 300
+FEWEST_WALKS = 64
 PARAMETER_WALKS = 2.5e8  # a larger model gets fewer walks
-VOLATILITY, TICKS = 0.01, 8  # of a bar, and the points of the walk in one
-CRASH, TAIL = -0.2, 0.05  # the shock, and the quantile that must fall further after it
+VOLATILITY = 0.01  # of a bar
+TICKS = 8  # the points of the walk in a bar
+CRASH = -0.2
+TAIL = 0.05  # the quantile that must fall further after a crash
 
 
 @dataclass(frozen=True)
 class Check:
+    """A measure of forecasts, the limits that it should be within, and what it means if it is not."""
+
     name: str
     low: float
     high: float
@@ -45,6 +51,8 @@ SHOCK = Check("less risk after a shock", 0.0, 0.25, "the risk of a fall does not
 
 @dataclass
 class Finding:
+    """The result of one check at one context length."""
+
     check: Check
     context: int
     value: float
@@ -58,15 +66,19 @@ class Finding:
 
 @dataclass(frozen=True)
 class Audit:
+    """The results of `audit`."""
+
     walks: int  # at each context length
     findings: list[Finding]
 
     @property
     def failed(self) -> list[Check]:
+        """The checks that failed at any context length."""
         return list(dict.fromkeys(finding.check for finding in self.findings if finding.verdict == "fail"))
 
     @property
     def verdict(self) -> str:
+        """The result in words."""
         if not self.failed:
             return "The model passes. That rules out these faults, and does not show that it forecasts well."
         symptoms = "; ".join(check.symptom for check in self.failed)
@@ -93,36 +105,33 @@ def audit(
     longest = min(context_length(bundle.context, HORIZON), LONGEST_CONTEXT)
     lengths = np.unique(np.geomspace(min(SHORTEST_CONTEXT, longest), longest, 3).round().astype(int))
 
-    forecaster, random = Forecaster(bundle, device), np.random.default_rng(seed)
+    forecaster = Forecaster(bundle, device)
+    random = np.random.default_rng(seed)
     findings = list[Finding]()
     for length in lengths.tolist():
         contexts = [random_walk(length, random) for _ in range(walks)]
         last_bars = np.array([context.timestamps[-1:] for context in contexts])
         futures = last_bars + np.arange(1, HORIZON + 1) * np.timedelta64(1, "h")
-        paths = forecaster.sampler(Sampling()).sample(contexts, futures, PATHS, seed)
+        paths = forecaster.sample(contexts, futures, PATHS, seed, calibrated=False)
         few = walks // 4
-        raw = forecaster.sampler(Sampling(), raw=True).sample(contexts[:few], futures[:few], 4, seed)
+        raw = forecaster.sample(contexts[:few], futures[:few], 4, seed, raw=True)
         findings += examine(np.array([context.bars[:, CLOSE] for context in contexts]), paths, raw)
-        findings.append(_shock(forecaster, contexts[:few], futures[:few], paths[:few], seed))
+        findings.append(_shock(forecaster, contexts[:few], futures[:few], seed))
     return Audit(walks, findings)
 
 
 def _shock(
-    forecaster: Forecaster, contexts: list[History], futures: NDArray[np.datetime64], paths: Floats, seed: int
+    forecaster: Forecaster, contexts: list[History], futures: NDArray[np.datetime64], seed: int
 ) -> Finding:
-    """The share of walks whose value at risk is no larger when their last bar is a crash."""
-    crashed = [_crash(context) for context in contexts]
-    crashed_paths = forecaster.sampler(Sampling()).sample(crashed, futures, PATHS, seed)
+    """The share of walks whose value at risk, as a user is told it, is no larger after a crash."""
 
-    def tail(context: History, sampled: Floats) -> float:
-        sampled = sampled.copy()
-        if forecaster.correction:  # the question is what a user would be told
-            forecaster.correction.apply(sampled, context, seed)
-        return float(quantiles(sampled[:, -1, CLOSE], TAIL, axis=0) / context.bars[-1, CLOSE])
+    def tails(histories: list[History]) -> Floats:
+        ends = forecaster.sample(histories, futures, PATHS, seed)[:, :, -1, CLOSE]
+        last_closes = [history.bars[-1, CLOSE] for history in histories]
+        return np.asarray(quantiles(ends, TAIL, axis=1) / last_closes)
 
-    calm = np.array(list(map(tail, contexts, paths)))
-    shocked = np.array(list(map(tail, crashed, crashed_paths)))
-    return _mean_finding(SHOCK, len(contexts[0]), (shocked >= calm).astype(float))
+    no_larger = tails(list(map(_crash, contexts))) >= tails(contexts)
+    return _mean_finding(SHOCK, len(contexts[0]), no_larger.astype(float))
 
 
 def _crash(context: History) -> History:
@@ -137,12 +146,14 @@ def _mean_finding(check: Check, length: int, values: Floats) -> Finding:
 
 
 def examine(closes: Floats, paths: Floats, raw: Floats) -> Iterator[Finding]:
-    """From the contexts' closes [walks, bars], and paths [walks, paths, horizon, 6] repaired and raw."""
-    (walks, length), last = closes.shape, closes[:, -1]
+    """Checks repaired and raw paths [walks, paths, horizon, 6] that follow these closes [walks, bars]."""
+    walks, length = closes.shape
+    last = closes[:, -1]
     # In these units the truth is a standard normal at every bar.
     spread = VOLATILITY * np.sqrt(np.arange(1, paths.shape[2] + 1))
     moves = np.log(paths[..., CLOSE] / last[:, None, None]) / spread
-    ends, firsts = moves[..., -1].mean(axis=1), moves[..., 0]
+    ends = moves[..., -1].mean(axis=1)
+    firsts = moves[..., 0]
 
     pull = float(spearmanr(ends, (last - closes.mean(axis=1)) / closes.std(axis=1)).statistic)
     yield Finding(PULL, length, pull, 1.96 * (1 - pull**2) / (walks - 1) ** 0.5)
@@ -161,7 +172,7 @@ def examine(closes: Floats, paths: Floats, raw: Floats) -> Iterator[Finding]:
 
 
 def random_walk(length: int, random: np.random.Generator) -> History:
-    """Hourly candles, from some hour of the 2010s."""
+    """Returns hourly candles, from some hour of the 2010s."""
     ticks = 100 * np.exp(random.normal(0, VOLATILITY / TICKS**0.5, length * TICKS + 1).cumsum())
     opens, closes = ticks[:-1], ticks[1:]
     volume = np.repeat(random.lognormal(8, 0.5, length) / TICKS, TICKS)

@@ -8,8 +8,10 @@ from arch.univariate import GARCH, HARX, ConstantVariance, ZeroMean
 from arch.univariate.volatility import VolatilityProcess
 
 from candlewick.evaluate.config import StudyConfig
-from candlewick.evaluate.model import Inputs, Model, Prediction, code_hash
-from candlewick.forecast.history import CLOSE, History
+from candlewick.evaluate.model import Model
+from candlewick.windows.history import CLOSE, History
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.windows import Inputs
 from candlewick_data.bars import Floats
 from candlewick_data.storage import hash_of
 
@@ -19,26 +21,31 @@ HAR_LAGS = (1, 5, 22)
 
 
 class Baseline(Model):
+    """One of `BASELINES`, by name."""
+
     pretrained = False
 
     def __init__(self, name: str, config: StudyConfig) -> None:
-        self.name, self.config = name, config
-        code = arch.__version__, code_hash("evaluate/baselines.py")
-        self.fingerprint = hash_of(name, config.paths, config.seed, code)
+        self.name = name
+        self.config = config
+        self.fingerprint = hash_of(name, config.paths, config.seed, arch.__version__)
 
     def predict(self, inputs: Inputs) -> Prediction:
         return BASELINES[self.name](inputs, self.config)
 
 
 def last_price(inputs: Inputs, _: StudyConfig) -> Prediction:
+    """Forecasts no change."""
     return Prediction(paths=np.zeros((*inputs.futures.shape, 1), np.float32))
 
 
 def random_walk(inputs: Inputs, config: StudyConfig) -> Prediction:
+    """Draws steps from the context's own log returns, less their mean."""
     return _bootstrapped(inputs, config, ConstantVariance())
 
 
 def garch(inputs: Inputs, config: StudyConfig) -> Prediction:
+    """Simulates a GARCH(1,1) without drift."""
     return _bootstrapped(inputs, config, GARCH())
 
 
@@ -48,7 +55,8 @@ def har(inputs: Inputs, _: StudyConfig) -> Prediction:
     for row, context in enumerate(inputs.contexts):
         returns, deviation = _standard_returns(context)
         if returns.any():
-            squares, lags = returns**2, [lag for lag in HAR_LAGS if 4 * lag <= len(returns)]
+            squares = returns**2
+            lags = [lag for lag in HAR_LAGS if 4 * lag <= len(returns)]
             fitted = HARX(squares, lags=lags, rescale=False).fit(disp="off")
             ahead = fitted.forecast(horizon=inputs.horizon).mean.to_numpy()[-1]
             variances[row] = ahead.clip(0, squares.max()) * deviation**2  # least squares knows no bounds
@@ -77,7 +85,8 @@ def _simulate(context: History, horizon: int, config: StudyConfig, volatility: V
     start = TYPICAL_GARCH if isinstance(volatility, GARCH) else np.ones(1)
     fitted = model.fit(disp="off", show_warning=False, starting_values=start)
     settled = model.fix(start) if fitted.convergence_flag else fitted
-    shocks, random = np.asarray(settled.std_resid), context.random(config.seed)
+    random = context.random(config.seed)
+    shocks = np.asarray(settled.std_resid)
     shocks = (shocks - shocks.mean()) / shocks.std()
     # arch's own bootstrap refuses fewer than 100 bars, and keeps the residuals' drift.
     forecast = settled.forecast(

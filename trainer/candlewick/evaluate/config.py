@@ -1,27 +1,36 @@
 """The settings of `evaluate` and `backtest`."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 
-from candlewick.forecast.sampling import Sampling
+from candlewick.forecast.decoding.sampling import Sampling
+from candlewick.windows.corpus import SHORTEST_CONTEXT
+from candlewick.windows.draw import HORIZON, Span
+from candlewick.windows.history import HISTORY
 from candlewick_data.clean import CleaningConfig
 from candlewick_data.dates import parse_date
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, name_of, step_of
+from candlewick_data.limits import Limits, check_limits
 from candlewick_data.read.config import ReadConfig
 
-SHORTEST_CONTEXT = 32
+Context = Annotated[int, Limits(SHORTEST_CONTEXT, 16_384)]
+Horizon = Annotated[int, Limits(1, 1024)]
+Count = Annotated[int, Limits(1, 10_000)]
 
 
 def context_rules() -> CleaningConfig:
-    """The rules of training, except that a context may be shorter than a segment to learn from."""
+    """Returns the rules of training, except that a context may be shorter than a segment to learn from."""
     return CleaningConfig().with_min_bars(SHORTEST_CONTEXT)
 
 
 @dataclass
 class KronosConfig:
-    paths: int | None = None  # in place of `paths`, for Kronos models alone
+    """How Kronos models sample in a study."""
+
+    paths: Count | None = None  # in place of `paths`, for Kronos models alone
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
@@ -30,6 +39,7 @@ class KronosConfig:
 
     @property
     def sampling(self) -> Sampling:
+        """These settings as the forecaster takes them."""
         return Sampling(self.temperature, self.top_k, self.top_p)
 
 
@@ -39,10 +49,10 @@ class StudyConfig:
 
     since: str | None = None
     until: str | None = None
-    context: int = 512  # the most bars that a model receives
-    horizon: int = 24
-    paths: int = 100
-    seed: int = 0
+    context: Context = HISTORY  # the most bars that a model receives
+    horizon: Horizon = HORIZON
+    paths: Count = 100
+    seed: Annotated[int, Limits(0, 2**32 - 1)] = 0
     device: str | None = None
     kronos: KronosConfig = field(default_factory=KronosConfig)
     read: ReadConfig = field(default_factory=ReadConfig)
@@ -50,11 +60,7 @@ class StudyConfig:
     cleaning: CleaningConfig = field(default_factory=context_rules)
 
     def __post_init__(self) -> None:
-        _check("context", self.context, SHORTEST_CONTEXT, 16_384)
-        _check("horizon", self.horizon, 1, 1024)
-        _check("paths", self.paths, 1, 10_000)
-        _check("kronos.paths", self.paths if self.kronos.paths is None else self.kronos.paths, 1, 10_000)
-        _check("seed", self.seed, 0, 2**32 - 1)
+        check_limits(self)
         start, stop = self.period
         if start >= stop:
             raise CandlewickError(f"since ({self.since}) must be before until ({self.until}).")
@@ -69,14 +75,18 @@ class StudyConfig:
 
 @dataclass
 class SpanConfig:
-    context: int
-    horizon: int
+    """The context and the horizon of one frequency."""
+
+    context: Context
+    horizon: Horizon
 
 
 @dataclass
 class EvaluateConfig(StudyConfig):
-    windows: int = 1000
-    assets: int = 5  # the most series of a group that share an origin
+    """The settings of `evaluate`."""
+
+    windows: Annotated[int, Limits(1, 1_000_000)] = 1000
+    assets: Count = 5  # the most series of a group that share an origin
     classes: list[str] = field(default_factory=list)  # all, if empty
     frequencies: list[str] = field(default_factory=list)
     spans: dict[str, SpanConfig] = field(default_factory=dict)  # by frequency
@@ -86,58 +96,43 @@ class EvaluateConfig(StudyConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check("windows", self.windows, 1, 1_000_000)
-        _check("assets", self.assets, 1, 10_000)
         self.frequencies = [name_of(step_of(frequency)) for frequency in self.frequencies]
         self.spans = {name_of(step_of(frequency)): span for frequency, span in self.spans.items()}
-        for frequency, span in self.spans.items():
-            _check(f"spans.{frequency}.context", span.context, SHORTEST_CONTEXT, 16_384)
-            _check(f"spans.{frequency}.horizon", span.horizon, 1, 1024)
 
-    def span(self, frequency: str) -> SpanConfig:
-        return self.spans.get(frequency, SpanConfig(self.context, self.horizon))
+    def span(self, frequency: str) -> Span:
+        """Returns the context and the horizon of windows of this frequency."""
+        own = self.spans.get(frequency, self)
+        return Span(own.context, own.horizon)
 
 
 @dataclass
 class StrategyConfig:
-    top: int = 50
-    drop: int = 5  # the most swaps in a bar
-    hold: int = 5  # the fewest bars between buying and selling
-    cost: float = 0.0015  # of the value of each purchase and each sale
-    limit: float | None = None  # if set, a stock that opens this far from its last close is not traded
+    """The rules that a backtest trades by."""
 
-    def __post_init__(self) -> None:
-        _check("strategy.top", self.top, 1, 10_000)
-        _check("strategy.drop", self.drop, 0, 10_000)
-        _check("strategy.hold", self.hold, 1, 10_000)
-        _check("strategy.cost", self.cost, 0, 0.1)
-        if self.limit is not None:
-            _check("strategy.limit", self.limit, 0.001, 100)
+    top: Count = 50
+    drop: Annotated[int, Limits(0, 10_000)] = 5  # the most swaps in a bar
+    hold: Count = 5  # the fewest bars between buying and selling
+    cost: Annotated[float, Limits(0, 0.1)] = 0.0015  # of the value of each purchase and each sale
+    # If set, a stock that opens this far from its last close is not traded.
+    limit: Annotated[float, Limits(0.001, 100)] | None = None
 
 
 @dataclass
 class BacktestConfig(StudyConfig):
-    context: int = 90
-    horizon: int = 10
-    paths: int = 10
+    """The settings of `backtest`."""
+
+    context: Context = 90
+    horizon: Horizon = 10
+    paths: Count = 10
     # The paper's sampling. Calibration would shrink the very moves that are ranked.
     kronos: KronosConfig = field(
         default_factory=lambda: KronosConfig(temperature=0.6, top_p=0.9, calibrated=False)
     )
     strategy: StrategyConfig = field(default_factory=StrategyConfig)
-    random_runs: int = 50
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check("random_runs", self.random_runs, 1, 1000)
+    random_runs: Annotated[int, Limits(1, 1000)] = 50
 
 
 def moment_after(last: str) -> int:
-    """A bare date includes that day's intraday bars."""
+    """Returns the first nanosecond after a date or a time. A bare date includes that day's intraday bars."""
     moment = parse_date(last, "until")
     return moment + (1 if moment % DAY else DAY)
-
-
-def _check(key: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        raise CandlewickError(f"{key} must be between {low:,} and {high:,}, not {value}.")

@@ -1,9 +1,8 @@
 """What only a Kronos model has: a tokenizer to judge, and whole candles to pass off as real."""
 
-import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,52 +11,89 @@ from scipy.stats import entropy, kurtosis
 from torch import Tensor, nn
 
 from candlewick.evaluate.kronos import Kronos
-from candlewick.evaluate.model import code_hash
-from candlewick.evaluate.scores import correlation, rank_correlation
-from candlewick.evaluate.windows import Windows
-from candlewick.forecast.hardware import chunks
-from candlewick.forecast.history import CLOSE, PRICES, Batch, History
-from candlewick.forecast.sampling import Sampling
+from candlewick.evaluate.records import load_json, save_json
+from candlewick.forecast.decoding.batch import Batch
+from candlewick.forecast.decoding.hardware import chunks
+from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.model.quantizer import to_tokens
 from candlewick.model.tokenizer import Tokenizer
+from candlewick.windows.history import CLOSE, PRICES, History
+from candlewick.windows.scores import correlation, rank_correlation
+from candlewick.windows.windows import Windows
 from candlewick_data.bars import Floats
 from candlewick_data.progress import quietly
-from candlewick_data.storage import hash_of, writing
 
 TOKENIZED_WINDOWS = 256
-MOST_SEQUENCES, FEWEST_SEQUENCES, SHORTEST_SEQUENCE = 6000, 50, 12
+MOST_SEQUENCES = 6000
+FEWEST_SEQUENCES = 50
+SHORTEST_SEQUENCE = 12
 GENERATION = Sampling(top_p=0.95)
-EPOCHS, BATCH, TRAINING_SHARE = 20, 64, 0.7
+EPOCHS = 20
+BATCH = 64
+TRAINING_SHARE = 0.7
 
 
-def diagnose(model: Kronos, windows: Windows, folder: Path) -> dict[str, Any]:
-    """Saved in the folder of the model's forecasts, and read from there the next time."""
-    key = hash_of(windows.key, code_hash("evaluate/diagnostics.py"))
-    if not (path := folder / f"{key}.json").exists():
-        contexts = [
-            context.last(model.bundle.context)
-            for part in _thinned(windows, TOKENIZED_WINDOWS).by_horizon()
-            for context in part.inputs().contexts
-        ]
-        generated = [
-            _generation(model, _thinned(part, MOST_SEQUENCES))
-            for part in windows.by_horizon()
-            if len(part) >= FEWEST_SEQUENCES and part.table["horizon"].max() >= SHORTEST_SEQUENCE
-        ]
-        found = {"tokenizer": fidelity(model.bundle.tokenizer, contexts), "generated": generated}
-        with writing(path) as file:
-            file.write(json.dumps(found).encode())
-    return dict(json.loads(path.read_bytes()))
+@dataclass
+class Fidelity:
+    """A tokenizer's `mae` and `mse` on normalised bars, and each codebook's share `used` and `perplexity`."""
+
+    coarse: dict[str, float]
+    full: dict[str, float]
+    coarse_codes: dict[str, float]
+    fine_codes: dict[str, float]
+
+
+@dataclass
+class Generation:
+    """Generated sequences of one length beside the real ones, by `realism` and `stylised_facts`."""
+
+    sequences: int
+    bars: int
+    discriminative_score: float
+    train_on_synthetic_rank_ic: float
+    train_on_real_rank_ic: float
+    real: dict[str, float]
+    generated: dict[str, float]
+
+
+@dataclass
+class Diagnostics:
+    """What was found of one model's tokenizer and generated candles."""
+
+    tokenizer: Fidelity
+    generated: list[Generation]
+
+
+def diagnose(model: Kronos, windows: Windows, folder: Path) -> Diagnostics:
+    """Judges a model on these windows, unless the folder of its forecasts holds that result already."""
+    path = folder / f"{windows.key}.json"
+    if path.exists():
+        return load_json(Diagnostics, path)
+    contexts = [
+        context.last(model.bundle.context)
+        for part in _thinned(windows, TOKENIZED_WINDOWS).by_horizon()
+        for context in part.inputs().contexts
+    ]
+    generated = [
+        _generation(model, _thinned(part, MOST_SEQUENCES))
+        for part in windows.by_horizon()
+        if len(part) >= FEWEST_SEQUENCES and part.table["horizon"].max() >= SHORTEST_SEQUENCE
+    ]
+    diagnostics = Diagnostics(fidelity(model.bundle.tokenizer, contexts), generated)
+    save_json(diagnostics, path)
+    return diagnostics
 
 
 @torch.inference_mode()
-def fidelity(tokenizer: Tokenizer, contexts: list[History]) -> dict[str, dict[str, float]]:
-    """Errors on normalised bars, and the use of each codebook."""
-    config, device = tokenizer.config, next(tokenizer.parameters()).device
+def fidelity(tokenizer: Tokenizer, contexts: list[History]) -> Fidelity:
+    """Measures how well a tokenizer gives back the contexts."""
+    config = tokenizer.config
+    device = next(tokenizer.parameters()).device
     parts = []
     for chunk in chunks(len(contexts), 16):
         batch = Batch.of(contexts[chunk])
-        bars, real = torch.from_numpy(batch.scores), np.arange(batch.scores.shape[1]) < batch.lengths[:, None]
+        bars = torch.from_numpy(batch.scores)
+        real = np.arange(batch.scores.shape[1]) < batch.lengths[:, None]
         latent, coarse, full = (each.cpu() for each in tokenizer.eval()(bars.to(device)))
         parts.append([each[real] for each in (latent, coarse - bars, full - bars)])
     latent, *errors = map(torch.cat, zip(*parts, strict=True))
@@ -69,12 +105,13 @@ def fidelity(tokenizer: Tokenizer, contexts: list[History]) -> dict[str, dict[st
     for (name, bits), tokens in zip(codebooks.items(), to_tokens(latent, config.s1_bits), strict=True):
         counts = np.bincount(tokens.numpy(), minlength=2**bits)
         found[name] = {"used": float((counts > 0).mean()), "perplexity": float(np.exp(entropy(counts)))}
-    return found
+    return Fidelity(**found)
 
 
 def realism(real: Floats, generated: Floats, seed: int) -> dict[str, float]:
-    """From pairs of normalised sequences [pairs, bars, 6], oldest first. The latest pairs are the test."""
-    pairs, cut = torch.tensor(np.stack([real, generated], axis=1)).float(), int(TRAINING_SHARE * len(real))
+    """Scores how alike normalised sequences [pairs, bars, 6] are. The latest pairs are the test."""
+    pairs = torch.tensor(np.stack([real, generated], axis=1)).float()
+    cut = int(TRAINING_SHARE * len(real))
     labels = torch.tensor([1.0, 0.0]).repeat(len(pairs), 1)[..., None]
     early, late = (pairs[part].flatten(0, 1) for part in (slice(cut), slice(cut, None)))
     critic = _trained(early, labels[:cut].flatten(0, 1), 1, 32, F.binary_cross_entropy_with_logits, seed)
@@ -98,7 +135,7 @@ def realism(real: Floats, generated: Floats, seed: int) -> dict[str, float]:
 
 
 def stylised_facts(returns: Floats) -> dict[str, float]:
-    """Tails and volatility clustering of returns [sequences, bars], in units of a typical one."""
+    """Measures the tails and clustering of returns [sequences, bars], in units of a typical one."""
     sizes = np.abs(returns)
     return {
         "mean_size": float(sizes.mean()),
@@ -108,24 +145,30 @@ def stylised_facts(returns: Floats) -> dict[str, float]:
     }
 
 
-def _generation(model: Kronos, windows: Windows) -> dict[str, Any]:
+def _generation(model: Kronos, windows: Windows) -> Generation:
     """One uncalibrated path for each window, beside what really followed."""
-    normalised, returns = [], []
+    normalised = []
+    returns = []
     for batch in windows.batches(paths=1):
-        inputs, truth = batch.inputs(model.covariates), batch.truth()
+        inputs = batch.inputs(model.covariates)
+        truth = batch.truth()
         with quietly():
-            sampled = model.forecaster.sampler(GENERATION).sample(
-                inputs.contexts, inputs.futures, 1, model.seed
+            sampled = model.forecaster.sample(
+                inputs.contexts, inputs.futures, 1, model.seed, GENERATION, calibrated=False
             )
         bars = np.stack([truth.bars, sampled[:, 0]])
         normalised.append(Batch.of(inputs.contexts).scale.normalise(bars))
         steps = np.diff(np.log(bars[..., CLOSE])) / truth.typical_returns[:, None]
         returns.append(steps[:, np.isfinite(truth.typical_returns)])
     real, generated = np.concatenate(normalised, axis=1)
-    facts = dict(
-        zip(("real", "generated"), map(stylised_facts, np.concatenate(returns, axis=1)), strict=True)
+    real_returns, generated_returns = np.concatenate(returns, axis=1)
+    return Generation(
+        sequences=len(real),
+        bars=real.shape[1],
+        **realism(real, generated, model.seed),
+        real=stylised_facts(real_returns),
+        generated=stylised_facts(generated_returns),
     )
-    return {"sequences": len(real), "bars": real.shape[1]} | realism(real, generated, model.seed) | facts
 
 
 def _trained(
@@ -134,10 +177,8 @@ def _trained(
     """An LSTM with a linear head on its last state."""
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         torch.default_generator.manual_seed(seed)
-        lstm, head = (
-            nn.LSTM(inputs.size(-1), units, layers, batch_first=True),
-            nn.Linear(units, targets.size(-1)),
-        )
+        lstm = nn.LSTM(inputs.size(-1), units, layers, batch_first=True)
+        head = nn.Linear(units, targets.size(-1))
 
         def network(sequences: Tensor) -> Tensor:
             return torch.as_tensor(head(lstm(sequences)[0][:, -1]))

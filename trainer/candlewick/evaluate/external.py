@@ -12,8 +12,11 @@ import numpy as np
 import pandas as pd
 
 from candlewick.evaluate.config import StudyConfig
-from candlewick.evaluate.model import DECILES, Inputs, Model, Prediction
-from candlewick.forecast.history import History
+from candlewick.evaluate.model import Model
+from candlewick.windows.history import History
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.quantiles import DECILES
+from candlewick.windows.windows import Inputs
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.storage import hash_file, hash_of
@@ -22,10 +25,11 @@ DECILE_COLUMNS = [f"q{level:g}" for level in DECILES]
 
 
 class Function(Model):
-    """`function(candles, timestamps)` is called for one window at a time, oldest first."""
+    """Calls `function(candles, timestamps)` for one window at a time, oldest first."""
 
     def __init__(self, name: str, function: Callable[..., Any], config: StudyConfig) -> None:
-        self.name, self.function = name, function
+        self.name = name
+        self.function = function
         self.fitted_until = str(getattr(function, "last_training_date", None) or "") or None
         # Only its author knows when its weights change, and says so with a version.
         if (version := getattr(function, "version", None)) is not None:
@@ -52,7 +56,7 @@ class Function(Model):
 
     def _answer(self, context: History, future: pd.DatetimeIndex) -> Any:
         try:
-            return self.function(frame_of(context), future)
+            return self.function(context.to_frame(), future)
         except Exception as error:
             raise CandlewickError(
                 f"{self.name} failed on {context.symbol} at {pd.Timestamp(context.timestamps[-1])} "
@@ -62,10 +66,11 @@ class Function(Model):
 
 
 class Table(Model):
-    """Rows of window, step, and either path and close, or q0.1 to q0.9."""
+    """Looks forecasts up in rows of window, step, and either path and close, or q0.1 to q0.9."""
 
     def __init__(self, name: str, file: Path) -> None:
-        self.name, table = name, read_table(file)
+        self.name = name
+        table = read_table(file)
         self.has_deciles = set(DECILE_COLUMNS) <= set(table)
         values = DECILE_COLUMNS if self.has_deciles else ["close"]
         keys = ["window", "step", *(["path"] if "path" in table and not self.has_deciles else [])]
@@ -84,7 +89,7 @@ class Table(Model):
         return _of_prices(self.name, Prediction.of_paths(closes.swapaxes(1, 2), inputs))
 
     def look_up(self, ids: Sequence[str], horizon: int) -> Floats:
-        """[windows, horizon, paths or deciles]"""
+        """Returns the closes [windows, horizon, paths or deciles], and refuses a table with gaps."""
         rows = self.closes.reindex(pd.MultiIndex.from_product([list(ids), range(1, horizon + 1)]))
         if len(missing := rows.index[rows.isna().any(axis=1)]):
             raise CandlewickError(
@@ -95,7 +100,7 @@ class Table(Model):
 
 
 def import_function(spec: str) -> Callable[..., Any]:
-    """`module:function`, from an installed package or the working directory."""
+    """Imports `module:function` from an installed package or the working directory."""
     if (here := str(Path.cwd())) not in sys.path:
         sys.path.append(here)  # as `python -m` does, and a console script does not
     try:
@@ -110,6 +115,7 @@ def import_function(spec: str) -> Callable[..., Any]:
 
 
 def read_table(file: Path) -> pd.DataFrame:
+    """Reads a CSV or Parquet table of forecasts or signals."""
     try:
         if file.suffix.lower() == ".parquet":
             return pd.read_parquet(file)
@@ -119,11 +125,6 @@ def read_table(file: Path) -> pd.DataFrame:
         )
     except (OSError, ValueError) as error:
         raise CandlewickError(f"Cannot read the table {file} ({error}). Give CSV or Parquet.") from error
-
-
-def frame_of(context: History) -> pd.DataFrame:
-    columns = dict(zip(COLUMNS, context.bars.T, strict=True))
-    return pd.DataFrame({"symbol": context.symbol, "timestamp": context.timestamps} | columns)
 
 
 def _of_prices(name: str, prediction: Prediction) -> Prediction:

@@ -11,9 +11,12 @@ import torch
 
 from candlewick.devices import choose_device
 from candlewick.evaluate.config import StudyConfig
-from candlewick.evaluate.model import DECILES, Inputs, Model, Prediction, code_hash
-from candlewick.forecast.hardware import chunks
-from candlewick.forecast.history import CLOSE
+from candlewick.evaluate.model import Model
+from candlewick.forecast.decoding.hardware import chunks
+from candlewick.windows.history import CLOSE
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.quantiles import DECILES
+from candlewick.windows.windows import Inputs
 from candlewick_data.errors import CandlewickError
 from candlewick_data.storage import hash_file, hash_of
 
@@ -21,12 +24,14 @@ BATCH = 32
 
 
 class Peer(Model):
-    """Its weights are loaded only if some forecast is not saved yet."""
+    """A model of another package. Its weights are loaded only if some forecast is not saved yet."""
 
     package: str
 
     def __init__(self, name: str, folder: Path, config: StudyConfig) -> None:
-        self.name, self.folder, self.config = name, folder, config
+        self.name = name
+        self.folder = folder
+        self.config = config
         self.device = choose_device(config.device)
         try:
             version = metadata.version(self.package)
@@ -37,15 +42,17 @@ class Peer(Model):
         files = sorted([folder / "config.json", *folder.glob("*.safetensors")])
         if len(files) == 1:
             raise CandlewickError(f"{folder} has no model.safetensors. Download the model again.")
-        code = version, code_hash("evaluate/peers.py")
-        self.fingerprint = hash_of(list(map(hash_file, files)), code, config.paths, config.seed)
+        self.fingerprint = hash_of(list(map(hash_file, files)), version, config.paths, config.seed)
 
 
 class Chronos(Peer):
+    """Chronos T5, Chronos-Bolt or a later Chronos."""
+
     package = "chronos-forecasting"
 
     @cached_property
     def pipeline(self) -> Any:
+        """The loaded model."""
         from chronos import BaseChronosPipeline
 
         return BaseChronosPipeline.from_pretrained(str(self.folder), device_map=str(self.device))
@@ -71,10 +78,13 @@ class Chronos(Peer):
 
 
 class TimesFM(Peer):
+    """TimesFM 2.5."""
+
     package = "timesfm"
 
     @cached_property
     def network(self) -> Any:
+        """The loaded model."""
         from timesfm import TimesFM_2p5_200M_torch
 
         network = TimesFM_2p5_200M_torch(torch_compile=False)
@@ -101,7 +111,7 @@ class TimesFM(Peer):
 
 
 def peer_kind(config: dict[str, Any]) -> type[Peer] | None:
-    """From a model's config.json."""
+    """Returns the class of the peer that a config.json describes, if it describes one."""
     if "chronos_config" in config:
         return Chronos
     return TimesFM if config.get("model_type") == "timesfm" else None

@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.multitest import multipletests
 
-from candlewick.evaluate.drawing import LeftOut
-from candlewick.evaluate.inference import FEWEST_BLOCKS, Estimate, Sample
-from candlewick.evaluate.model import DECILES
-from candlewick.evaluate.scores import FEWEST_PATHS_TO_HALVE, LOSSES, Scores
+from candlewick.evaluate.diagnostics import Diagnostics
+from candlewick.windows.corpus import LeftOut
+from candlewick.windows.quantiles import DECILES
+from candlewick.windows.scores import FEWEST_PATHS_TO_HALVE, LOSSES, Scores
+from candlewick.windows.significance import Estimate, Sample
 from candlewick_data.bars import Floats
 
 TITLES = {
@@ -36,13 +37,16 @@ ERRORS = (*LOSSES, "volatility_mae", "log_volatility_mae")
 # What a coin scores, and what a band should cover. The other scores that are not errors are tested against 0.
 NULLS = {"direction": 0.5, "brier": 0.25, "coverage_50": 0.5, "coverage_80": 0.8, "coverage_90": 0.9}
 SIGNIFICANCE = 0.05
-CHANCE_BINS, FEWEST_IN_A_BIN = 10, 20
+CHANCE_BINS = 10
+FEWEST_IN_A_BIN = 20
 
 Board = dict[str, dict[str, Estimate]]  # by model, then by score
 
 
 @dataclass
 class Comparison:
+    """A paired test of one model against another. As text, it is a sentence of the verdict."""
+
     model: str
     against: str
     differences: dict[str, Estimate]  # the model's scores less the other's
@@ -79,7 +83,32 @@ class Comparison:
 
 
 @dataclass
+class Reliability:
+    """How often the close fell below each decile, and ended up when it was given a certain chance to."""
+
+    levels: list[float]
+    share_below: list[float]
+    chance_up: list[float]
+    share_up: list[float]
+
+
+@dataclass
+class SampleForecast:
+    """The forecast of one window in prices, for a chart."""
+
+    model: str
+    series: str
+    timestamps: list[str]  # of the candles, and then of the horizon
+    candles: list[list[float]]
+    paths: list[list[float]]
+    deciles: list[list[float]]
+    truth: list[float]
+
+
+@dataclass
 class Evaluation:
+    """The results of `evaluate_models`, as evaluation.json holds them."""
+
     warnings: list[str]
     scope: str
     verdict: list[str]
@@ -88,14 +117,14 @@ class Evaluation:
     by_asset_class: dict[str, Board]
     by_frequency: dict[str, Board]
     by_horizon: dict[str, dict[str, list[Estimate]]]  # by model and score, for each bar
-    reliability: dict[str, dict[str, list[float]]]
-    diagnostics: dict[str, dict[str, Any]] = field(default_factory=dict)
-    fans: list[dict[str, Any]] = field(default_factory=list)
+    reliability: dict[str, Reliability]
+    diagnostics: dict[str, Diagnostics] = field(default_factory=dict)
+    fans: list[SampleForecast] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     left_out: LeftOut = field(default_factory=LeftOut)
 
     def to_frame(self) -> pd.DataFrame:
-        """The leaderboard without its intervals."""
+        """Returns the leaderboard without its intervals."""
         rows = {
             name: {key: each.value for key, each in row.items()} for name, row in self.leaderboard.items()
         }
@@ -109,7 +138,7 @@ def summarise(
     warnings: list[str],
     left_out: LeftOut,
 ) -> Evaluation:
-    """`contenders` are the models that the user asked about. Each is compared with every other model."""
+    """Averages the scores, and compares each of the `contenders` with every other model."""
     sample = Sample.of_windows(windows)
     board = _board(scores, windows)
     board = dict(sorted(board.items(), key=lambda row: row[1].get("pinball", Estimate(math.inf)).value))
@@ -125,7 +154,7 @@ def summarise(
         f"from {first:%Y-%m-%d} to {last:%Y-%m-%d}. "
         f"They are worth about {sample.effective_blocks:.0f} independent periods."
     )
-    if round(sample.effective_blocks, 6) < FEWEST_BLOCKS:
+    if sample.too_short:
         scope += " That is too few for intervals: test on a longer period, or with a shorter horizon."
     scope += _omissions(left_out)
     by_horizon = {
@@ -223,15 +252,14 @@ def _relative(ours: Floats, theirs: Floats, sample: Sample) -> Estimate:
     return Estimate(gap.value / base, gap.low / base, gap.high / base, gap.p)
 
 
-def _reliability(by_window: pd.DataFrame, sample: Sample) -> dict[str, list[float]]:
-    """How often the close fell below each decile, and ended up when it was given a certain chance to."""
+def _reliability(by_window: pd.DataFrame, sample: Sample) -> Reliability:
     moved = by_window[by_window["true_return"] != 0]
     chances = pd.DataFrame({"chance": moved["chance_up"], "up": moved["true_return"] > 0})
     bins = chances.groupby(np.floor(CHANCE_BINS * chances["chance"] + 0.5))
     means = bins.mean()[bins.size() >= FEWEST_IN_A_BIN]
-    return {
-        "levels": DECILES.tolist(),
-        "share_below": [float(sample.weights @ by_window[f"below_{level:g}"]) for level in DECILES],
-        "chance_up": means["chance"].tolist(),
-        "share_up": means["up"].tolist(),
-    }
+    return Reliability(
+        levels=DECILES.tolist(),
+        share_below=[float(sample.weights @ by_window[f"below_{level:g}"]) for level in DECILES],
+        chance_up=means["chance"].tolist(),
+        share_up=means["up"].tolist(),
+    )

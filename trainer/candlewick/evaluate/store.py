@@ -1,23 +1,26 @@
-"""Forecasts saved as Parquet, under names that hash the model, its settings and the windows."""
+"""Forecasts saved as Parquet, under names that hash the model, its settings, the code and the windows."""
 
 import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow
 import pyarrow.parquet
 
-from candlewick.evaluate.model import Inputs, Model, Prediction
-from candlewick.forecast.files import check_apart, check_writable
+import candlewick_data
+from candlewick.evaluate.model import Model
+from candlewick.outputs import check_apart, check_writable
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.windows import Inputs
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import quietly
-from candlewick_data.storage import hash_of, writing
+from candlewick_data.storage import hash_file, hash_of, writing
 
+# Any of this code may decide a forecast, so an upgrade must not reuse the saved ones.
+PACKAGES = [Path(__file__).parents[1], Path(candlewick_data.__file__).parent]
 MARK = ".candlewick-results"
 # One of each kind of file that `evaluate` and `backtest` write.
 RESULT_FILES = (
@@ -27,15 +30,18 @@ RESULT_FILES = (
 
 
 class Store:
+    """The saved forecasts of one model."""
+
     def __init__(self, out: Path, model: Model) -> None:
         self.model = model
-        self.folder = out / "forecasts" / hash_of(model.fingerprint or model.name)[:16]
+        code = [hash_file(file) for package in PACKAGES for file in sorted(package.rglob("*.py"))]
+        self.folder = out / "forecasts" / hash_of(model.fingerprint or model.name, code)[:16]
         self.folder.mkdir(parents=True, exist_ok=True)
         with writing(self.folder / "model.txt") as file:
             file.write(model.name.encode(errors="replace"))
 
     def forecast(self, key: str, inputs: Callable[[], Inputs]) -> Prediction:
-        """The saved forecast of the windows that `key` hashes, or else a new one, which is then saved."""
+        """Returns the saved forecast of the windows that `key` hashes, or else makes and saves one."""
         if self.model.fingerprint:
             with suppress(OSError, pyarrow.ArrowException):  # missing or damaged
                 return self.saved(key)
@@ -51,6 +57,7 @@ class Store:
         return prediction
 
     def saved(self, key: str) -> Prediction:
+        """Returns a forecast that has been saved."""
         return _load(self.folder / f"{key}.parquet")
 
 
@@ -69,17 +76,9 @@ def check_folder(out: Path, sources: Sequence[str | Path]) -> None:
 
 
 def file_name(name: str) -> str:
-    """A model's name, made safe for a path and still distinct."""
+    """Returns a model's name, made safe for a path and still distinct."""
     safe = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[-40:]
     return safe if safe == name else f"{safe}-{hash_of(name)[:6]}"
-
-
-def save_json(results: Any, path: Path) -> None:
-    """Writes a dataclass. What cannot be estimated is null, as JSON has no NaN."""
-    plain = json.loads(json.dumps(asdict(results)), parse_constant=lambda _: None)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with writing(path) as file:
-        file.write(json.dumps(plain, indent=1).encode())
 
 
 def _save(prediction: Prediction, inputs: Inputs, path: Path) -> None:

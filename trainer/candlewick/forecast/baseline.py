@@ -4,21 +4,24 @@ from functools import lru_cache
 
 import numpy as np
 
-from candlewick.forecast.history import CLOSE, HIGH, LOW, PRICES, History
+from candlewick.windows.history import CLOSE, HIGH, HISTORY, LOW, PRICES, History
 from candlewick_data.bars import Floats
 
 # The size of the next bar is a mix of three averages of earlier sizes: a fast one, a slow one and the mean.
 RATES = np.array([0.15, 0.02, 0.0])
 SHARES = np.array([0.55, 0.35, 0.1])
-FATTEST_TAILS = 1.5  # so that one wild bar does not widen forecasts for as long as it is in the context
+FATTEST_TAILS = 1.5  # so that one wild bar does not widen forecasts for as long as it is in the history
 
 
-def baseline_moves(context: History, horizon: int) -> Floats:
-    """[horizon]: the expected distance from the last close, for a walk whose volatility clusters."""
-    prices, unit = context.bars[:, PRICES], 1.0
+def baseline_moves(history: History, horizon: int) -> Floats:
+    """Returns the expected distances [horizon] from the last close, for a walk whose volatility clusters."""
+    prices = history.bars[-HISTORY:, PRICES]
+    unit = 1.0
     if prices.min() > 0:  # a spread has no logarithm
-        prices, unit = np.log(prices), prices[-1, CLOSE]
-    previous, bars = prices[:-1, CLOSE], prices[1:]
+        unit = prices[-1, CLOSE]
+        prices = np.log(prices)
+    previous = prices[:-1, CLOSE]
+    bars = prices[1:]
     # A true range measures volatility with far less noise than a step of the close does.
     ranges = np.maximum(bars[:, HIGH], previous) - np.minimum(bars[:, LOW], previous)
     steps = np.abs(bars[:, CLOSE] - previous)
@@ -32,9 +35,11 @@ def baseline_moves(context: History, horizon: int) -> Floats:
     return np.asarray(unit * np.sqrt(np.cumsum(sizes**2)) * tails ** (1 - 1 / ahead))
 
 
-def typical_moves(context: History, horizon: int) -> Floats:
-    """[horizon]: how far a random walk with the context's mean step would go."""
-    step = np.abs(np.diff(context.bars[:, CLOSE])).mean()
+def typical_moves(history: History, horizon: int) -> Floats:
+    """Returns how far [horizon] a random walk with the history's typical return would go."""
+    closes = history.bars[:, CLOSE]
+    is_spread = closes.min() <= 0
+    step = np.abs(np.diff(closes)).mean() if is_spread else history.typical_return * closes[-1]
     return np.asarray(step * np.sqrt(np.arange(1, horizon + 1)))
 
 

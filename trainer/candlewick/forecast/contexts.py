@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from candlewick.forecast.history import CLOSE, FEWEST_BARS, PRICES, TRADING, History
 from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note
-from candlewick_data.bars import Bars, Integers
+from candlewick.model.covariates import Covariate
+from candlewick.windows.cut import cut, judge_and_cut
+from candlewick.windows.history import CLOSE, FEWEST_BARS, HISTORY, PRICES, TRADING, History
+from candlewick_data.bars import Bars, Flags, Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, WEEK, infer_step
-from candlewick_data.judge import FROZEN, NOT_FINITE, NOT_POSITIVE, Findings
-from candlewick_data.judge.context import Context, sound_context
+from candlewick_data.judge import FROZEN, NOT_FINITE, NOT_POSITIVE, Findings, Judgement
 from candlewick_data.judge.misreading import unless_misread
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.judge.spreads import is_spread
@@ -20,76 +21,95 @@ from candlewick_data.judge.spreads import is_spread
 
 @dataclass(frozen=True)
 class Judged:
-    history: History  # as it was given
-    context: History
+    """A series that can be forecast."""
+
+    given: History
+    sound: History  # its latest sound bars, of which the model may read only some
     step: int
     notes: list[Note]
     lost: int = 0  # how many of the last bars have no usable close, so that a forecast must sample them too
 
 
-def judged(history: History, length: int, rules: CleaningConfig) -> Judged:
-    """The last `length` sound bars, if they are enough to forecast from."""
+def judged(history: History, length: int, rules: CleaningConfig, covariates: Sequence[Covariate]) -> Judged:
+    """Judges a series for a model that reads `length` bars, and refuses it if it cannot be forecast."""
     name = _name(history)
-    bars = unless_misread(_as_bars(history), rules, name)
+    bars = unless_misread(history.as_bars(), rules, name)
     if len(bars) > length:  # a vendor may have changed its columns of late. A short span is noisier
         lenient = replace(rules, max_impossible=min(3 * rules.max_impossible, 1))
         latest = bars[-length:]
         if (used := unless_misread(latest, lenient, name)) is not latest:
             bars = Bars.join([bars[:-length], used])
     step = infer_step(bars.time[-length:]) or DAY
-    sound = sound_context(bars, length, step, rules, spreads=True)
-    closes = sound.bars.values[CLOSE]
+    readable = replace(history, bars=bars.candles.T)
+    sound, found = judge_and_cut(
+        readable, len(history), max(length, HISTORY), step, rules, covariates, spreads=True
+    )
+    closes = sound.bars[-length:, CLOSE]
     if len(bars) >= FEWEST_BARS and len(closes) and closes.min() == closes.max():
         raise CandlewickError(
             f"{name} has no moves: its close is always {closes[0]:g}, so nothing shows how far it could go. "
             "Give bars from when it traded, or leave that series out."
         )
-    _check_length(history, len(closes), sound.judgement.left_out)
+    _check_length(history, len(closes), found.judgement.left_out)
 
-    offset = len(history) - len(sound.judgement.bars)
-    frozen = sound.judgement.left_out.get(FROZEN, sound.rows[:0]) + offset
-    lost = len(history) - 1 - int(frozen.max(initial=sound.rows[-1]))
+    offset = len(history) - len(found.judgement.bars)
+    frozen = found.judgement.left_out.get(FROZEN, found.rows[:0]) + offset
+    lost = len(history) - 1 - int(frozen.max(initial=found.rows[-1]))
     if lost > length:
         raise CandlewickError(
             f"{name} ends with {lost:,} bars that have no usable close. Remove those rows, and it is "
-            f"forecast from {pd.Timestamp(history.timestamps[sound.rows[-1]])}."
+            f"forecast from {pd.Timestamp(sound.timestamps[-1])}."
         )
-    context = replace(_at(history, sound.rows), bars=sound.bars.candles.T.copy())
-    return Judged(history, context, step, _notes(history, sound, offset), lost)
+    if lost:  # paths pass through those bars, and need their known-future covariates
+        passed = history.last(lost).covariates
+        known = {c.name: np.append(sound.covariates[c.name], passed[c.name]) for c in covariates if c.known}
+        sound = replace(sound, covariates={**sound.covariates, **known})
+    # A short history is read whole, so what precedes its first sound bar was left out too.
+    first_read = found.rows[-length] if found.older or len(found.rows) > length else offset
+    return Judged(history, sound, step, _notes(history, found.judgement, first_read), lost)
 
 
-def unjudged(history: History, length: int) -> Judged:
-    """The last `length` bars that have all their prices, as they are. Missing volume becomes 0."""
+def unjudged(history: History, length: int, covariates: Sequence[Covariate] = ()) -> Judged:
+    """Takes the last `length` bars that have all their prices, as they are. Missing volume becomes 0."""
     prices = history.bars[:, PRICES]
     finite = np.asarray(np.isfinite(prices).all(axis=1))
-    priced = finite if is_spread(_as_bars(history)) else finite & (prices > 0).all(axis=1)
-    rows = np.flatnonzero(priced)[-length:]
-    _check_length(history, len(rows), {})
-    context = _at(history, rows)
+    priced = finite if is_spread(history.as_bars()) else finite & (prices > 0).all(axis=1)
+    rows = np.flatnonzero(priced)
+    _check_length(history, len(rows[-length:]), {})
+    context = cut(history.where(priced), len(rows), length, covariates)
     context.bars[:, TRADING] = np.nan_to_num(context.bars[:, TRADING], posinf=0, neginf=0).clip(min=0)
+    first_read = rows[-len(context)]
     notes = [
         Note(history.symbol, history.timestamps[at], LEFT_OUT, NOT_POSITIVE if finite[at] else NOT_FINITE)
-        for at in (np.flatnonzero(~priced[rows[0] :]) + rows[0]).tolist()
+        for at in (np.flatnonzero(~priced[first_read:]) + first_read).tolist()
     ]
     return Judged(history, context, infer_step(context.timestamps.view(np.int64)) or DAY, notes)
 
 
 def stale_series(series: Sequence[Judged]) -> dict[str, pd.Timestamp]:
-    """The last sound bar of each series that is a bar or more behind another."""
-    ends = [int(each.context.timestamps.view(np.int64)[-1]) for each in series]
-    latest = dict[int, int]()
-    for each, end in zip(series, ends, strict=True):
-        latest[each.step] = max(end, latest.get(each.step, end))
+    """Returns the last sound bar of each series that is a bar or more behind another.
+
+    Two intraday series with zones are compared by their instants, and any others by their wall time.
+    """
+    if len(series) < 2:
+        return {}
+    steps = np.array([each.step for each in series])
+    walls = np.array([each.sound.timestamps[-1] for each in series], "M8[ns]").view(np.int64)
+    zoned = np.array([each.sound.zone is not None and each.step < DAY for each in series])
+    instants = np.array([each.sound.clock(each.step)[-1] for each in series])
+
+    def lag_behind(others: Flags) -> Integers:
+        def lag(times: Integers, rivals: Flags) -> Integers:
+            return np.asarray(times[rivals].max() - times if rivals.any() else np.zeros_like(times))
+
+        of_zoned = np.maximum(lag(instants, others & zoned), lag(walls, others & ~zoned))
+        return np.where(zoned, of_zoned, lag(walls, others))
+
     # Months and days differ in length. A finer series runs ahead by up to a bar and a long weekend.
-    return {
-        each.context.symbol: pd.Timestamp(end)
-        for each, end in zip(series, ends, strict=True)
-        if latest[each.step] - end > 0.9 * each.step or max(latest.values()) - end > each.step + WEEK
-    }
-
-
-def _as_bars(history: History) -> Bars:
-    return Bars(history.timestamps.view(np.int64), history.bars.T)
+    stale = lag_behind(np.ones(len(series), bool)) > steps + WEEK
+    for step in np.unique(steps):
+        stale |= (steps == step) & (lag_behind(steps == step) > 0.9 * step)
+    return {series[at].sound.symbol: pd.Timestamp(walls[at]) for at in np.flatnonzero(stale).tolist()}
 
 
 def _name(history: History) -> str:
@@ -105,17 +125,9 @@ def _check_length(history: History, bars: int, left_out: Findings) -> None:
         )
 
 
-def _at(history: History, rows: Integers) -> History:
-    """A copy of these rows."""
-    covariates = {name: values[rows] for name, values in history.covariates.items()}
-    return replace(
-        history, timestamps=history.timestamps[rows], bars=history.bars[rows], covariates=covariates
-    )
-
-
-def _notes(history: History, sound: Context, offset: int) -> list[Note]:
-    """Of the bars that the context spans. `offset` is the place of the first that was judged."""
-    judgement, times = sound.judgement, history.timestamps[offset:]
+def _notes(history: History, judgement: Judgement, first_read: int) -> list[Note]:
+    """Of the bars from the first that the model reads. The judgement is of the end of the history."""
+    offset = len(history) - len(judgement.bars)
     found = [
         (at, action, reason)
         for action, findings in (
@@ -127,6 +139,8 @@ def _notes(history: History, sound: Context, offset: int) -> list[Note]:
         for at in places.tolist()
     ]
     found += [(at, SPLIT, f"jumps by {ratio - 1:+.0%}") for at, ratio in judgement.splits.items()]
-    # A short history is read whole, so what precedes its first sound bar was left out too.
-    first = sound.rows[0] - offset if sound.older else 0
-    return [Note(history.symbol, times[at], *rest) for at, *rest in sorted(found) if at >= first]
+    return [
+        Note(history.symbol, history.timestamps[offset + at], action, reason)
+        for at, action, reason in sorted(found)
+        if offset + at >= first_read
+    ]

@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 
 from candlewick.forecast.baseline import baseline_moves, typical_moves
-from candlewick.forecast.history import CLOSE, HIGH, LOW, OPEN, History
-from candlewick.forecast.repair import repair
+from candlewick.forecast.decoding.repair import repair
+from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN, History
 from candlewick_data.bars import Flags, Floats
 from candlewick_data.errors import CandlewickError
 
@@ -23,12 +23,12 @@ BY_BAR = ("centre", "width", "blend", "reach", "floor")
 FEWEST_PATHS = 8
 LARGEST_RATIO = 100.0  # between the baseline's width and the model's
 MIGRATED_FLOOR = 0.5  # of the baseline's width
-TINY = 1e-100  # stands in for the moves of a flat context
+TINY = 1e-100  # stands in for the moves of a flat history
 
 
 @dataclass(frozen=True)
 class Correction:
-    """Factors for each bar of the horizon. Later bars take the last ones."""
+    """The factors that calibrate paths, for each bar of the horizon. Later bars take the last ones."""
 
     centre: Floats  # of the mean move from the last close
     width: Floats  # of each path's distance from that mean
@@ -36,12 +36,12 @@ class Correction:
     # Validation says nothing of forecasts unlike any that it saw, as after a crash. These two bound them.
     reach: Floats | float = math.inf  # the largest mean move, in `reach_unit`
     floor: Floats | float = 0.0  # the least width of the model's paths, as a share of the baseline's
-    context: int = 1  # the length that `width` holds for
-    shortfall: float = 0.0  # a shorter context widens paths by the ratio of lengths to this power
+    context: int = 1  # the number of bars that the model read when `width` was fitted
+    shortfall: float = 0.0  # a shorter history widens paths by the ratio of lengths to this power
 
     @classmethod
     def read(cls, calibration: Mapping[str, Any]) -> Self:
-        """From `Bundle.calibration`, as this release or an earlier one wrote it."""
+        """Reads `Bundle.calibration`, as this release or an earlier one wrote it."""
         try:
             if "version" not in calibration:
                 calibration = _migrate_unversioned(calibration)
@@ -52,7 +52,8 @@ class Correction:
                 )
             factors = np.array([calibration[name] for name in BY_BAR], np.float64)
             centre, width, blend, reach, floor = factors
-            context, shortfall = float(calibration["context"]), float(calibration["shortfall"])
+            context = float(calibration["context"])
+            shortfall = float(calibration["shortfall"])
             finite = np.isfinite([*factors.flat, context, shortfall]).all()
             usable = finite and factors.min() >= 0 and min(width) > 0
         except (KeyError, TypeError, ValueError):
@@ -62,7 +63,7 @@ class Correction:
         return cls(centre, width, blend, reach, floor, int(context), shortfall)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `read` takes."""
+        """Returns what `read` takes."""
         factors = np.broadcast_arrays(*(getattr(self, name) for name in BY_BAR))
         return {
             "version": VERSION,
@@ -71,51 +72,54 @@ class Correction:
             "shortfall": round(self.shortfall, 4),
         }
 
-    def apply(self, paths: Floats, context: History, seed: int) -> None:
-        """Corrects valid paths [paths, horizon, 6] in place. They stay valid."""
-        last = context.bars[-1, CLOSE]
+    def apply(self, paths: Floats, history: History, seed: int) -> None:
+        """Corrects valid paths [paths, horizon, 6] in place. They stay valid.
+
+        The history should be longer than the model's context where it can be, as the baseline reads more.
+        """
+        last = history.bars[-1, CLOSE]
         opens, highs, lows, closes = (paths[..., column] for column in (OPEN, HIGH, LOW, CLOSE))
         gaps = opens - _previous(closes, last)
         wicks = np.stack([highs - np.maximum(opens, closes), np.minimum(opens, closes) - lows])
 
-        moves, mirrored = self.correct(closes - last, context, seed)
+        moves, mirrored = self.correct(closes - last, history, seed)
         upper_wicks, lower_wicks = np.where(mirrored, wicks[::-1], wicks)
         closes[:] = last + moves
         opens[:] = _previous(closes, last) + np.where(mirrored, -gaps, gaps)
         highs[:] = np.maximum(opens, closes) + upper_wicks
         lows[:] = np.minimum(opens, closes) - lower_wicks
-        repair(paths, context.bars)
+        repair(paths, history.bars)
 
-    def correct(self, moves: Floats, context: History, seed: int) -> tuple[Floats, Flags]:
-        """Corrected moves of the close [paths, horizon], and which paths were mirrored [paths, 1]."""
+    def correct(self, moves: Floats, history: History, seed: int) -> tuple[Floats, Flags]:
+        """Returns corrected moves of the close [paths, horizon], and which paths were mirrored [paths, 1]."""
         count, horizon = moves.shape
         centre, width, blend, reach, floor = (
             np.take(getattr(self, name), np.arange(horizon), mode="clip") for name in BY_BAR
         )
         mean = moves.mean(axis=0)
         spread = moves - mean
-        baseline = baseline_moves(context, horizon)
+        baseline = baseline_moves(history, horizon)
         share = share_of_baseline(spread, baseline)
         spread *= np.maximum(share, floor) ** (1 - blend) / share
-        spread *= max(self.context / len(context), 1) ** self.shortfall
+        spread *= max(self.context / len(history), 1) ** self.shortfall
 
         # Skew is a view on direction too, so some paths are mirrored until it shrinks as the mean does.
         # That also puts back the mean's sampling error. Without it, paths would be too evenly placed for
         # independent draws, and scores that correct for their number would flatter them.
         direction = np.clip(self.centre / self.width, 0, 1).mean()
-        mirrored = context.random(seed, stream=1).random((count, 1)) < (1 - direction) / 2
+        mirrored = history.random(seed, stream=1).random((count, 1)) < (1 - direction) / 2
         spread *= np.where(mirrored, -1, 1) * np.sqrt(1 + (1 - direction**2) / (count - 1))
-        largest = reach * reach_unit(typical_moves(context, horizon), baseline)
+        largest = reach * reach_unit(typical_moves(history, horizon), baseline)
         return centre * mean.clip(-largest, largest) + width * spread, mirrored
 
 
 def reach_unit(typical: Floats, baseline: Floats) -> Floats:
-    """The typical move, less in a market that is wilder than usual, so that a crash allows no larger bet."""
+    """Returns the typical move, less in a wild market, so that a crash allows no larger bet."""
     return np.asarray(np.maximum(typical**2 / np.maximum(baseline, typical).clip(min=TINY), TINY))
 
 
 def share_of_baseline(spread: Floats, baseline: Floats) -> Floats:
-    """[..., horizon]: the width of paths [..., paths, horizon] about their mean, over the baseline's."""
+    """Returns the width of paths [..., paths, horizon] about their mean, over the baseline's."""
     count = spread.shape[-2]
     own = np.abs(spread).mean(axis=-2) * np.sqrt(count / (count - 1))
     share = np.divide(own, baseline, out=np.full_like(own, LARGEST_RATIO), where=baseline > 0)

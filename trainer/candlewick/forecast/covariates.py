@@ -1,4 +1,4 @@
-"""Finds a model's covariates in data, and hands out no more of them than a forecast could know."""
+"""Gives contexts the values of known-future covariates over the horizon, from a user's table."""
 
 import logging
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from candlewick.forecast.future import rows_at
-from candlewick.forecast.history import History
-from candlewick.model.covariates import Covariate, Values
-from candlewick_data.covariates import Held, labels_in
+from candlewick.model.covariates import Covariate
+from candlewick.windows.covariates import check_data, needed_in_context, reading
+from candlewick.windows.history import History
+from candlewick_data.covariates import labels_in
 from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.read.config import ReadConfig, ReadSettings, spelling
 from candlewick_data.read.schedule import Schedule, read_schedule
@@ -19,59 +20,8 @@ from candlewick_data.read.schedule import Schedule, read_schedule
 log = logging.getLogger(__name__)
 
 
-def reading(covariates: Sequence[Covariate], config: ReadConfig | None = None) -> ReadConfig:
-    """Settings that keep the columns of these covariates."""
-    categorical = [each.name for each in covariates if each.categories]
-    return (config or ReadConfig()).keeping([each.name for each in covariates], categorical)
-
-
-def visible(covariates: Sequence[Covariate], values: Values, context: int) -> Values:
-    """Copies, in which past-only values stop with the context."""
-    return {each.name: values[each.name][: None if each.known else context].copy() for each in covariates}
-
-
-def held_by(candles: pd.DataFrame) -> Held:
-    """Of a table from `read_candles`."""
-    return {
-        str(name): list(column.cat.categories) if column.dtype == "category" else None
-        for name, column in candles.items()
-    }
-
-
-def check_columns(covariates: Sequence[Covariate], held: Held) -> None:
-    for covariate in covariates:
-        name, key = covariate.name, "categorical" if covariate.categories else "covariates"
-        if name not in held:
-            raise CandlewickError(
-                f"The shards lack the covariate '{name}'. They hold {', '.join(held) or 'none'}. Correct "
-                f"the name, or prepare them with read.{key}=[{name}]."
-            )
-        if bool(covariate.categories) != (held[name] is not None):
-            kinds = ("labels", "numbers") if covariate.categories else ("numbers", "labels")
-            raise CandlewickError(
-                f"The model reads the covariate '{name}' as {kinds[0]}, but the data holds it as {kinds[1]}. "
-                f"Name it in read.{key} alone."
-            )
-
-
-def check_data(covariates: Sequence[Covariate], held: Held) -> None:
-    """A label that the model has never seen may be a misspelt event, so it does not pass for missing."""
-    check_columns(covariates, held)
-    for covariate in covariates:
-        if unseen := sorted(set(held[covariate.name] or ()) - set(covariate.categories)):
-            raise CandlewickError(
-                f"The model has never seen the category '{unseen[0]}' of '{covariate.name}'. It knows "
-                f"{', '.join(covariate.categories[:20])}. Correct the label, leave those cells empty, or "
-                "fine-tune on data that has it."
-            )
-
-
-def needed_in_context(covariates: Sequence[Covariate]) -> list[str]:
-    """Future labels speak for themselves, but future numbers are standardised on the context."""
-    return [each.name for each in covariates if not (each.known and each.categories)]
-
-
 def warn_of_empty(covariates: Sequence[Covariate], contexts: Sequence[History]) -> None:
+    """Warns of each covariate that has no value in some context."""
     for name in needed_in_context(covariates):
         if empty := [each.symbol for each in contexts if np.isnan(each.covariates[name][: len(each)]).all()]:
             whose = f" of {some_of(empty)}" if any(empty) else ""
@@ -85,7 +35,7 @@ def with_future(
     future: Schedule | None,
     read: ReadSettings,
 ) -> list[History]:
-    """The contexts, with the values of known-future covariates at the timestamps [series, horizon]."""
+    """Returns the contexts with their known-future covariates at the timestamps [series, horizon]."""
     known = [each for each in covariates if each.known]
     if future is None and not known:
         return list(contexts)

@@ -3,8 +3,8 @@
 import logging
 import os
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -18,32 +18,35 @@ from candlewick.devices import choose_device, choose_precision, has_native_bfloa
 from candlewick.forecast.contexts import Judged, judged, stale_series, unjudged
 from candlewick.forecast.correction import FEWEST_PATHS, Correction
 from candlewick.forecast.covariates import warn_of_empty, with_future
-from candlewick.forecast.engine import Engine
+from candlewick.forecast.decoding.batch import Batch
+from candlewick.forecast.decoding.engine import Engine
+from candlewick.forecast.decoding.hardware import snapshot
+from candlewick.forecast.decoding.sampler import Sampler, context_length
+from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.forecast.future import future_of
-from candlewick.forecast.hardware import snapshot
-from candlewick.forecast.history import Batch, History
 from candlewick.forecast.notes import warn_of_bars, warn_of_series
 from candlewick.forecast.result import Forecast
-from candlewick.forecast.sampler import Sampler, context_length
-from candlewick.forecast.sampling import Sampling
-from candlewick.forecast.sources import Candles, Source, paths_in, read_histories
+from candlewick.forecast.sources import Candles, Histories, Source, read_histories
 from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
+from candlewick.windows.history import History
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadSettings
 from candlewick_data.read.schedule import Schedule
 
-__all__ = ["Candles", "Forecaster", "Source", "read_histories"]
-
 log = logging.getLogger(__name__)
 
-CPU_MEMORY_GB, ACCELERATOR_MEMORY_GB = 0.5, 4.0
+CPU_MEMORY_GB = 0.5
+ACCELERATOR_MEMORY_GB = 4.0
+UNTRUNCATED = Sampling()
 MOST_SAMPLED_BARS = 200_000_000  # 9.6 GB of paths
 PEAK_BYTES_PER_BAR = 240  # with the random numbers, and the copies that restoring and calibrating make
 
 
 class Forecaster:
+    """A model that is ready to forecast, generate and encode candles on one device."""
+
     def __init__(
         self,
         bundle: Bundle,
@@ -63,8 +66,10 @@ class Forecaster:
             memory_gb = CPU_MEMORY_GB if self.device.type == "cpu" else ACCELERATOR_MEMORY_GB
         if not 0 < memory_gb < np.inf:
             raise CandlewickError(f"The memory budget must be above 0 GB, not {memory_gb}.")
-        self.context, self.memory = bundle.context, int(memory_gb * 1e9)
-        self.covariates, self.cleaning = bundle.covariates, bundle.cleaning.changed(cleaning)
+        self.memory = int(memory_gb * 1e9)
+        self.context = bundle.context
+        self.covariates = bundle.covariates
+        self.cleaning = bundle.cleaning.changed(cleaning)
         self.correction = Correction.read(bundle.calibration) if bundle.calibration else None
         models = snapshot(bundle.tokenizer, self.device), snapshot(bundle.predictor, self.device)
         self._engines = {dtype: Engine(*models, dtype) for dtype in {self.dtype, torch.float32}}
@@ -81,7 +86,7 @@ class Forecaster:
         memory_gb: float | None = None,
         cleaning: Mapping[str, Any] | None = None,
     ) -> Self:
-        """From a bundle folder, a Hub id, or an official predictor folder and its `tokenizer`."""
+        """Loads a bundle folder, a Hub id, or an official predictor folder and its `tokenizer`."""
         return cls(
             Bundle.load(model, tokenizer), device, precision=precision, memory_gb=memory_gb, cleaning=cleaning
         )
@@ -117,41 +122,71 @@ class Forecaster:
 
         `read` holds keywords for `read_candles`. Those on how cells are written apply to `future` too.
         """
-        sampling, read = Sampling(temperature, top_k, top_p), read or {}
-        histories, several = read_histories(candles, self.covariates, read)
+        sampling = Sampling(temperature, top_k, top_p)
+        histories = read_histories(candles, self.covariates, read)
         seed = secrets.randbits(63) if seed is None else seed
-        _check_counts(len(histories), horizon, paths, seed)
+        _check_counts(len(histories.series), horizon, paths, seed)
+
         length = context_length(self.context, horizon)
-        series, skipped = self._judge(histories, length, raw, may_skip=not isinstance(candles, Mapping))
-        histories, contexts = [each.history for each in series], list(map(self._through_lost_bars, series))
-        notes, stale = [note for each in series for note in each.notes], stale_series(series)
+        series, skipped = self._judge(histories, length, raw)
+        notes = [note for each in series for note in each.notes]
+        stale = stale_series(series)
         warn_of_bars(notes)
         warn_of_series(stale, skipped)
-        futures = future_of(histories, horizon, timestamps, exchange)
-        contexts = with_future(self.covariates, contexts, futures, future, read)
+
+        futures = future_of([each.given for each in series], horizon, timestamps, exchange)
+        sound = with_future(self.covariates, [each.sound for each in series], futures, future, read or {})
+        contexts = [history.last(length) for history in sound]
         warn_of_empty(self.covariates, contexts)
 
-        # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
-        correction = self._correction() if calibrated and not raw and not sampling.greedy else None
-        count = max(paths, FEWEST_PATHS) if correction else paths
-        sampler = self.sampler(sampling, raw)
-        sampled = _sample(sampler, correction, series, contexts, futures, count, seed)[:, :paths]
-        which = slice(None) if several else 0
+        calibrated = calibrated and not raw and not sampling.greedy
+        if calibrated and self.correction is None:
+            self._warn_of_no_calibration()
+        sample = partial(
+            self.sample, paths=paths, seed=seed, sampling=sampling, calibrated=calibrated, raw=raw
+        )
+        sampled = _through_lost_bars(sample, series, sound, futures)
+        which = slice(None) if histories.several else 0
         return Forecast(
             sampled[which],
             futures[which],
             contexts,
-            correction is not None,
-            notes,
-            stale,
-            skipped,
-            paths_in(candles),
+            calibrated=calibrated and self.correction is not None,
+            notes=notes,
+            stale=stale,
+            skipped=skipped,
+            sources=histories.sources,
         )
+
+    def sample(
+        self,
+        histories: Sequence[History],
+        futures: NDArray[np.datetime64],
+        paths: int,
+        seed: int,
+        sampling: Sampling = UNTRUNCATED,
+        *,
+        calibrated: bool = True,
+        raw: bool = False,
+    ) -> Floats:
+        """Returns paths [series, paths, horizon, 6] after sound bars, at timestamps [series, horizon].
+
+        This is the forecast itself, for `forecast` and for every study. The model reads as many of the
+        latest bars as its context holds, and the calibration's baseline reads further back.
+        """
+        sampler = self.sampler(sampling, raw)
+        # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
+        if self.correction is None or not calibrated or raw or sampling.greedy:
+            return sampler.sample(histories, futures, paths, seed)
+        sampled = sampler.sample(histories, futures, max(paths, FEWEST_PATHS), seed)
+        for own, history in zip(sampled, histories, strict=True):
+            self.correction.apply(own, history, seed)
+        return sampled[:, :paths]
 
     def generate(
         self, candles: Candles, bars: int, count: int = 1, seed: int | None = None, **options: Any
     ) -> pd.DataFrame:
-        """`count` synthetic continuations of each series, as a table that `read_candles` and `prepare` read.
+        """Returns `count` synthetic continuations of each series, as a table that `prepare` reads.
 
         They are uncalibrated, since calibration pulls paths together. `options` are those of `forecast`.
         """
@@ -163,102 +198,84 @@ class Forecaster:
         return table
 
     def embed(self, candles: Candles, read: ReadSettings | None = None) -> NDArray[np.float32]:
-        """The predictor's hidden state after the last bar: [d_model], or [series, d_model] for several."""
-        histories, several = read_histories(candles, self.covariates, read)
-        series = [judged(history, self.context, self.cleaning) for history in histories]
+        """Returns the predictor's hidden state after the last bar: [d_model], or [series, d_model]."""
+        histories = read_histories(candles, self.covariates, read)
+        series = [judged(each, self.context, self.cleaning, self.covariates) for each in histories.series]
         warn_of_bars([note for each in series for note in each.notes])
-        contexts = [each.context for each in series]
+        contexts = [each.sound.last(self.context) for each in series]
         engine = self._engines[self.dtype]
         states = np.empty((len(contexts), engine.predictor.config.d_model), np.float32)
-        for members in self.sampler(Sampling()).batches(contexts, paths=0, horizon=0):
+        for members in self.sampler(UNTRUNCATED).batches(contexts, paths=0, horizon=0):
             states[members] = engine.embed(Batch.of([contexts[index] for index in members], self.covariates))
-        return states if several else states[0]
+        return states if histories.several else states[0]
 
     def encode(self, candles: Source, read: ReadSettings | None = None) -> Tokens:
-        """The tokens of one series' latest bars, as many as the model's context holds."""
-        histories, _ = read_histories(candles, read=read)
+        """Returns the tokens of one series' latest bars, as many as the model's context holds."""
+        histories = read_histories(candles, read=read).series
         if len(histories) > 1:
             raise CandlewickError(f"encode takes one series, not {len(histories)}. Pass them one by one.")
-        context = unjudged(histories[0], self.context).context
+        context = unjudged(histories[0], self.context).sound
         batch = Batch.of([context])
         coarse, fine = self._engines[torch.float32].encode(batch)[:, 0]
         return Tokens(coarse, fine, context.timestamps, batch.scale)
 
     def decode(self, tokens: Tokens) -> pd.DataFrame:
-        """The candles that tokens stand for, unrepaired."""
+        """Returns the candles that tokens stand for, unrepaired."""
         engine = self._engines[torch.float32]
         bars = tokens.scale.restore(engine.decode(tokens.stacked(engine.decoder.config)))[0]
         index = pd.DatetimeIndex(tokens.timestamps, name="timestamp")
         return pd.DataFrame(bars, index, list(COLUMNS)).reset_index()
 
     def sampler(self, sampling: Sampling, raw: bool = False) -> Sampler:
-        """Samples uncalibrated paths from histories that are already arrays."""
+        """Returns the sampler of uncalibrated paths."""
         exact = raw and sampling.greedy
         engine = self._engines[torch.float32 if exact else self.dtype]
         return Sampler(engine, self.context, self.memory, sampling, raw)
 
-    def _judge(
-        self, histories: Sequence[History], length: int, raw: bool, may_skip: bool
-    ) -> tuple[list[Judged], dict[str, str]]:
+    def _judge(self, histories: Histories, length: int, raw: bool) -> tuple[list[Judged], dict[str, str]]:
         """The series that can be forecast, and why each other one cannot."""
-        series, skipped = list[Judged](), dict[str, str]()
-        for history in histories:
+        series = []
+        skipped = {}
+        for history in histories.series:
             try:
-                series.append(unjudged(history, length) if raw else judged(history, length, self.cleaning))
+                if raw:
+                    series.append(unjudged(history, length, self.covariates))
+                else:
+                    series.append(judged(history, length, self.cleaning, self.covariates))
             except CandlewickError as error:
-                if not may_skip:
+                if histories.named:
                     raise
                 skipped[history.symbol] = str(error)
         if not series:
             raise CandlewickError(next(iter(skipped.values())))
         return series, skipped
 
-    def _through_lost_bars(self, series: Judged) -> History:
-        """The context, with its known-future covariates running on to the end of the history."""
-        if not series.lost:
-            return series.context
-        own, lost = series.context.covariates, series.history.last(series.lost).covariates
-        known = {c.name: np.append(own[c.name], lost[c.name]) for c in self.covariates if c.known}
-        return replace(series.context, covariates={**own, **known})
-
-    def _correction(self) -> Correction | None:
-        if self.correction is None and not self._said_uncalibrated:
+    def _warn_of_no_calibration(self) -> None:
+        if not self._said_uncalibrated:
             self._said_uncalibrated = True
             log.warning(
                 "This model has no calibration, so its bands may be too narrow. "
                 "Fit one on your own history with `candlewick calibrate`."
             )
-        return self.correction
 
 
-def _sample(
-    sampler: Sampler,
-    correction: Correction | None,
+def _through_lost_bars(
+    sample: Callable[[Sequence[History], NDArray[np.datetime64]], Floats],
     series: Sequence[Judged],
-    contexts: Sequence[History],
+    sound: Sequence[History],
     futures: NDArray[np.datetime64],
-    paths: int,
-    seed: int,
 ) -> Floats:
-    """Paths [series, paths, horizon, 6]. They pass through any last bars whose closes were left out."""
-
-    def sample(members: Sequence[History], timestamps: NDArray[np.datetime64]) -> Floats:
-        sampled = sampler.sample(members, timestamps, paths, seed)
-        if correction:
-            for own, context in zip(sampled, members, strict=True):
-                correction.apply(own, context, seed)
-        return sampled
-
+    """Paths that pass through any last bars whose closes were left out, and start after those."""
     lost = np.array([each.lost for each in series])
     if not lost.any():
-        return sample(contexts, futures)
-    result = np.empty((len(series), paths, futures.shape[1], len(COLUMNS)))
+        return sample(sound, futures)
+    paths: dict[int, Floats] = {}
     for count in np.unique(lost).tolist():
         members = np.flatnonzero(lost == count).tolist()
-        passed = np.stack([series[index].history.last(count).timestamps for index in members])
-        sampled = sample([contexts[index] for index in members], np.hstack([passed, futures[members]]))
-        result[members] = sampled[:, :, count:]
-    return result
+        passed = np.stack([series[index].given.last(count).timestamps for index in members])
+        sampled = sample([sound[index] for index in members], np.hstack([passed, futures[members]]))
+        paths.update(zip(members, sampled[:, :, count:], strict=True))
+    return np.stack([paths[index] for index in range(len(series))])
 
 
 def _check_counts(series: int, horizon: int, paths: int, seed: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from candlewick.forecast.history import History
+from candlewick.windows.history import History
 from candlewick_data.bars import Bars, Integers
 from candlewick_data.calendars import MOST_BARS_READ, future_timestamps
 from candlewick_data.dates import MISSING, Moment, parse_moment

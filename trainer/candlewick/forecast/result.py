@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from candlewick.forecast.files import check_apart, save_chart, save_table
-from candlewick.forecast.history import CLOSE, HIGH, LOW, History
 from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note, table_of
 from candlewick.forecast.sources import Candles, read_histories
+from candlewick.outputs import check_apart, save_chart, save_table
+from candlewick.windows.history import CLOSE, HIGH, LOW, History
+from candlewick.windows.quantiles import BANDS, band, quantiles
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 
@@ -26,18 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 LEVELS = (0.01, *(step / 20 for step in range(1, 20)), 0.99)
-BANDS = (0.5, 0.8, 0.9)
 MOST_CHARTED_SERIES = 24
-
-
-def quantiles(samples: Floats, levels: ArrayLike, axis: int) -> Floats:
-    """[levels, ...]. With this method a band's coverage does not depend on the number of samples."""
-    return np.quantile(samples, np.asarray(levels, np.float64), axis=axis, method="weibull")
-
-
-def band(samples: Floats, level: float, axis: int) -> Floats:
-    """The lower and upper edges [2, ...] of the central band."""
-    return quantiles(samples, [(1 - level) / 2, (1 + level) / 2], axis)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,7 +54,10 @@ class Forecast:
 
     def __str__(self) -> str:
         """The close at the end of the horizon."""
-        ends = self.summary([0.1, 0.5, 0.9]).iloc[self.paths.shape[-2] - 1 :: self.paths.shape[-2]]
+        horizon = self.paths.shape[-2]
+        levels = [0.1, 0.5, 0.9]
+        values = np.moveaxis(quantiles(self.paths[..., CLOSE], levels, axis=-2), 0, -1)
+        ends = self._summary(self._table(values, levels)).iloc[horizon - 1 :: horizon]
         ends.insert(ends.shape[1] - 5, "last_close", self.last_close.ravel())
         return f"{self!r}\n{ends.to_string(index=False, max_rows=40, float_format='{:.7g}'.format)}"
 
@@ -86,6 +79,7 @@ class Forecast:
 
     @property
     def symbols(self) -> list[str]:
+        """The symbol of each series."""
         return [context.symbol for context in self.contexts]
 
     @property
@@ -100,52 +94,70 @@ class Forecast:
 
     @property
     def last_close(self) -> Floats:
+        """The close that the paths start from."""
         return np.array([context.bars[-1, CLOSE] for context in self.contexts]).reshape(self.paths.shape[:-3])
 
-    def quantiles(self, levels: ArrayLike = LEVELS, column: str = "close") -> pd.DataFrame:
-        """A row for each timestamp and a column for each level."""
-        levels = np.atleast_1d(np.asarray(levels, np.float64))
-        if not ((levels >= 0) & (levels <= 1)).all():
-            raise CandlewickError(f"Quantile levels must be between 0 and 1, not {levels.tolist()}.")
+    def quantiles(self, levels: ArrayLike | None = None, column: str = "close") -> pd.DataFrame:
+        """Returns a table with a row for each timestamp and a column for each level.
+
+        A level that there are too few paths for is refused. Of the default levels, such a one only warns.
+        """
+        wanted = np.atleast_1d(np.asarray(LEVELS if levels is None else levels, np.float64))
+        if not ((wanted >= 0) & (wanted <= 1)).all():
+            raise CandlewickError(f"Quantile levels must be between 0 and 1, not {wanted.tolist()}.")
         if column not in COLUMNS:
             raise CandlewickError(f"Unknown column '{column}'. Use one of {', '.join(COLUMNS)}.")
         samples = self.paths[..., COLUMNS.index(column)]
-        _warn_of_unresolved(levels, samples)
-        values = quantiles(samples, levels, axis=-2)
-        return self._table(np.moveaxis(values, 0, -1), levels.tolist())
+        needed = _paths_needed(wanted)
+        count = samples.shape[-2]
+        if needed > count and np.ptp(samples, axis=-2).any():  # greedy paths are alike at every level
+            if levels is not None:
+                raise CandlewickError(
+                    f"These levels need {needed:,} paths, and the forecast has {count:,}. "
+                    f"Forecast with paths={needed}, or ask for levels nearer to 0.5."
+                )
+            log.warning(
+                "The default levels need %d paths. With %d, the outermost give the most extreme path.",
+                needed,
+                count,
+            )
+        values = quantiles(samples, wanted, axis=-2)
+        return self._table(np.moveaxis(values, 0, -1), wanted.tolist())
 
     def mean(self) -> pd.DataFrame:
-        """The mean bar at each timestamp."""
+        """Returns the mean bar at each timestamp."""
         return self._table(self.paths.mean(axis=-3), COLUMNS)
 
     def probability_up(self, bars: int | None = None) -> Floats:
-        """The share of paths that close above the last close after `bars`, by default the whole horizon."""
+        """Returns the share of paths that close above the last close after `bars`, by default the horizon."""
         share: Floats = (self._first(bars)[..., -1, CLOSE] > self._last_close).mean(axis=-1)
         return share
 
     def probability_touch(self, price: ArrayLike, bars: int | None = None) -> Floats:
-        """The share of paths whose highs reach a price above the last close, or whose lows one below."""
-        target, paths = np.asarray(price, np.float64)[..., None], self._first(bars)
+        """Returns the share of paths whose highs or lows reach a price from the last close."""
+        target = np.asarray(price, np.float64)[..., None]
+        paths = self._first(bars)
         if np.isnan(target).any() or (self._several and target.size not in (1, len(self))):
             raise CandlewickError(
                 f"Give one price, or one for each of the {len(self)} series, not {price!r}."
             )
-        above, below = paths[..., HIGH].max(axis=-1) >= target, paths[..., LOW].min(axis=-1) <= target
+        above = paths[..., HIGH].max(axis=-1) >= target
+        below = paths[..., LOW].min(axis=-1) <= target
         touched = (above | (target <= self._last_close)) & (below | (target >= self._last_close))
         share: Floats = touched.mean(axis=-1)
         return share
 
     def returns(self, bars: int | None = None) -> Floats:
-        """Each path's simple return from the last close."""
+        """Returns each path's simple return from the last close."""
         return self._first(bars)[..., -1, CLOSE] / self._last_close - 1
 
     def volatility(self, bars: int | None = None) -> Floats:
-        """Each path's realised volatility: the root of its summed squared log returns."""
+        """Returns each path's realised volatility: the root of its summed squared log returns."""
         logs = np.log(self._first(bars)[..., CLOSE] / self._last_close[..., None])
         return np.asarray(np.linalg.norm(np.diff(logs, prepend=0), axis=-1))
 
     def to_frame(self) -> pd.DataFrame:
-        """Every bar of every path, one to a row: (symbol,) path, timestamp and the six columns."""
+        """Returns every bar of every path, one to a row: (symbol,) path, timestamp and the six columns."""
         frame = pd.DataFrame(self.paths.reshape(-1, len(COLUMNS)), columns=list(COLUMNS))
         shape = self.paths.shape[:-1]
         frame.insert(0, "timestamp", np.broadcast_to(self.timestamps[..., None, :], shape).ravel())
@@ -154,15 +166,11 @@ class Forecast:
             frame.insert(0, "symbol", pd.Index(self.symbols).repeat(shape[-2] * shape[-1]))
         return frame
 
-    def summary(self, levels: ArrayLike = LEVELS) -> pd.DataFrame:
-        """The close at each timestamp: its mean, its chance of being above the last close, its quantiles."""
-        closes = self.paths[..., CLOSE]
-        up = closes > self._last_close[..., None]
-        moments = self._table(np.stack([closes, up], -1).mean(axis=-3), ["mean", "probability_up"])
-        named = self.quantiles(levels).rename(columns="q{:g}".format)
-        return pd.concat([moments, named], axis=1).reset_index()
+    def summary(self, levels: ArrayLike | None = None) -> pd.DataFrame:
+        """Returns the mean close at each timestamp, its chance of being up, and its quantiles."""
+        return self._summary(self.quantiles(levels))
 
-    def save(self, file: str | Path, levels: ArrayLike = LEVELS) -> Path:
+    def save(self, file: str | Path, levels: ArrayLike | None = None) -> Path:
         """Writes the summary as CSV or Parquet."""
         return save_table(self.summary(levels), self._apart(file))
 
@@ -175,7 +183,7 @@ class Forecast:
         return save_chart(self.plot(truth), file)
 
     def plot(self, truth: Candles | None = None) -> "Figure":
-        """Recent candles and the fan of the close. `truth` holds the bars that followed, to draw on top."""
+        """Draws recent candles and the fan of the close, and on top any bars in `truth` that followed."""
         from candlewick.charts.fan import Fan, fan_chart  # matplotlib is slow to import
 
         if len(self) > MOST_CHARTED_SERIES:
@@ -184,7 +192,8 @@ class Forecast:
                 MOST_CHARTED_SERIES,
                 f"{len(self):,}",
             )
-        fans, true_closes = [], {} if truth is None else self._true_closes(truth)
+        true_closes = {} if truth is None else self._true_closes(truth)
+        fans = []
         for series in islice(self, MOST_CHARTED_SERIES):
             context, closes = series.contexts[0], series.paths[..., CLOSE]
             fan = Fan(
@@ -208,6 +217,12 @@ class Forecast:
     def _last_close(self) -> Floats:
         """Shaped to broadcast over paths."""
         return self.last_close[..., None]
+
+    def _summary(self, by_level: pd.DataFrame) -> pd.DataFrame:
+        closes = self.paths[..., CLOSE]
+        up = closes > self._last_close[..., None]
+        moments = self._table(np.stack([closes, up], -1).mean(axis=-3), ["mean", "probability_up"])
+        return pd.concat([moments, by_level.rename(columns="q{:g}".format)], axis=1).reset_index()
 
     def _series(self, index: int) -> Self:
         if not self._several:
@@ -241,10 +256,10 @@ class Forecast:
 
     def _true_closes(self, truth: Candles) -> dict[str, Floats]:
         """The closes of the bars after each context, in their order: a holiday may have moved their dates."""
-        histories, several = read_histories(truth)
-        known = {history.symbol: history for history in histories}
-        if not several and len(self.contexts) == 1:
-            known = {self.symbols[0]: histories[0]}
+        histories = read_histories(truth)
+        known = {history.symbol: history for history in histories.series}
+        if not histories.several and len(self.contexts) == 1:
+            known = {self.symbols[0]: histories.series[0]}
         closes = {}
         for context in self.contexts:
             if history := known.get(context.symbol):
@@ -256,13 +271,7 @@ class Forecast:
         return closes
 
 
-def _warn_of_unresolved(levels: Floats, samples: Floats) -> None:
-    """Samples [..., paths, horizon] say nothing of a tail that is thinner than one path."""
+def _paths_needed(levels: Floats) -> int:
+    """Paths say nothing of a tail that is thinner than one of them."""
     tails = np.minimum(levels, 1 - levels)
-    needed = math.ceil(round(1 / tails[tails > 0].min(initial=0.5), 6)) - 1
-    if needed > samples.shape[-2] and np.ptp(samples, axis=-2).any():
-        log.warning(
-            "These levels need %s paths. With %s, the outermost give the most extreme path instead.",
-            f"{needed:,}",
-            samples.shape[-2],
-        )
+    return math.ceil(round(1 / float(tails[tails > 0].min(initial=0.5)), 6)) - 1

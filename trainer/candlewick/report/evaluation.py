@@ -2,11 +2,9 @@
 
 import base64
 import io
-import json
 import re
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -15,21 +13,29 @@ from matplotlib.figure import Figure
 from candlewick.charts.fan import Fan, fan_chart
 from candlewick.charts.judgement import coverage_chart, equity_chart, reliability_chart
 from candlewick.evaluate import walk_forward
+from candlewick.evaluate.records import load_json
+from candlewick.evaluate.results import Evaluation, SampleForecast
 from candlewick.evaluate.trading import backtest
+from candlewick.evaluate.trading.backtest import Backtest
 from candlewick.report import tables
 from candlewick.report.page import write_page
 from candlewick_data.errors import CandlewickError
 
 
-def write_report(folder: str | Path) -> Path:
+def write_report(
+    folder: str | Path, evaluation: Evaluation | None = None, trading: Backtest | None = None
+) -> Path:
+    """Writes report.html in a folder of results. A study that is not passed is read from there, if it ran."""
     folder = Path(folder)
-    files = folder / walk_forward.RESULTS, folder / backtest.RESULTS
-    evaluation, trading = (read_results(file) if file.exists() else {} for file in files)
+    if evaluation is None and (folder / walk_forward.RESULTS).exists():
+        evaluation = load_json(Evaluation, folder / walk_forward.RESULTS)
+    if trading is None and (folder / backtest.RESULTS).exists():
+        trading = load_json(Backtest, folder / backtest.RESULTS)
     if not (evaluation or trading):
         raise CandlewickError(f"{folder} holds no results. Run `candlewick evaluate` or `backtest` first.")
-    charts = (_evaluation_charts(evaluation) if evaluation else {}) | (
-        _trading_charts(trading) if trading else {}
-    )
+    charts = _evaluation_charts(evaluation) if evaluation else {}
+    if trading:
+        charts["equity"] = _equity_chart(trading)
     return write_page(
         "evaluation.html",
         folder / "report.html",
@@ -41,46 +47,40 @@ def write_report(folder: str | Path) -> Path:
     )
 
 
-def read_results(file: Path) -> dict[str, Any]:
-    return dict(json.loads(file.read_bytes()))
-
-
-def _evaluation_charts(results: tables.Json) -> dict[str, Figure]:
-    charts = {"fans": fan_chart(list(map(_fan, results["fans"])))} if results["fans"] else {}
-    if reliability := results["reliability"]:
+def _evaluation_charts(results: Evaluation) -> dict[str, Figure]:
+    charts = {"fans": fan_chart(list(map(_fan, results.fans)))} if results.fans else {}
+    if reliability := results.reliability:
         charts["reliability"] = reliability_chart(
-            {name: np.array([each["levels"], each["share_below"]]) for name, each in reliability.items()},
-            {name: np.array([each["chance_up"], each["share_up"]]) for name, each in reliability.items()},
+            {name: np.array([each.levels, each.share_below]) for name, each in reliability.items()},
+            {name: np.array([each.chance_up, each.share_up]) for name, each in reliability.items()},
         )
-        coverage = {name: results["by_horizon"][name]["coverage_80"] for name in reliability}
+        coverage = {name: results.by_horizon[name]["coverage_80"] for name in reliability}
         charts["coverage"] = coverage_chart(
-            {name: np.array([bar["value"] for bar in bars]) for name, bars in coverage.items()}, level=0.8
+            {name: np.array([bar.value for bar in bars]) for name, bars in coverage.items()}, level=0.8
         )
     return charts
 
 
-def _trading_charts(results: tables.Json) -> dict[str, Figure]:
-    models = results["models"]
-    chart = equity_chart(
-        np.array(results["timestamps"], "M8[s]"),
-        {name: np.array(each["equity"]) for name, each in models.items()},
-        {name: np.array(equity) for name, equity in results["benchmarks"].items()},
-        np.array(next(iter(models.values()))["random_equity"]),
+def _equity_chart(results: Backtest) -> Figure:
+    return equity_chart(
+        np.array(results.timestamps, "M8[s]"),
+        {name: np.array(each.equity) for name, each in results.models.items()},
+        {name: np.array(equity) for name, equity in results.benchmarks.items()},
+        np.array(next(iter(results.models.values())).random_equity),
     )
-    return {"equity": chart}
 
 
-def _fan(fan: tables.Json) -> Fan:
-    deciles = np.array(fan["deciles"])
+def _fan(forecast: SampleForecast) -> Fan:
+    deciles = np.array(forecast.deciles)
     return Fan(
-        title=fan["series"],
+        title=forecast.series,
         note="",
-        timestamps=np.array(fan["timestamps"], "M8[s]"),
-        candles=np.array(fan["candles"]),
-        closes=np.array(fan["paths"]),
+        timestamps=np.array(forecast.timestamps, "M8[s]"),
+        candles=np.array(forecast.candles),
+        closes=np.array(forecast.paths),
         median=deciles[4],
         bands={0.4: deciles[[2, 6]], 0.8: deciles[[0, 8]]},
-        truth=np.array(fan["truth"]),
+        truth=np.array(forecast.truth),
     )
 
 

@@ -9,6 +9,7 @@ from candlewick_data.storage import writing
 
 
 def write_page(template: str, path: Path, **values: Any) -> Path:
+    """Renders a template of this package to a file."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("candlewick.report", "."),
         autoescape=True,

@@ -1,11 +1,12 @@
-"""Results as tables of text, which the terminal and the page both show. They are read as JSON holds them."""
+"""Results as tables of text, which the terminal and the page both show."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from candlewick.evaluate.results import TITLES
-
-Json = Mapping[str, Any]
+from candlewick.evaluate.results import TITLES, Board, Evaluation
+from candlewick.evaluate.trading.backtest import Backtest
+from candlewick.windows.significance import Estimate
 
 FORMATS = {"coverage_80": ".1%", "direction": ".1%", "volatility_mae": ".3g"}
 FACTS = {
@@ -14,15 +15,20 @@ FACTS = {
     "excess_kurtosis": "Excess kurtosis",
     "clustering": "Clustering",
 }
-DISTRIBUTION, RANKING = list(TITLES)[:6], list(TITLES)[6:]
+DISTRIBUTION = list(TITLES)[:6]
+RANKING = list(TITLES)[6:]
 
 
 class Cell(NamedTuple):
+    """A figure and its interval, as text."""
+
     text: str
     interval: str = ""
 
 
 class Table(NamedTuple):
+    """Cells by row and column. `corner` heads the column of the rows' names."""
+
     title: str
     corner: str
     rows: dict[str, dict[str, Cell]]
@@ -30,75 +36,79 @@ class Table(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        """The order is that of the fullest row."""
+        """The names of the columns, in the order of the fullest row."""
         rows = sorted(self.rows.values(), key=len, reverse=True)
         return list(dict.fromkeys(column for row in rows for column in row))
 
 
-def cell(figure: Any, style: str = ".3f") -> Cell:
-    """From a number, or a mapping with its value and interval."""
-    estimate = figure if isinstance(figure, Mapping) else {"value": figure}
-    value, low, high = (estimate.get(key) for key in ("value", "low", "high"))
-    if value is None:
+def cell(figure: Estimate | float | None, style: str = ".3f") -> Cell:
+    """Formats a number or an estimate. What is unknown is left blank."""
+    if not isinstance(figure, Estimate):
+        figure = Estimate(math.nan if figure is None else figure)
+    if not math.isfinite(figure.value):
         return Cell("")
-    return Cell(format(value, style), "" if low is None else f"{low:{style}} to {high:{style}}")
+    interval = f"{figure.low:{style}} to {figure.high:{style}}" if math.isfinite(figure.low) else ""
+    return Cell(format(figure.value, style), interval)
 
 
-def leaderboard(results: Json) -> Table:
+def leaderboard(results: Evaluation) -> Table:
+    """Returns the scores of each model's distribution of the close."""
     note = (
         "Lower CRPS, pinball loss, MAE and Brier score are better. The first three are in units of the "
         "context's typical move. A coin has a Brier score of 0.250."
     )
-    return Table("Leaderboard", "Model", _rows(results["leaderboard"], DISTRIBUTION), note)
+    return Table("Leaderboard", "Model", _rows(results.leaderboard, DISTRIBUTION), note)
 
 
-def ranking(results: Json) -> Table:
+def ranking(results: Evaluation) -> Table:
+    """Returns each model's correlations with the truth, and its errors in volatility."""
     note = (
         "Price-series correlations run along the horizon, return correlations over all windows of an asset "
         "class and frequency, and the cross-sectional one over the assets that share an origin."
     )
-    return Table("Correlations and volatility", "Model", _rows(results["leaderboard"], RANKING), note)
+    return Table("Correlations and volatility", "Model", _rows(results.leaderboard, RANKING), note)
 
 
-def breakdowns(results: Json) -> Iterator[Table]:
-    """Of pinball loss, which every model of prices has."""
-    curves = {name: each["pinball"] for name, each in results["by_horizon"].items() if each}
+def breakdowns(results: Evaluation) -> Iterator[Table]:
+    """Yields the pinball loss, which every model of prices has, by horizon, asset class and frequency."""
+    curves = {name: each["pinball"] for name, each in results.by_horizon.items() if each}
     horizon = max(map(len, curves.values()), default=0)
     bars = sorted({1, horizon // 4, horizon // 2, horizon} & set(range(1, horizon + 1)))
-    parts = {"Bars ahead": {str(bar): {name: curves[name][bar - 1] for name in curves} for bar in bars}}
-    for kind, key in (("Asset class", "by_asset_class"), ("Frequency", "by_frequency")):
+    parts = {"Bars ahead": {str(bar): {name: cell(curves[name][bar - 1]) for name in curves} for bar in bars}}
+    for kind, boards in (("Asset class", results.by_asset_class), ("Frequency", results.by_frequency)):
         parts[kind] = {
-            part: {name: board[name].get("pinball") for name in curves}
-            for part, board in results[key].items()
+            part: {name: cell(board[name].get("pinball")) for name in curves}
+            for part, board in boards.items()
         }
-    for kind, figures in parts.items():
-        if curves and len(figures) > 1:
-            rows = {part: {name: cell(row[name]) for name in row} for part, row in figures.items()}
+    for kind, rows in parts.items():
+        if curves and len(rows) > 1:
             yield Table(f"Pinball loss by {kind.lower()}", kind, rows)
 
 
-def diagnostics(results: Json) -> Iterator[Table]:
-    tokenizers, candles, facts = (dict[str, dict[str, Cell]]() for _ in range(3))
-    for name, found in results["diagnostics"].items():
-        tokenizer = found["tokenizer"]
+def diagnostics(results: Evaluation) -> Iterator[Table]:
+    """Yields the tables of tokenizers and generated candles."""
+    tokenizers = {}
+    candles = {}
+    facts = {}
+    for name, found in results.diagnostics.items():
+        tokenizer = found.tokenizer
         tokenizers[name] = {
-            f"{part.title()} MAE": cell(tokenizer[part]["mae"]) for part in ("coarse", "full")
+            "Coarse MAE": cell(tokenizer.coarse["mae"]),
+            "Full MAE": cell(tokenizer.full["mae"]),
+            "Coarse codes used": cell(tokenizer.coarse_codes["used"], ".0%"),
+            "Coarse perplexity": cell(tokenizer.coarse_codes["perplexity"], ".0f"),
+            "Fine codes used": cell(tokenizer.fine_codes["used"], ".0%"),
+            "Fine perplexity": cell(tokenizer.fine_codes["perplexity"], ".0f"),
         }
-        for part in ("coarse", "fine"):
-            tokenizers[name][f"{part.title()} codes used"] = cell(tokenizer[f"{part}_codes"]["used"], ".0%")
-            tokenizers[name][f"{part.title()} perplexity"] = cell(
-                tokenizer[f"{part}_codes"]["perplexity"], ".0f"
-            )
-        for each in found["generated"]:
-            candles[f"{name}, {each['bars']} bars"] = {
-                "Discriminative score": cell(each["discriminative_score"]),
-                "RankIC, trained on synthetic": cell(each["train_on_synthetic_rank_ic"]),
-                "RankIC, trained on real": cell(each["train_on_real_rank_ic"]),
+        for each in found.generated:
+            candles[f"{name}, {each.bars} bars"] = {
+                "Discriminative score": cell(each.discriminative_score),
+                "RankIC, trained on synthetic": cell(each.train_on_synthetic_rank_ic),
+                "RankIC, trained on real": cell(each.train_on_real_rank_ic),
             }
-            for label, side in (("real", "real"), (name, "generated")):
-                facts[f"{label}, {each['bars']} bars"] = {
-                    title: cell(each[side][key], ".2f") for key, title in FACTS.items()
-                }
+            for label, side in (("real", each.real), (name, each.generated)):
+                row = {title: cell(side[key], ".2f") for key, title in FACTS.items()}
+                facts[f"{label}, {each.bars} bars"] = row
     tables = [
         Table("Tokenizer", "Model", tokenizers, "Errors are on z-scored bars."),
         Table(
@@ -117,30 +127,32 @@ def diagnostics(results: Json) -> Iterator[Table]:
     return (table for table in tables if table.rows)
 
 
-def strategies(results: Json) -> Iterator[Table]:
-    own, against = dict[str, dict[str, Cell]](), dict[str, dict[str, Cell]]()
-    for name, each in results["models"].items():
-        luck = each["random_signals"]
+def strategies(results: Backtest) -> Iterator[Table]:
+    """Yields what each strategy earned over its benchmarks, and on its own."""
+    own = {}
+    against = {}
+    for name, each in results.models.items():
+        luck = each.random_signals
         own[name] = {
-            "Total return": cell(each["total_return"], "+.1%"),
-            "Drawdown": cell(each["drawdown"], ".1%"),
-            "Turnover a year": cell(each["annual_turnover"], ".1f"),
-            TITLES["cross_sectional_rank_ic"]: cell(each["cross_sectional_rank_ic"]),
-            "Excess of random signals": cell(luck | {"value": luck["mean"]}, "+.1%"),
+            "Total return": cell(each.total_return, "+.1%"),
+            "Drawdown": cell(each.drawdown, ".1%"),
+            "Turnover a year": cell(each.annual_turnover, ".1f"),
+            TITLES["cross_sectional_rank_ic"]: cell(each.cross_sectional_rank_ic),
+            "Excess of random signals": cell(Estimate(luck.mean, luck.low, luck.high), "+.1%"),
         }
-        for benchmark, excess in each["against"].items():
+        for benchmark, excess in each.against.items():
             against[f"{name} over {benchmark}"] = {
-                "Excess a year": cell(excess["annual_return"], "+.1%"),
-                "Information ratio": cell(excess["information_ratio"], ".2f"),
-                "Relative drawdown": cell(excess["drawdown"], ".1%"),
-                "Best week's share of the gain": cell(excess["best_week_share"], ".0%"),
+                "Excess a year": cell(excess.annual_return, "+.1%"),
+                "Information ratio": cell(excess.information_ratio, ".2f"),
+                "Relative drawdown": cell(excess.drawdown, ".1%"),
+                "Best week's share of the gain": cell(excess.best_week_share, ".0%"),
             }
     if against:
         yield Table("Excess return", "", against, "After costs, which benchmarks do not pay.")
     yield Table("Strategy", "Model", own, "Random signals run the same strategy, against the basket.")
 
 
-def _rows(board: Json, keys: list[str]) -> dict[str, dict[str, Cell]]:
+def _rows(board: Board, keys: list[str]) -> dict[str, dict[str, Cell]]:
     rows = {
         name: {TITLES[key]: cell(scores[key], FORMATS.get(key, ".3f")) for key in keys if key in scores}
         for name, scores in board.items()

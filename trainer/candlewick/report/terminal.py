@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import rich.box
 import rich.table
@@ -10,21 +9,23 @@ from rich.console import Console
 from rich.text import Text
 
 from candlewick.evaluate.audit import Audit
+from candlewick.evaluate.results import Evaluation
+from candlewick.evaluate.trading.backtest import Backtest
 from candlewick.report import tables
-from candlewick.report.evaluation import read_results
 
 
-def show_evaluation(file: Path) -> None:
-    results = read_results(file)
-    _show([tables.leaderboard(results)], results["verdict"], results["scope"], results["warnings"])
+def show_evaluation(results: Evaluation) -> None:
+    """Prints the leaderboard and the verdict."""
+    _show([tables.leaderboard(results)], results.verdict, results.scope, results.warnings)
 
 
-def show_backtest(file: Path) -> None:
-    results = read_results(file)
-    _show(tables.strategies(results), results["verdict"], results["scope"], results["warnings"])
+def show_backtest(results: Backtest) -> None:
+    """Prints what each strategy earned, and the verdict."""
+    _show(tables.strategies(results), results.verdict, results.scope, results.warnings)
 
 
 def show_audit(audit: Audit) -> None:
+    """Prints each check at each context length, and the verdict."""
     rows = dict[str, dict[str, tables.Cell]]()
     for finding in audit.findings:
         check = finding.check

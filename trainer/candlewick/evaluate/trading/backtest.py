@@ -10,28 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from candlewick.evaluate import loading
 from candlewick.evaluate.config import BacktestConfig, moment_after
-from candlewick.evaluate.lineup import (
-    Specs,
-    covariates_of,
-    is_table,
-    named,
-    open_model,
-    rule_warnings,
-    study_rules,
-    training_warnings,
-)
 from candlewick.evaluate.model import Model
+from candlewick.evaluate.records import save_json
 from candlewick.evaluate.results import SIGNIFICANCE
-from candlewick.evaluate.store import Store, check_folder, file_name, save_json
+from candlewick.evaluate.store import Store, check_folder, file_name
 from candlewick.evaluate.trading.market import Market, index_returns
 from candlewick.evaluate.trading.performance import Performance, Period, cross_sectional_rank_ic
 from candlewick.evaluate.trading.signals import forecast_signals, read_signals, signal_table
 from candlewick.evaluate.trading.strategy import Ledger, simulate
-from candlewick.forecast.covariates import check_data, held_by, reading
-from candlewick.forecast.files import save_table
-from candlewick.forecast.forecaster import Source
+from candlewick.forecast.sources import Source
 from candlewick.model.covariates import Covariate
+from candlewick.outputs import save_table
+from candlewick.windows.covariates import check_data, held_by, reading
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare.inspection import is_prepared
@@ -40,11 +32,14 @@ from candlewick_data.read.config import ReadConfig, spelling
 from candlewick_data.settings import build_settings
 
 RESULTS = "backtest.json"
-BASKET, INDEX = "the equal-weight basket", "the index"
+BASKET = "the equal-weight basket"
+INDEX = "the index"
 
 
 @dataclass
 class Backtest:
+    """The results of `backtest`, as backtest.json holds them."""
+
     warnings: list[str]
     scope: str
     verdict: list[str]
@@ -56,46 +51,55 @@ class Backtest:
 
 def backtest(
     data: Source,
-    models: Specs,
+    models: loading.Specs,
     out: str | Path,
     settings: Mapping[str, Any] | None = None,
     index: Source | None = None,
 ) -> Backtest:
-    """A model may also be a table of signals. Signals, trades and results are saved in `out`."""
-    config, out, specs = build_settings(BacktestConfig, settings or {}), Path(out), named(models)
+    """Trades on the signals of each model or table. Signals, trades and results are saved in `out`."""
+    config = build_settings(BacktestConfig, settings or {})
+    out = Path(out)
+    specs = loading.named(models)
     if not specs:
         raise CandlewickError("There is nothing to backtest. Give a model or a table of signals.")
     sources = [] if isinstance(data, pd.DataFrame) else [data] if isinstance(data, str | Path) else data
     check_folder(out, sources)
     if any(is_prepared(str(source)) for source in sources):
         raise CandlewickError("Shards are cleaned, and cleaning looks ahead. Give the candle files instead.")
-    lineup = [open_model(name, spec, config) for name, spec in specs.items() if not is_table(spec)]
-    config.cleaning = study_rules(lineup, settings)
-    market = _read_market(data, config, covariates_of(lineup))
-    signals = {name: read_signals(Path(str(spec)), market) for name, spec in specs.items() if is_table(spec)}
-    bars = _trading_bars(market, lineup, signals, config)
+    tables = {name: Path(str(spec)) for name, spec in specs.items() if loading.is_table(spec)}
+    loaded = loading.load_models({name: spec for name, spec in specs.items() if name not in tables}, config)
+    covariates = loading.covariates_of(loaded)
+    config.cleaning = loading.study_rules(loaded, settings)
+    market = _read_market(data, config, covariates)
+    signals = {name: read_signals(file, market) for name, file in tables.items()}
+    bars = _trading_bars(market, loaded, signals, config)
     times = market.times[bars]
     benchmarks = {BASKET: market.basket(bars)}
     if index is not None:
-        benchmarks[INDEX] = index_returns(_read_index(index, config.read), times, config.cleaning)
+        benchmarks[INDEX] = index_returns(
+            _read_index(index, config.read), times, config.cleaning, market.zone
+        )
 
-    if any(each.known for each in covariates_of(lineup)):
+    if any(each.known for each in covariates):
         market.check_unbroken(slice(bars.start, bars.stop + config.horizon))
     warnings = [
-        *training_warnings(lineup, int(times.view(np.int64)[0])),
-        *rule_warnings(lineup),
+        *loading.training_warnings(
+            loaded, int(times.view(np.int64)[0]), [market.zone] if market.zone else []
+        ),
+        *loading.rule_warnings(loaded),
         *_data_warnings(market, bars),
     ]
-    for model in lineup:
+    for model in loaded:
         signals[model.name] = forecast_signals(Store(out, model), market, bars, config)
         file = out / "signals" / f"{file_name(model.name)}.parquet"
         save_table(signal_table(signals[model.name], market), file)
 
     years = (market.times[-1] - market.times[0]) / np.timedelta64(1, "D") / 365.25
     period = Period(times, float((len(market.times) - 1) / years), config.seed)
-    performances, rivals = dict[str, Performance](), dict(benchmarks)
-    for name, spec in specs.items():
-        if is_table(spec):
+    performances = {}
+    rivals = dict(benchmarks)
+    for name in specs:
+        if name in tables:
             warnings.append(
                 f"{name} is a table, so its training dates are unknown, and may overlap this test."
             )
@@ -147,15 +151,16 @@ def _read_index(index: Source, read: ReadConfig) -> pd.DataFrame:
 
 
 def _trading_bars(
-    market: Market, lineup: list[Model], tables: Mapping[str, Floats], config: BacktestConfig
+    market: Market, loaded: list[Model], tables: Mapping[str, Floats], config: BacktestConfig
 ) -> range:
     """From `since`, or else from the end of training, but not before every model can have a signal."""
     since, until = config.period
     if not config.since:
-        since = max([since, *(moment_after(model.fitted_until) for model in lineup if model.fitted_until)])
-    start, stop = np.searchsorted(market.times.view(np.int64), [since, until]).tolist()
+        since = max([since, *(moment_after(model.fitted_until) for model in loaded if model.fitted_until)])
+    reached = np.maximum.accumulate(market.times.view(np.int64))  # wall time steps back in a repeated hour
+    start, stop = np.searchsorted(reached, [since, until]).tolist()
     ready = [np.isfinite(signals).any(axis=1) for signals in tables.values()]
-    if lineup:
+    if loaded:
         ready.append((np.isfinite(market.opens).cumsum(axis=0) >= config.context).any(axis=1))
     for rows in map(np.flatnonzero, ready):
         start, stop = (max(start, rows[0] + 1), min(stop, rows[-1] + 2)) if len(rows) else (0, 0)
@@ -170,7 +175,8 @@ def _trading_bars(
 
 def _trades(ledger: Ledger, market: Market, bars: range) -> pd.DataFrame:
     rows, stocks = np.nonzero(ledger.trades)
-    values, at = ledger.trades[rows, stocks], (rows + bars.start, stocks)
+    values = ledger.trades[rows, stocks]
+    at = (rows + bars.start, stocks)
     scales = [market.scale(int(bar), int(stock)) for bar, stock in zip(*at, strict=True)]
     return pd.DataFrame(
         {

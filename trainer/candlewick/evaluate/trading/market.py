@@ -10,17 +10,24 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from candlewick.evaluate.trading.sessions import check_in_step, common_step, session_numbers, usual_stamps
-from candlewick.forecast.covariates import visible
-from candlewick.forecast.history import CLOSE, OPEN, TRADING, History, split_series
+from candlewick.evaluate.trading.sessions import (
+    check_in_step,
+    common_step,
+    common_zone,
+    in_utc,
+    session_numbers,
+    usual_stamps,
+)
 from candlewick.model.covariates import Covariate
-from candlewick_data.bars import COLUMNS, PRICES, Bars, Flags, Floats
+from candlewick.windows.cut import judge_and_cut
+from candlewick.windows.history import CLOSE, OPEN, TRADING, History, split_series
+from candlewick_data.bars import PRICES, Flags, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, infer_step
 from candlewick_data.judge import BAD_TICK, Judgement, judge
-from candlewick_data.judge.context import sound_context
 from candlewick_data.judge.misreading import check_reading, explain, refusal, unless_misread
 from candlewick_data.judge.rules import CleaningConfig
+from candlewick_data.zones import UTC, instants_of, wall_time
 
 MOST_CELLS = 50_000_000  # bars × stocks
 LONGEST_LOCK = 60  # in bars. A longer run of single prices is a history of closes alone
@@ -36,9 +43,13 @@ class Findings(NamedTuple):
 
 @dataclass(frozen=True)
 class Market:
+    """Stocks on one timeline of sessions."""
+
     histories: list[History]  # as the files have them
-    times: NDArray[np.datetime64]  # [bars]: one for each session
-    stamps: "pd.Series[pd.Timestamp]"  # for each timestamp in the data, that of its session
+    times: NDArray[np.datetime64]  # [bars]: the wall time of each session
+    zone: str | None  # of `times`, if the bars are intraday and their zone is known
+    # For each timestamp in the data, that of its session. With a zone, both are instants.
+    stamps: "pd.Series[pd.Timestamp]"
     # Each [bars, stocks]. Prices are free of bad ticks and splits: they keep the scale of the first bar.
     opens: Floats  # NaN where a stock has no bar
     closes: Floats  # the latest one known, or NaN before the first
@@ -53,11 +64,12 @@ class Market:
     def of(
         cls, candles: pd.DataFrame, cleaning: CleaningConfig | None = None, skip_misread: bool = False
     ) -> Self:
-        """From a table of `read_candles`."""
+        """Takes a table from `read_candles`."""
         cleaning = cleaning or CleaningConfig()
-        histories, skipped = list[History](), list[str]()
+        histories = []
+        skipped = []
         for history in split_series(_priced(candles)):
-            bars, cause = check_reading(_as_bars(history), cleaning)
+            bars, cause = check_reading(history.as_bars(), cleaning)
             if cause:
                 skipped.append(explain(history.symbol, cause))
             else:
@@ -67,70 +79,78 @@ class Market:
         if len(histories) < 2:
             raise CandlewickError("A backtest ranks stocks, and the data has just one. Give many.")
         step = common_step(histories)
-        stamps = usual_stamps(histories, step)
-        histories = [_restamped(history, stamps) for history in histories]
+        zone = common_zone(histories, step)
+        aligned = [in_utc(history, zone) for history in histories]
+        stamps = usual_stamps(aligned, step)
+        aligned = [_restamped(history, stamps) for history in aligned]
         times = np.unique(stamps.to_numpy())
-        check_in_step(histories, times.view(np.int64), step)
+        check_in_step(aligned, times.view(np.int64), step)
         shape = len(times), len(histories)
         if shape[0] * shape[1] > MOST_CELLS:
             raise CandlewickError(
                 f"{shape[1]:,} stocks over {shape[0]:,} bars are more than the {MOST_CELLS:,} prices that a "
                 "backtest holds. Give fewer stocks, or coarser bars."
             )
-        opens, closes, trading = np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, bool)
-        locked, findings = np.zeros(shape, bool), []
-        for stock, history in enumerate(histories):
-            rows, traded = np.searchsorted(times, history.timestamps), history.bars[:, TRADING.start] > 0
-            judgement = judge(_as_bars(history), step, cleaning)
+        opens = np.full(shape, np.nan)
+        closes = np.full(shape, np.nan)
+        trading = np.zeros(shape, bool)
+        locked = np.zeros(shape, bool)
+        findings = []
+        for stock, history in enumerate(aligned):
+            rows = np.searchsorted(times, history.timestamps)
+            traded = history.bars[:, TRADING.start] > 0
+            judgement = judge(history.as_bars(), step, cleaning)
             bad_ticks = judgement.flags(BAD_TICK)
             opens[rows, stock], closes[rows, stock] = _true_prices(judgement)
             trading[rows, stock] = (traded | ~np.logical_or.accumulate(traded)) & ~bad_ticks
             locked[rows, stock] = _locked(history)
             splits = {int(rows[at]): ratio for at, ratio in judgement.splits.items()}
             findings.append(Findings(rows[bad_ticks].tolist(), splits, rows[judgement.real_jumps].tolist()))
-        known = pd.DataFrame(closes).ffill().to_numpy()
-        return cls(histories, times, stamps, opens, known, trading, locked, step, cleaning, findings, skipped)
+        closes = pd.DataFrame(closes).ffill().to_numpy()
+        if zone:  # each model reads a stock in its own wall time, as a forecast would
+            times = _in_zone(times, zone)
+            zones = [history.zone or zone for history in histories]
+            aligned = [
+                replace(history, timestamps=_in_zone(history.timestamps, own), zone=own)
+                for history, own in zip(aligned, zones, strict=True)
+            ]
+        return cls(
+            aligned, times, zone, stamps, opens, closes, trading, locked, step, cleaning, findings, skipped
+        )
 
     @property
     def symbols(self) -> list[str]:
+        """The symbol of each stock."""
         return [history.symbol for history in self.histories]
 
     @cached_property
+    def instants(self) -> NDArray[np.datetime64]:
+        """The sessions [bars] in UTC if there is a zone. Unlike wall times, they never repeat."""
+        return np.unique(self.stamps.to_numpy())
+
+    @cached_property
     def ended(self) -> Flags:
-        """[bars, stocks]: true after a stock's last bar."""
-        return np.asarray(
-            self.times[:, None] > np.array([history.timestamps[-1] for history in self.histories])
-        )
+        """Flags [bars, stocks] that are true after a stock's last bar."""
+        return ~np.logical_or.accumulate(np.isfinite(self.opens)[::-1])[::-1]
 
     @cached_property
     def gaps(self) -> Floats:
-        """[bars, stocks]: from the last close to the open."""
+        """The returns [bars, stocks] from the last close to the open."""
         return np.vstack([np.full(len(self.histories), np.nan), self.opens[1:] / self.closes[:-1] - 1])
 
     def context(
         self, stock: int, known: int, length: int, covariates: Sequence[Covariate] = (), horizon: int = 0
     ) -> History:
-        """A copy of the last `length` sound bars of a stock's first `known`, judged by those alone.
-
-        It carries what is known of the horizon.
-        """
+        """Returns what a forecast may know after a stock's first `known` bars."""
         history = self.histories[stock]
-        bars, rows, *_ = sound_context(_as_bars(history)[:known], length, self.step, self.cleaning)
-        window = {
-            name: np.append(values[rows], values[known : known + horizon])
-            for name, values in history.covariates.items()
-        }
-        seen = visible(covariates, window, len(rows))
-        return replace(
-            history, timestamps=history.timestamps[rows], bars=bars.candles.T.copy(), covariates=seen
-        )
+        return judge_and_cut(history, known, length, self.step, self.cleaning, covariates, horizon)[0]
 
     def scale(self, bar: int, stock: int) -> float:
-        """What turns one of these prices into the one that was quoted."""
+        """Returns the factor that turns one of these prices into the one that was quoted."""
         return math.prod(ratio for at, ratio in self.findings[stock].splits.items() if at <= bar)
 
     def check_unbroken(self, bars: slice) -> None:
-        """Known-future covariates come from a stock's next rows, so a missing row would foretell a halt."""
+        """Refuses missing rows, which would foretell a halt to a model with known-future covariates."""
         missing = np.isnan(self.opens[bars]) & ~np.isnan(self.closes[bars])
         if missing.any():
             bar, stock = np.argwhere(missing)[0]
@@ -141,7 +161,7 @@ class Market:
             )
 
     def basket(self, bars: range) -> Floats:
-        """The returns of equal weights in every listed stock, bought at the first open, free of costs."""
+        """Returns what equal weights in every listed stock earn in each bar, from the first open on."""
         before = self.closes[bars.start - 1 : bars.stop - 1].copy()
         before[0] *= 1 + np.nan_to_num(self.gaps[bars.start])
         returns = np.where(self.ended[bars], np.nan, self.closes[bars] / before - 1)
@@ -149,16 +169,19 @@ class Market:
 
 
 def index_returns(
-    candles: pd.DataFrame, times: NDArray[np.datetime64], cleaning: CleaningConfig | None = None
+    candles: pd.DataFrame,
+    times: NDArray[np.datetime64],
+    cleaning: CleaningConfig | None = None,
+    zone: str | None = None,
 ) -> Floats:
-    """The returns of one series over `times`, bought at the first open."""
+    """Returns what one series earns at each of a market's `times` in its `zone`, from the first open on."""
     if "symbol" in candles:
         raise CandlewickError("The index must be a single series. Give a file that holds only that one.")
-    prices, cleaning = _priced(candles), cleaning or CleaningConfig()
-    own = prices["timestamp"].to_numpy("M8[ns]").view(np.int64)
-    wanted = times.astype("M8[ns]").view(np.int64)
-    bars, step = Bars(own, prices[list(COLUMNS)].to_numpy(np.float64).T), infer_step(own)
-    bars = unless_misread(bars, cleaning, "The index")
+    cleaning = cleaning or CleaningConfig()
+    bars = unless_misread(in_utc(split_series(_priced(candles))[0], zone).as_bars(), cleaning, "The index")
+    own = bars.time
+    wanted = instants_of(times.astype("M8[ns]").view(np.int64), zone or UTC)
+    step = infer_step(own)
     if step and step == infer_step(wanted):
         own, wanted = np.split(session_numbers(np.append(own, wanted), step), [len(own)])
     if wanted[0] not in own or own[-1] < wanted[-1]:
@@ -172,8 +195,8 @@ def index_returns(
     return np.asarray(levels[1:] / levels[:-1] - 1)
 
 
-def _as_bars(history: History) -> Bars:
-    return Bars(history.timestamps.view(np.int64), history.bars.T)
+def _in_zone(instants: NDArray[np.datetime64], zone: str) -> NDArray[np.datetime64]:
+    return wall_time(instants.view(np.int64), zone).view("M8[ns]")
 
 
 def _true_prices(judgement: Judgement) -> Floats:
@@ -196,10 +219,11 @@ def _restamped(history: History, stamps: "pd.Series[pd.Timestamp]") -> History:
 def _locked(history: History) -> Flags:
     prices = history.bars[:, : len(PRICES)]
     flat = (prices == prices[:, :1]).all(axis=1)
-    runs = np.cumsum(~flat)  # the same number for all flat bars in a row
-    lengths = np.bincount(runs, flat)[runs]
     moved = np.append(True, prices[1:, OPEN] != prices[:-1, CLOSE])
-    return np.asarray(flat & moved & (lengths <= LONGEST_LOCK) & (lengths < len(flat)))
+    halted = ~moved & (history.bars[:, TRADING.start] == 0)  # a stock often resumes at its limit
+    runs = np.cumsum(~flat)  # the same number for all flat bars in a row
+    lengths = np.bincount(runs, flat & ~halted)[runs]
+    return np.asarray(flat & moved & (lengths <= LONGEST_LOCK) & ~flat.all())
 
 
 def _priced(candles: pd.DataFrame) -> pd.DataFrame:

@@ -9,19 +9,20 @@ import pandas as pd
 from arch.bootstrap import StationaryBootstrap
 from numpy.typing import NDArray
 
-from candlewick.evaluate.inference import Estimate, Sample
-from candlewick.evaluate.scores import FEWEST_ASSETS
 from candlewick.evaluate.trading.market import Market
 from candlewick.evaluate.trading.strategy import Ledger
+from candlewick.windows.scores import FEWEST_ASSETS
+from candlewick.windows.significance import Estimate, Sample
 from candlewick_data.bars import Floats
 
-RESAMPLES, BLOCK_BARS = 1000, 10
+RESAMPLES = 1000
+BLOCK_BARS = 10
 FEWEST_BARS = 4 * BLOCK_BARS  # for an interval
 
 
 @dataclass
 class Excess:
-    """Over a benchmark."""
+    """What a strategy earned over a benchmark."""
 
     annual_return: Estimate
     information_ratio: Estimate
@@ -42,6 +43,8 @@ class Luck:
 
 @dataclass
 class Performance:
+    """What the strategy made of one model's signals."""
+
     total_return: float
     annual_return: float
     drawdown: float
@@ -55,13 +58,16 @@ class Performance:
 
 @dataclass(frozen=True)
 class Period:
+    """The bars that were traded in."""
+
     times: NDArray[np.datetime64]  # [bars]
     bars_per_year: float
     seed: int
 
     def performance(self, ledger: Ledger, benchmarks: Mapping[str, Floats], rank_ic: Estimate) -> Performance:
-        """The first benchmark is the basket."""
-        returns, basket = ledger.returns, next(iter(benchmarks.values()))
+        """Measures a ledger against the benchmarks, of which the first is the basket."""
+        returns = ledger.returns
+        basket = next(iter(benchmarks.values()))
         own, *others = (returns - basket[:, None]).mean(axis=0) * self.bars_per_year
         low, high = np.quantile(others, [0.025, 0.975], method="weibull").tolist()
         as_good = 1 + int(np.count_nonzero(np.array(others) >= own))
@@ -83,6 +89,7 @@ class Period:
         )
 
     def excess(self, returns: Floats, benchmark: Floats) -> Excess:
+        """Measures returns against a benchmark's, with intervals from a block bootstrap."""
         excess = returns - benchmark
         estimates = [Estimate(value) for value in self._annualised(excess).tolist()]
         if len(excess) >= FEWEST_BARS:
@@ -103,12 +110,12 @@ class Period:
 
 
 def drawdown(equity: Floats) -> float:
-    """The deepest fall from a peak, the start at 1 included."""
+    """Returns the deepest fall from a peak, the start at 1 included."""
     return float((1 - equity / np.maximum.accumulate(np.maximum(equity, 1))).max())
 
 
 def cross_sectional_rank_ic(signals: Floats, market: Market, bars: range, horizon: int) -> Estimate:
-    """The mean over bars of the rank correlation of signals with returns from the next open on."""
+    """Returns the mean over bars of the rank correlation of signals with returns from the next open."""
     first = np.arange(bars.start, bars.stop - horizon + 1)
     if not len(first):
         return Estimate(math.nan)
@@ -119,7 +126,7 @@ def cross_sectional_rank_ic(signals: Floats, market: Market, bars: range, horizo
     ranks = np.nan_to_num(ranks - (both.sum(axis=1, keepdims=True) + 1) / 2)
     norms = np.sqrt(np.square(ranks).sum(axis=2).prod(axis=0))
     daily = ranks.prod(axis=0).sum(axis=1) / np.where(norms > 0, norms, np.inf)
-    sample = Sample.of(first - 1, last, np.zeros_like(first))
+    sample = Sample.of(first - 1, last)
     return sample.mean(np.where(both.sum(axis=1) >= FEWEST_ASSETS, daily, np.nan))
 
 

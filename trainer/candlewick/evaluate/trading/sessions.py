@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from candlewick.forecast.history import History
+from candlewick.windows.history import History
 from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, HOUR, MINUTE, MONTH, WEEK, infer_step, name_of
+from candlewick_data.zones import UTC, instants_of
 
 SUNDAY = 6
 EARLIEST_EVE = 11  # the hour in UTC at which the next day starts in New Zealand
@@ -17,7 +19,7 @@ MOST_INTERLEAVED = 0.05  # of all bars
 
 
 def common_step(histories: Sequence[History]) -> int:
-    """The frequency of the stocks. Holidays and halts may make that of a short series look coarser."""
+    """Returns the stocks' frequency. Holidays and halts may make that of a short series look coarser."""
     steps = [(infer_step(each.timestamps.view(np.int64)), len(each)) for each in histories]
     votes = Counter[int]()
     for step, bars in steps:
@@ -31,8 +33,31 @@ def common_step(histories: Sequence[History]) -> int:
     return usual
 
 
+def common_zone(histories: Sequence[History], step: int) -> str | None:
+    """Returns the zone of the market's clock if bars must be aligned by their instants, and else None."""
+    zones = {history.zone for history in histories if history.zone}
+    if step >= DAY or not zones:
+        return None
+    if len(zones) == 1:
+        return zones.pop()
+    if naive := [history.symbol for history in histories if not history.zone]:
+        raise CandlewickError(
+            f"The stocks are in several time zones, and {naive[0]} gives none. "
+            "Say which it is in, as with read.timezone=UTC."
+        )
+    return UTC
+
+
+def in_utc(history: History, zone: str | None) -> History:
+    """Returns a series with its instants for timestamps. One without a zone is taken to be in this one."""
+    if zone is None:
+        return history
+    instants = instants_of(history.timestamps.view(np.int64), history.zone or zone)
+    return replace(history, timestamps=instants.view("M8[ns]"), zone=UTC)
+
+
 def usual_stamps(histories: Sequence[History], step: int) -> "pd.Series[pd.Timestamp]":
-    """For each distinct timestamp, the one that most stocks give to its session."""
+    """Maps each distinct timestamp to the one that most stocks give to its session."""
     stamps = pd.Series(np.concatenate([each.timestamps for each in histories]))
     counts = stamps.value_counts().sort_index()
     sessions = session_numbers(counts.index.to_numpy().view(np.int64), step)
@@ -40,7 +65,7 @@ def usual_stamps(histories: Sequence[History], step: int) -> "pd.Series[pd.Times
 
 
 def session_numbers(stamps: Integers, step: int) -> Integers:
-    """Numbers that rise with time, and are equal for the stamps of one session."""
+    """Returns numbers that rise with time, and are equal for the stamps of one session."""
     if not (np.diff(np.unique(stamps)) <= step // 2).any():
         return stamps  # they agree already
     if step == DAY:
@@ -51,7 +76,7 @@ def session_numbers(stamps: Integers, step: int) -> Integers:
 
 
 def check_in_step(histories: Sequence[History], times: Integers, step: int) -> None:
-    """Bars that overlap in part share no open to trade at, and to merge them would look ahead."""
+    """Refuses bars that overlap in part. They share no open to trade at, and merging would look ahead."""
     interleaved = []
     for history in histories:
         own = history.timestamps.view(np.int64)

@@ -11,20 +11,21 @@ import xxhash
 
 from candlewick.evaluate.config import BacktestConfig
 from candlewick.evaluate.external import read_table
-from candlewick.evaluate.model import Inputs
 from candlewick.evaluate.store import Store
 from candlewick.evaluate.trading.market import Market
-from candlewick.forecast.history import FEWEST_BARS, History
+from candlewick.windows.history import FEWEST_BARS, History
+from candlewick.windows.windows import Inputs
 from candlewick_data.bars import Floats, Integers
 from candlewick_data.calendars import future_timestamps
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
+from candlewick_data.zones import convert
 
 BATCH_WINDOWS = 512
 
 
 def forecast_signals(store: Store, market: Market, bars: range, config: BacktestConfig) -> Floats:
-    """For trading in `bars`: the mean forecast close over the horizon, as a return from the last close."""
+    """Returns signals for trading in `bars`: the mean forecast close over the horizon, as a return."""
     has_bar = np.isfinite(market.opens)
     known = has_bar.cumsum(axis=0)
     wanted = (has_bar & (known >= config.context))[bars.start - 1 : bars.stop - 1]
@@ -50,19 +51,20 @@ def forecast_signals(store: Store, market: Market, bars: range, config: Backtest
 
 
 def read_signals(file: Path, market: Market) -> Floats:
-    table, keys = read_table(file), ["timestamp", "symbol"]
+    """Reads a table of timestamp, symbol and signal."""
+    table = read_table(file)
     try:
-        times = pd.to_datetime(table["timestamp"], format="ISO8601").dt.tz_localize(None)
+        times = _market_stamps(table["timestamp"], market.zone)
         values = pd.to_numeric(table["signal"]).astype(float)
         tidy = pd.DataFrame({"timestamp": times, "symbol": table["symbol"].astype(str), "signal": values})
         tidy["timestamp"] = market.stamps.reindex(times).to_numpy()
-        wide = tidy.dropna(subset="timestamp").set_index(keys)["signal"].unstack()
+        wide = tidy.dropna(subset="timestamp").set_index(["timestamp", "symbol"])["signal"].unstack()
     except (KeyError, ValueError, TypeError) as error:
         raise CandlewickError(
             f"Cannot use the signals in {file} ({error}). Give the columns timestamp, symbol and signal, "
             "with one row for each time and symbol."
         ) from error
-    signals = wide.reindex(index=market.times, columns=market.symbols).to_numpy(np.float64)
+    signals = wide.reindex(index=market.instants, columns=market.symbols).to_numpy(np.float64)
     if not np.isfinite(signals).any():
         raise CandlewickError(
             f"No row of {file} has a timestamp and a symbol of the data, such as "
@@ -72,16 +74,35 @@ def read_signals(file: Path, market: Market) -> Floats:
 
 
 def signal_table(signals: Floats, market: Market) -> pd.DataFrame:
-    """As `read_signals` reads it."""
+    """Returns the table that `read_signals` reads. Its timestamps carry their zone if an hour repeats."""
     rows, stocks = np.nonzero(np.isfinite(signals))
+    times = pd.DatetimeIndex(market.times)
+    if not times.is_unique:
+        times = pd.DatetimeIndex(market.instants, tz="UTC").tz_convert(market.zone)
     symbols = pd.Index(market.symbols)[stocks]
-    return pd.DataFrame({"timestamp": market.times[rows], "symbol": symbols, "signal": signals[rows, stocks]})
+    return pd.DataFrame({"timestamp": times[rows], "symbol": symbols, "signal": signals[rows, stocks]})
+
+
+def _market_stamps(column: pd.Series, zone: str | None) -> pd.Series:
+    """Timestamps as `Market.stamps` has them."""
+    if zone is None:
+        return pd.to_datetime(column, format="ISO8601").dt.tz_localize(None)
+    times = pd.to_datetime(column, format="ISO8601", utc=True).dt.tz_localize(None)
+    if pd.to_datetime(column.dropna()[:1], format="ISO8601").dt.tz is not None:
+        return times
+    # A wall time that the clocks showed twice counts as the later one, which cannot look ahead.
+    local = times.dt.tz_localize(zone, ambiguous=np.zeros(len(times), bool), nonexistent="NaT")
+    return local.dt.tz_convert(None)
 
 
 def _inputs(market: Market, rows: Integers, contexts: Sequence[History], horizon: int) -> Inputs:
     days, which = np.unique(rows, return_inverse=True)
-    futures = future_timestamps([market.times[: day + 1] for day in days], horizon)[which]
-    ids = [f"{context.symbol} {time}" for context, time in zip(contexts, market.times[rows], strict=True)]
+    pasts = [market.times[: day + 1] for day in days]
+    futures = future_timestamps(pasts, horizon, zones=[market.zone] * len(days))[which]
+    for future, context in zip(futures.view(np.int64), contexts, strict=True):
+        if market.zone and context.zone:
+            future[:] = convert(future, market.zone, context.zone)
+    ids = [f"{context.symbol} {time}" for context, time in zip(contexts, market.instants[rows], strict=True)]
     return Inputs(ids, contexts, futures)
 
 

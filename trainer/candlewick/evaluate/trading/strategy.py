@@ -19,6 +19,7 @@ class Ledger(NamedTuple):
 
     @property
     def returns(self) -> Floats:
+        """The return of each bar."""
         return self.equity / self._before - 1
 
     @property
@@ -32,7 +33,7 @@ class Ledger(NamedTuple):
 
 
 def rankings(signals: Floats, bars: range, random_runs: int, seed: int) -> Iterator[Integers]:
-    """For each bar, the stocks [runs, stocks] from best to worst by the signals of the bar before.
+    """Yields for each bar the stocks [runs, stocks] from best to worst by the signals of the bar before.
 
     After the first run come those on random signals. Stocks without a signal are last in all.
     """
@@ -47,10 +48,14 @@ def rankings(signals: Floats, bars: range, random_runs: int, seed: int) -> Itera
 def simulate(
     market: Market, signals: Floats, bars: range, rules: StrategyConfig, random_runs: int = 0, seed: int = 0
 ) -> Ledger:
-    runs, stocks = 1 + random_runs, len(market.histories)
+    """Trades on the signals, and on `random_runs` sets of random ones."""
+    runs = 1 + random_runs
+    stocks = len(market.histories)
     tradable = market.trading & ~market.locked & ~(np.abs(market.gaps) >= (rules.limit or np.inf) - 1e-9)
     closes = np.nan_to_num(market.closes)
-    cash, shares, free_from = np.ones(runs), np.zeros((runs, stocks)), np.zeros((runs, stocks), np.int32)
+    cash = np.ones(runs)
+    shares = np.zeros((runs, stocks))
+    free_from = np.zeros((runs, stocks), np.int32)  # the bar from which a holding may be sold
     ledger = Ledger(np.empty((len(bars), runs)), np.empty((len(bars), runs)), np.zeros((len(bars), stocks)))
 
     for row, (bar, order) in enumerate(zip(bars, rankings(signals, bars, random_runs, seed), strict=True)):

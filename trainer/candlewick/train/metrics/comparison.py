@@ -10,8 +10,7 @@ import pandas as pd
 import torch
 
 from candlewick.devices import choose_device, choose_precision, has_native_bfloat16
-from candlewick.forecast.holdout import FEWEST_WINDOWS, score
-from candlewick.forecast.overlap import Spans
+from candlewick.forecast.forecaster import Forecaster
 from candlewick.model.bundle import Bundle
 from candlewick.model.official import weights_hash
 from candlewick.train.config import TrainConfig
@@ -20,13 +19,25 @@ from candlewick.train.metrics.validation import changed_tokens, validate
 from candlewick.train.plan.cost import parameter_count
 from candlewick.train.step.objectives import Objective, Outcome, PredictorObjective, TokenizerObjective
 from candlewick.train.world import World
-from candlewick_data.bars import Floats
+from candlewick.windows.draw import HORIZON, draw_held_out
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.scores import score
+from candlewick.windows.shards import ShardCorpus
+from candlewick.windows.significance import Sample
+from candlewick_data.bars import Floats, Integers
+from candlewick_data.errors import CandlewickError
 from candlewick_data.shards import Shards
 
-MSE, LOSS, CRPS = "Reconstruction MSE", "Predictor loss", "CRPS of the close"
-COVERAGE, FULL_CRPS = "Coverage of the 80% band", "CRPS on more windows"
+MSE = "Reconstruction MSE"
+LOSS = "Predictor loss"
+CRPS = "CRPS of the close"
+COVERAGE = "Coverage of the 80% band"
+FULL_CRPS = "CRPS on more windows"
+PATHS = 9  # the fewest with one on each edge of the 80% band
 # Forecast windows depend on the shards and the starting model alone, so that any two runs can be compared.
-LONGEST_WINDOW, MOST_WINDOWS = 128, 512
+LONGEST_WINDOW = 128
+MOST_WINDOWS = 512
+FEWEST_WINDOWS = 32
 PARAMETER_WINDOWS = 4e8  # a larger model gets fewer windows, or a CPU would take longer than tuning did
 
 
@@ -34,17 +45,19 @@ class Scores(NamedTuple):
     """One measure of one model, for each window."""
 
     values: Floats
-    weights: Floats  # sum to 1
-    spans: Spans
+    sample: Sample
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The table that is printed after fine-tuning."""
+
     table: pd.DataFrame  # before, after, their difference, and the low and high ends of its 95% interval
     changed_tokens: str | None
 
     @classmethod
     def of(cls, before: Bundle, after: Bundle, shards: Shards, config: TrainConfig) -> Self:
+        """Scores both models on the validation split."""
         same_tokens = weights_hash(before.tokenizer) == weights_hash(after.tokenizer)
         before_error = _reconstruction_error(before, shards, config)
         after_error = before_error if same_tokens else _reconstruction_error(after, shards, config)
@@ -53,10 +66,11 @@ class Comparison:
 
         affordable = PARAMETER_WINDOWS / parameter_count(config.predictor.architecture)
         count = int(np.clip(affordable, FEWEST_WINDOWS, MOST_WINDOWS))
-        forecasts = [_forecast_scores(each, shards, config, count) for each in pair]
+        forecasts = [forecast_scores(each, shards, count, config.export_device) for each in pair]
         rows |= {name: [each[name] for each in forecasts] for name in (CRPS, COVERAGE)}
         if count < MOST_WINDOWS and not same_tokens:  # forecasts decide, so they are worth the time
-            rows[FULL_CRPS] = [_forecast_scores(each, shards, config, MOST_WINDOWS)[CRPS] for each in pair]
+            forecasts = [forecast_scores(each, shards, MOST_WINDOWS, config.export_device) for each in pair]
+            rows[FULL_CRPS] = [each[CRPS] for each in forecasts]
 
         table = pd.DataFrame({name: _paired(*scores) for name, scores in rows.items()}).T
         if same_tokens:
@@ -67,13 +81,14 @@ class Comparison:
 
     @property
     def judged_by(self) -> str:
-        """Losses over different tokens cannot be compared, but forecasts can."""
+        """The row that decides. Losses over different tokens cannot be compared, but forecasts can."""
         if not self.changed_tokens:
             return LOSS
         return FULL_CRPS if FULL_CRPS in self.table.index else CRPS
 
     @property
     def improved(self) -> bool:
+        """Whether the tuned model is the better one in that row."""
         return bool(self.table["difference"][self.judged_by] < 0)
 
     def __str__(self) -> str:
@@ -94,17 +109,36 @@ class Comparison:
         return "\n".join(lines)
 
 
+def forecast_scores(
+    bundle: Bundle, shards: Shards, count: int, device: str | None = None
+) -> dict[str, Scores]:
+    """Scores uncalibrated forecasts of up to about `count` validation windows, as `evaluate` would."""
+    corpus = ShardCorpus(shards, "validation")
+    bars = sum(len(corpus.held_out(segment)) for segments in corpus.groups.values() for segment in segments)
+    count = min(count, max(2 * bars // HORIZON, FEWEST_WINDOWS))  # more would score the same moves again
+    windows = draw_held_out(corpus, count, bundle.context)
+    if not windows:
+        raise CandlewickError("The validation split has no bars to score. Prepare a longer one.")
+    inputs = windows.inputs(bundle.covariates)
+    forecaster = Forecaster(replace(bundle, calibration=None), device)
+    paths = forecaster.sample(inputs.contexts, inputs.futures, PATHS, seed=0)
+    scores = score(Prediction.of_candles(paths, inputs), windows.truth()).by_window
+    sample = Sample.of_windows(windows.table)
+    return {
+        CRPS: Scores(scores["crps"].to_numpy(), sample),
+        COVERAGE: Scores(scores["coverage_80"].to_numpy(), sample),
+    }
+
+
 def _paired(before: Scores, after: Scores) -> dict[str, float]:
     """A row of the table. Differences are taken window by window, so a hard window does not blur them."""
-    first, second = (float(each.weights @ each.values) for each in (before, after))
-    difference = second - first
-    margin = before.spans.margin(after.values - before.values, before.weights)
+    difference = before.sample.mean(after.values - before.values)
     return {
-        "before": first,
-        "after": second,
-        "difference": difference,
-        "low": difference - margin,
-        "high": difference + margin,
+        "before": before.sample.mean(before.values).value,
+        "after": after.sample.mean(after.values).value,
+        "difference": difference.value,
+        "low": difference.low,
+        "high": difference.high,
     }
 
 
@@ -124,7 +158,8 @@ def _reconstruction_error(bundle: Bundle, shards: Shards, config: TrainConfig) -
 
 def _loss(bundle: Bundle, shards: Shards, config: TrainConfig) -> Scores:
     world, bf16 = _hardware(config)
-    tokenizer, predictor = deepcopy(bundle.tokenizer), deepcopy(bundle.predictor)
+    tokenizer = deepcopy(bundle.tokenizer)
+    predictor = deepcopy(bundle.predictor)
     predictor.read_covariates(config.covariates.inputs)  # those of the windows
     objective = PredictorObjective(predictor.to(world.device), tokenizer.to(world.device), bf16=bf16)
     return _validation_scores(objective, Windows(shards, config, "predictor", "validation"), world, "loss")
@@ -141,30 +176,21 @@ def _validation_scores(objective: Objective, windows: Windows, world: World, par
 
     validate(objective, windows, world, record)
     totals, bars = torch.cat(batches, dim=1).cpu().numpy()
-    finite = np.isfinite(totals)
-    values = np.where(finite, totals, 0) / np.maximum(bars, 1)
-    weights = bars * finite / (bars @ finite) if finite.any() else np.full_like(bars, math.nan)
-    return Scores(values, weights, _scored_spans(windows, len(bars) // windows.config.batch_size))
+    starts, ends = _scored_spans(windows, len(bars) // windows.config.batch_size).T
+    return Scores(totals / np.maximum(bars, 1), Sample.of(starts, ends, sizes=bars))
 
 
-def _scored_spans(windows: Windows, steps: int) -> Spans:
+def _scored_spans(windows: Windows, steps: int) -> Integers:
+    """[windows, 2]: when the scored bars of each start and end."""
     edges = []
     for step in range(steps):
         cuts = windows.cuts(step)
-        firsts, stops = cuts.start + cuts.first_scored, cuts.start + cuts.length
+        firsts = cuts.start + cuts.first_scored
+        stops = cuts.start + cuts.length
         for segment, first, stop in zip(cuts.segment.tolist(), firsts.tolist(), stops.tolist(), strict=True):
             nanoseconds, _ = windows.shards.read(segment, first, stop)
             edges.append([nanoseconds[0], nanoseconds[-1] + 1])
-    starts, ends = np.array(edges).view("datetime64[ns]").T
-    return Spans(starts, ends)
-
-
-def _forecast_scores(bundle: Bundle, shards: Shards, config: TrainConfig, count: int) -> dict[str, Scores]:
-    windows, scores = score(bundle, shards, count, config.export_device)
-    return {
-        CRPS: Scores(scores["crps"], windows.weights, windows.spans()),
-        COVERAGE: Scores(scores["coverage_80"], windows.weights, windows.spans()),
-    }
+    return np.array(edges)
 
 
 def _hardware(config: TrainConfig) -> tuple[World, bool]:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from candlewick.forecast.hardware import zeros
+from candlewick.forecast.decoding.hardware import zeros
 from candlewick.model.layers import causal_attention
 
 

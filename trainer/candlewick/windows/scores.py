@@ -1,4 +1,4 @@
-"""Scores of each window. Every reported figure is a weighted mean of one of these."""
+"""The scores of each window. Every figure that is reported of a forecast is a weighted mean of one."""
 
 import math
 from dataclasses import dataclass
@@ -9,9 +9,10 @@ import pandas as pd
 import scoringrules
 from scipy.stats import rankdata
 
-from candlewick.evaluate.model import DECILES, Prediction, Returns
-from candlewick.evaluate.windows import Truth
-from candlewick.forecast.history import CLOSE
+from candlewick.windows.history import CLOSE
+from candlewick.windows.prediction import Prediction
+from candlewick.windows.quantiles import DECILES, quantiles_of_sorted
+from candlewick.windows.windows import Returns, Truth
 from candlewick_data.bars import Floats
 
 FEWEST_PATHS_TO_HALVE = 18  # nine paths reach the outer deciles
@@ -21,7 +22,7 @@ LOSSES = ("crps", "pinball", "median_mae")  # in units of a typical move
 
 @dataclass
 class Scores:
-    """NaN marks what is undefined, and the bars past a window's horizon."""
+    """One model's scores. NaN marks what is undefined, and the bars past a window's horizon."""
 
     by_bar: dict[str, Floats]  # [windows, horizon]
     by_window: pd.DataFrame
@@ -29,6 +30,8 @@ class Scores:
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
+        """Joins the scores of batches, whose horizons may differ."""
+
         def padded(name: str) -> Floats:
             return pd.concat([pd.DataFrame(part.by_bar[name]) for part in parts]).to_numpy()
 
@@ -38,8 +41,9 @@ class Scores:
 
 
 def score(prediction: Prediction, truth: Truth) -> Scores:
-    """The scores that a batch of forecasts allows, and what `pooled` needs for the rest."""
-    candles, by_bar = truth.returns, dict[str, Floats]()
+    """Returns the scores that a batch of forecasts allows, and what `pooled` needs for the rest."""
+    candles = truth.returns
+    by_bar: dict[str, Floats] = {}
     # As precise as the forecasts, so that a path which equals the truth ties with it.
     closes = candles[..., CLOSE].astype(np.float32)
     columns: dict[str, Floats | Returns] = {}
@@ -67,7 +71,8 @@ def score(prediction: Prediction, truth: Truth) -> Scores:
 
 def pooled(by_window: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
     """Adds each window's term of the scores that are taken over a whole group, or over an origin."""
-    scores, group = by_window.copy(), windows["group"].factorize()[0]
+    scores = by_window.copy()
+    group = windows["group"].factorize()[0]
     if "forecast_return" in scores:
         returns = scores[["forecast_return", "true_return"]]
         origin = windows.groupby(["group", "origin"]).ngroup().to_numpy()
@@ -85,14 +90,14 @@ def pooled(by_window: pd.DataFrame, windows: pd.DataFrame) -> pd.DataFrame:
 
 
 def log_volatility_error(by_path: Returns, outcomes: Returns) -> Floats:
-    """Of the median path's volatility, from realised variances [windows, paths] and [windows]."""
+    """Returns the error of the median path, from realised variances [windows, paths] and [windows]."""
     variances = np.stack([np.median(by_path, axis=-1), outcomes])
     forecast, true = np.log(np.where(variances > 0, variances, np.nan)) / 2
     return np.asarray(np.abs(forecast - true))
 
 
 def correlation(a: Floats | Returns, b: Floats | Returns) -> Floats:
-    """Along axis 1. A side that does not vary tells nothing, and scores 0."""
+    """Returns the correlation along axis 1. A side that does not vary tells nothing, and scores 0."""
     a, b = (side.astype(np.float64) - side[:, :1] for side in (a, b))
     a, b = a - a.mean(axis=1, keepdims=True), b - b.mean(axis=1, keepdims=True)
     norms = np.sqrt(np.square(a).sum(axis=1) * np.square(b).sum(axis=1))
@@ -100,15 +105,16 @@ def correlation(a: Floats | Returns, b: Floats | Returns) -> Floats:
 
 
 def rank_correlation(a: Floats | Returns, b: Floats | Returns) -> Floats:
+    """Returns Spearman's correlation along axis 1."""
     return correlation(rankdata(a, axis=1), rankdata(b, axis=1))
 
 
-def quantiles_of(ordered: Returns, levels: Floats = DECILES) -> Returns:
-    """numpy's `weibull` quantiles [..., levels] of sorted samples, which numpy would take far longer over."""
-    count = ordered.shape[-1]
-    places = (levels * (count + 1) - 1).clip(0, count - 1)
-    low, high = ordered[..., np.floor(places).astype(int)], ordered[..., np.ceil(places).astype(int)]
-    return np.asarray(low + (high - low) * (places % 1).astype(np.float32))
+def crps(ordered: Floats | Returns, outcomes: Floats | Returns) -> Floats:
+    """Returns the fair CRPS of sorted paths [..., paths]. That of a single path is its absolute error."""
+    if ordered.shape[-1] == 1:
+        return np.asarray(np.abs(ordered[..., 0] - outcomes))
+    # The pwm form is the fair estimator in linear time.
+    return np.asarray(scoringrules.crps_ensemble(outcomes, ordered, estimator="pwm", sorted_ensemble=True))
 
 
 def _distribution_scores(
@@ -118,30 +124,29 @@ def _distribution_scores(
     scores: dict[str, Floats] = {}
     if (paths := prediction.paths) is None:
         assert prediction.deciles is not None
-        deciles, count = prediction.deciles, np.inf
-        scores, chance = _decile_losses(deciles, closes), _chance_up(deciles)
+        count = np.inf
+        deciles = prediction.deciles
+        chance = _chance_up(deciles)
+        scores |= _decile_losses(deciles, closes)
     else:
-        ordered, count = np.sort(paths), paths.shape[-1]
-        deciles, chance = quantiles_of(ordered), (np.sign(paths).mean(axis=-1) + 1) / 2
-        # The pwm form is the fair estimator in linear time. That of a point forecast is its absolute error.
-        scores["crps"] = (
-            scoringrules.crps_ensemble(closes, ordered, estimator="pwm", sorted_ensemble=True)
-            if count > 1
-            else np.abs(paths[..., 0] - closes)
-        )
+        count = paths.shape[-1]
+        ordered = np.sort(paths)
+        deciles = quantiles_of_sorted(ordered)
+        chance = (np.sign(paths).mean(axis=-1) + 1) / 2
+        scores["crps"] = crps(ordered, closes)
         scores |= _decile_losses(deciles, closes)
         for level in (0.5, 0.9) if count > 1 else ():
-            edges = quantiles_of(ordered, np.array([1 - level, 1 + level]) / 2)
+            edges = quantiles_of_sorted(ordered, np.array([1 - level, 1 + level]) / 2)
             scores[f"coverage_{100 * level:.0f}"] = _covered(edges, closes)
         if count >= FEWEST_PATHS_TO_HALVE:
             # Deciles of N paths lose about 1/N to noise, and those of half the paths twice that. Taking it
             # out lets sampled paths stand beside a model that states its deciles.
-            a, b = (
-                _decile_losses(quantiles_of(np.sort(half)), closes) for half in np.array_split(paths, 2, -1)
-            )
+            halves = [quantiles_of_sorted(np.sort(half)) for half in np.array_split(paths, 2, -1)]
+            a, b = (_decile_losses(half, closes) for half in halves)
             scores |= {name: 2 * scores[name] - (a[name] + b[name]) / 2 for name in a}
 
-    up, moved = (closes > 0).astype(float), np.where(closes == 0, np.nan, 1)
+    up = (closes > 0).astype(float)
+    moved = np.where(closes == 0, np.nan, 1)
     scores["brier"] = scoringrules.brier_score(up, chance) * moved
     scores["direction"] = (1 + np.sign(chance - 0.5) * np.sign(closes)) / 2 * moved
     if count > 1:
@@ -183,7 +188,7 @@ def _volatility_scores(prediction: Prediction, closes: Returns) -> dict[str, Flo
 
 
 def realised_variance(returns: Floats | Returns) -> Returns:
-    """The summed squared log returns between the closes along axis 1, as the paper defines volatility."""
+    """Returns the summed squared log returns between the closes along axis 1: the paper's volatility."""
     steps = np.diff(np.log1p(returns.clip(min=-0.999)), axis=1)
     return np.asarray(np.square(steps, out=steps).sum(axis=1))
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from candlewick.forecast.engine import Engine
-from candlewick.forecast.hardware import chunks
-from candlewick.forecast.history import CLOSE, PRICES, Batch, History
-from candlewick.forecast.repair import enclose, restrain, stay_positive
-from candlewick.forecast.sampling import UNIFORMS_PER_TOKEN, Sampling
+from candlewick.forecast.decoding.batch import Batch
+from candlewick.forecast.decoding.engine import Engine
+from candlewick.forecast.decoding.hardware import chunks
+from candlewick.forecast.decoding.repair import enclose, restrain, stay_positive
+from candlewick.forecast.decoding.sampling import UNIFORMS_PER_TOKEN, Sampling
 from candlewick.model.inputs import calendar_fields
+from candlewick.windows.history import CLOSE, PRICES, History
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.progress import Progress
 
@@ -20,12 +21,14 @@ LEAST_FILL = 0.7
 
 
 def context_length(window: int, horizon: int) -> int:
-    """How many bars of history a model with this window reads."""
+    """Returns how many bars of history a model with this window reads."""
     return window - min(horizon, max(window // 4, 1))
 
 
 @dataclass(frozen=True)
 class Sampler:
+    """Samples uncalibrated paths with an engine. `raw` ones are neither anchored nor repaired."""
+
     engine: Engine
     window: int
     memory: int  # bytes
@@ -35,7 +38,7 @@ class Sampler:
     def sample(
         self, histories: Sequence[History], futures: NDArray[np.datetime64], paths: int, seed: int
     ) -> Floats:
-        """Paths [series, paths, horizon, 6] for future timestamps [series, horizon]."""
+        """Returns paths [series, paths, horizon, 6] for future timestamps [series, horizon]."""
         horizon = futures.shape[1]
         contexts = [history.last(context_length(self.window, horizon)) for history in histories]
         shape = (1 if self.sampling.greedy else paths, horizon, 2, UNIFORMS_PER_TOKEN)
@@ -54,7 +57,7 @@ class Sampler:
         return result
 
     def batches(self, contexts: Sequence[History], paths: int, horizon: int) -> Iterator[list[int]]:
-        """Indices of contexts of similar length that fit in memory together, or at least one."""
+        """Yields indices of contexts of similar length that fit in memory together, or at least one."""
         order = sorted(range(len(contexts)), key=lambda index: -len(contexts[index]))
         start = 0
         while start < len(order):

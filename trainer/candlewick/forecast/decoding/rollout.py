@@ -5,9 +5,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from candlewick.forecast.cache import Cursor, KVCache
-from candlewick.forecast.hardware import pieces
-from candlewick.forecast.sampling import Sampling
+from candlewick.forecast.decoding.cache import Cursor, KVCache
+from candlewick.forecast.decoding.hardware import pieces
+from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.model.config import FINE_HEADS
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer

@@ -2,24 +2,29 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from candlewick.evaluate.baselines import BASELINES, Baseline
-from candlewick.evaluate.config import SHORTEST_CONTEXT, StudyConfig, moment_after
+from candlewick.evaluate.config import StudyConfig, moment_after
 from candlewick.evaluate.external import Function, Table, import_function
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.model import Model
 from candlewick.evaluate.peers import peer_kind
-from candlewick.forecast.files import TABLES
 from candlewick.model.bundle import Bundle
 from candlewick.model.covariates import Covariate
 from candlewick.model.hub import locate
 from candlewick.model.official import read_json
+from candlewick.outputs import TABLES
+from candlewick.windows.corpus import SHORTEST_CONTEXT
 from candlewick_data.errors import CandlewickError
+from candlewick_data.frequency import DAY
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.split import iso
+from candlewick_data.zones import convert
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +33,7 @@ Specs = Spec | Sequence[Spec] | Mapping[str, Spec]
 
 
 def named(specs: Specs) -> dict[str, Spec]:
-    """A model is named by a mapping's key, by `NAME=MODEL`, or else after itself."""
+    """Names each model by a mapping's key, by `NAME=MODEL`, or else after itself."""
     if isinstance(specs, Mapping):
         return dict(specs)
     found: dict[str, Spec] = {}
@@ -42,7 +47,13 @@ def named(specs: Specs) -> dict[str, Spec]:
     return found
 
 
-def open_model(name: str, spec: Spec, config: StudyConfig) -> Model:
+def load_models(specs: Mapping[str, Spec], config: StudyConfig) -> list[Model]:
+    """Loads each of the named models."""
+    return [load_model(name, spec, config) for name, spec in specs.items()]
+
+
+def load_model(name: str, spec: Spec, config: StudyConfig) -> Model:
+    """Loads a baseline, a bundle, a function, a table or a peer, whichever `spec` is."""
     if name in BASELINES:
         if spec != name:
             raise CandlewickError(f"'{name}' is the name of a baseline. Call your model something else.")
@@ -65,21 +76,23 @@ def open_model(name: str, spec: Spec, config: StudyConfig) -> Model:
 
 
 def covariates_of(models: Iterable[Model]) -> list[Covariate]:
+    """Returns the covariates that any of the models reads."""
     return [covariate for model in models for covariate in model.covariates]
 
 
 def training_rules(models: Iterable[Model]) -> CleaningConfig:
-    """Those of the first model that records any, or else the defaults."""
+    """Returns the cleaning rules of the first model that records any, or else the defaults."""
     return next((model.cleaning for model in models if model.cleaning), CleaningConfig())
 
 
 def study_rules(models: Iterable[Model], settings: Mapping[str, Any] | None) -> CleaningConfig:
-    """What the bars of candle files are judged by: the recorded rules, under the `cleaning` settings."""
+    """Returns what candle files are judged by: the recorded rules, under the `cleaning` settings."""
     recorded = training_rules(models).with_min_bars(SHORTEST_CONTEXT)
     return recorded.changed((settings or {}).get("cleaning"))
 
 
 def rule_warnings(models: Iterable[Model]) -> list[str]:
+    """Names the models that were trained with other cleaning rules than the first."""
     rules = {m.name: m.cleaning.with_min_bars(SHORTEST_CONTEXT) for m in models if m.cleaning}
     first = next(iter(rules), "")
     return [
@@ -90,17 +103,23 @@ def rule_warnings(models: Iterable[Model]) -> list[str]:
 
 
 def is_table(spec: Spec) -> bool:
+    """Whether a model is given as a file of forecasts or signals."""
     return isinstance(spec, str | Path) and Path(spec).suffix.lower() in TABLES
 
 
-def training_warnings(models: Iterable[Model], first_bar: int) -> list[str]:
-    """Overlaps first, then the models that cannot be checked."""
-    warnings, unknown = [], []
+def training_warnings(models: Iterable[Model], first_bar: int, zones: Collection[str]) -> list[str]:
+    """Names the models that saw bars of a test, then those that cannot be checked.
+
+    `first_bar` is a wall time, and `zones` are those of the test's intraday series.
+    """
+    warnings = []
+    unknown = []
     for model in models:
-        if model.fitted_until and moment_after(model.fitted_until) > first_bar:
-            next_day = iso(moment_after(model.fitted_until[:10]))
+        if model.fitted_until and (seen := _seen_before(model.fitted_until, model.zones, zones)) > first_bar:
+            next_day = iso(((seen - 1) // DAY + 1) * DAY)
+            where = "" if seen == moment_after(model.fitted_until) else " in another time zone"
             warnings.append(
-                f"{model.name} was fitted on bars up to {model.fitted_until}, and this test starts on "
+                f"{model.name} was fitted on bars up to {model.fitted_until}{where}, and this test starts on "
                 f"{iso(first_bar)}. The overlap flatters it. For a fair test, give data that runs past "
                 f"those bars, and set since={next_day}."
             )
@@ -110,3 +129,10 @@ def training_warnings(models: Iterable[Model], first_bar: int) -> list[str]:
     if unknown:
         warnings.append(f"The training dates of {', '.join(unknown)} are unknown, and may overlap this test.")
     return warnings
+
+
+def _seen_before(fitted_until: str, own_zones: Collection[str], zones: Collection[str]) -> int:
+    """The first wall time that a model has not seen, in whichever zone of the test that is latest."""
+    end = np.array([moment_after(fitted_until)])
+    others = [convert(end, own, zone) for own in own_zones for zone in zones if zone not in own_zones]
+    return int(np.max([end, *others]))

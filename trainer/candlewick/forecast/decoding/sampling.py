@@ -14,7 +14,7 @@ UNIFORMS_PER_TOKEN = 2
 
 @dataclass(frozen=True)
 class Sampling:
-    """Temperature, then top-k, then top-p among the tokens that remain. The defaults truncate nothing."""
+    """How tokens are drawn: temperature, then top-k, then top-p. The defaults truncate nothing."""
 
     temperature: float = 1.0
     top_k: int = 0
@@ -30,10 +30,11 @@ class Sampling:
 
     @property
     def greedy(self) -> bool:
+        """Whether the likeliest token is always drawn."""
         return self.temperature == 0 or self.top_k == 1
 
     def weights(self, logits: Tensor) -> Tensor:
-        """Chances [..., tokens], up to a common factor."""
+        """Returns chances [..., tokens], up to a common factor."""
         logits = logits.float()
         if self.temperature != 1:
             logits = (logits - logits.amax(-1, keepdim=True)) / max(self.temperature, 1e-30)
@@ -47,7 +48,7 @@ class Sampling:
         return torch.zeros_like(chances).scatter_(-1, tokens, best)
 
     def draw(self, logits: Tensor, uniforms: Tensor) -> Tensor:
-        """Logits [rows, tokens] and uniforms [rows, 2] in [0, 1) to tokens [rows]."""
+        """Turns logits [rows, tokens] and uniforms [rows, 2] in [0, 1) into tokens [rows]."""
         if self.greedy:
             return logits.argmax(-1)
         # First a block of tokens, then one within it. One long cumulative sum has so many edges that

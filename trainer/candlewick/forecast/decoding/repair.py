@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from candlewick.forecast.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING
+from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING
 from candlewick_data.bars import Floats
 
 RUNAWAY = 5  # how many times wilder or calmer than the real context a path may become
@@ -15,6 +15,7 @@ def repair(paths: Floats, context: Floats) -> None:
 
 
 def enclose(paths: Floats) -> None:
+    """Makes highs and lows enclose the open and the close, and volume and amount at least 0."""
     opens, closes = paths[..., OPEN], paths[..., CLOSE]
     np.maximum(paths[..., HIGH], np.maximum(opens, closes), out=paths[..., HIGH])
     np.minimum(paths[..., LOW], np.minimum(opens, closes), out=paths[..., LOW])
@@ -22,6 +23,7 @@ def enclose(paths: Floats) -> None:
 
 
 def stay_positive(paths: Floats, context: Floats) -> None:
+    """Keeps the prices of paths above 0, if those of the context are."""
     prices = paths[..., PRICES]
     floor = context[:, PRICES].min() / 2
     if floor > 0 and (sunk := prices < floor).any():

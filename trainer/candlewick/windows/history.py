@@ -1,44 +1,70 @@
-"""The known bars of a series, checked, and batches of them as the models read them."""
+"""The bars of one series, as models, baselines and studies take them, and the numbers of their columns."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from candlewick.model.covariates import Covariate, Values, features
-from candlewick.model.inputs import Scale, calendar_fields
-from candlewick_data.bars import COLUMNS, Flags, Floats
+from candlewick_data.bars import COLUMNS, Bars, Flags, Floats, Integers
 from candlewick_data.covariates import codes_of
+from candlewick_data.frequency import DAY
 from candlewick_data.zones import NOTE, instants_of, noted_zone
 
 OPEN, HIGH, LOW, CLOSE = range(4)
-PRICES, TRADING = slice(0, 4), slice(4, 6)
-FEWEST_BARS = 16
+PRICES = slice(0, 4)
+TRADING = slice(4, 6)  # volume and amount
+FEWEST_BARS = 16  # that a forecast can start from
+HISTORY = 512  # the bars that baselines read by default, however few a model does
 
 
 @dataclass(frozen=True)
 class History:
-    timestamps: NDArray[np.datetime64]  # [bars], wall time, oldest first
+    """The bars of one series, oldest first."""
+
+    timestamps: NDArray[np.datetime64]  # [bars], wall time
     bars: Floats  # [bars, 6]
     symbol: str = ""
-    covariates: Values = field(default_factory=dict)  # known-future ones may run past the last bar
+    # Each [bars]. Known-future ones may run past the last bar.
+    covariates: Mapping[str, Floats] = field(default_factory=dict)
     zone: str | None = None  # of the timestamps, if the source gave one
+
+    @classmethod
+    def of(cls, bars: Bars, symbol: str, covariate_names: Sequence[str]) -> Self:
+        """Returns a view of bars as the reader and the judge hold them."""
+        covariates = dict(zip(covariate_names, bars.covariates, strict=True))
+        return cls(bars.time.view("M8[ns]"), bars.candles.T, symbol, covariates, bars.zone)
+
+    def as_bars(self) -> Bars:
+        """Returns a view of the candles as the judge takes them."""
+        return Bars(self.timestamps.view(np.int64), self.bars.T)
 
     @property
     def instants(self) -> NDArray[np.datetime64] | None:
-        """[bars] in UTC, which align series of any zones. None if the zone is unknown."""
+        """The timestamps in UTC, which align series of any zones. None if the zone is unknown."""
         if self.zone is None:
             return None
         return instants_of(self.timestamps.astype("M8[ns]").view(np.int64), self.zone).view("M8[ns]")
+
+    def clock(self, step: int) -> Integers:
+        """Returns the times that align series: UTC for intraday bars with a zone, and else wall time."""
+        instants = self.instants if step < DAY else None  # daily bars are dates, wherever they are from
+        return (self.timestamps if instants is None else instants).view(np.int64)
+
+    @property
+    def typical_return(self) -> float:
+        """The mean absolute return of the close, which is the unit that errors are measured in."""
+        closes = self.bars[:, CLOSE]
+        return float(np.abs(closes[1:] / closes[:-1] - 1).sum() / (len(closes) - 1))
 
     def __len__(self) -> int:
         return len(self.bars)
 
     def last(self, count: int) -> Self:
+        """Returns a view of the latest bars."""
         start = max(len(self) - count, 0)
         covariates = {name: values[start:] for name, values in self.covariates.items()}
         return replace(
@@ -46,6 +72,7 @@ class History:
         )
 
     def where(self, wanted: Flags) -> Self:
+        """Returns a copy of the wanted bars."""
         dropped = np.flatnonzero(~wanted)
         covariates = {name: np.delete(values, dropped) for name, values in self.covariates.items()}
         return replace(
@@ -53,7 +80,7 @@ class History:
         )
 
     def followed_by(self, timestamps: NDArray[np.datetime64], bars: Floats, after: int = 0) -> Self:
-        """With further bars, which come `after` so many that are left out."""
+        """Returns the history with further bars, which come `after` so many that are left out."""
         gap = slice(len(self), len(self) + after)
         return replace(
             self,
@@ -63,37 +90,20 @@ class History:
         )
 
     def random(self, seed: int, stream: int = 0) -> np.random.Generator:
-        """Random numbers of this series alone, whatever its name, its unit or its place in a batch."""
+        """Returns random numbers of this series alone, whatever its name, unit or place in a batch."""
         closes = self.bars[:, CLOSE]
         rises = closes[1:] > closes[:-1]
         fingerprint = hashlib.sha256(rises.tobytes() + self.timestamps[-1].astype("datetime64[ns]").tobytes())
         return np.random.default_rng([seed, stream, int.from_bytes(fingerprint.digest()[:16])])
 
-
-class Batch(NamedTuple):
-    """Contexts, padded on the right."""
-
-    scores: NDArray[np.float32]  # [series, bars, 6]
-    calendar: NDArray[np.int32]  # [series, bars, 5]
-    lengths: NDArray[np.int64]
-    scale: Scale
-    features: NDArray[np.float32] | None  # [series, bars + horizon, n]: each context's, then its horizon's
-
-    @classmethod
-    def of(cls, contexts: Sequence[History], covariates: Sequence[Covariate] = (), horizon: int = 0) -> Self:
-        lengths = np.array([len(context) for context in contexts])
-        padded = np.minimum(np.arange(lengths.max()), lengths[:, None] - 1)
-        rows = padded + (lengths.cumsum() - lengths)[:, None]
-        bars = np.concatenate([context.bars for context in contexts])[rows]
-        timestamps = np.concatenate([context.timestamps for context in contexts])[rows]
-        scale = Scale.of(bars, lengths)
-        values = [context.covariates for context in contexts]
-        extra = features(covariates, values, lengths, bars.shape[1] + horizon) if covariates else None
-        return cls(scale.normalise(bars), calendar_fields(timestamps), lengths, scale, extra)
+    def to_frame(self) -> pd.DataFrame:
+        """Returns a table of the symbol, the timestamp and the six columns."""
+        columns = dict(zip(COLUMNS, self.bars.T, strict=True))
+        return pd.DataFrame({"symbol": self.symbol, "timestamp": self.timestamps} | columns)
 
 
 def split_series(candles: pd.DataFrame) -> list[History]:
-    """The series of a table from `read_candles`."""
+    """Returns the series of a table from `read_candles`."""
     timestamps = candles["timestamp"].to_numpy("datetime64[ns]")
     bars = candles[list(COLUMNS)].to_numpy(np.float64)
     names = candles.columns.difference(["symbol", "timestamp", *COLUMNS])
@@ -104,9 +114,8 @@ def split_series(candles: pd.DataFrame) -> list[History]:
     histories = []
     for symbol, rows in candles.groupby("symbol", sort=False).indices.items():
         own = {name: covariates[name][rows] for name in names}
-        histories.append(
-            History(timestamps[rows], bars[rows], str(symbol), own, noted_zone(noted, str(symbol)))
-        )
+        zone = noted_zone(noted, str(symbol))
+        histories.append(History(timestamps[rows], bars[rows], str(symbol), own, zone))
     return histories
 
 

@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from candlewick.forecast.hardware import GraphRunner, pieces, with_fast_products
-from candlewick.forecast.history import Batch
-from candlewick.forecast.rollout import Rollout, decode, last_bars
-from candlewick.forecast.sampling import Sampling
+from candlewick.forecast.decoding.batch import Batch
+from candlewick.forecast.decoding.hardware import GraphRunner, pieces, with_fast_products
+from candlewick.forecast.decoding.rollout import Rollout, decode, last_bars
+from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
 

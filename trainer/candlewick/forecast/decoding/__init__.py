@@ -1,0 +1,1 @@
+"""From contexts to sampled paths: batches, caches, the sampling of tokens and the repair of bars."""
