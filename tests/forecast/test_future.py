@@ -3,10 +3,10 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from candlewick.forecast.windows import Holdout
 from hypothesis import given
 from hypothesis import strategies as st
 
+from candlewick.forecast import calibration
 from candlewick.forecast.calibration import calibrate_on_history
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.future import future_of
@@ -21,8 +21,8 @@ from tests.timetables import MARKETS, NEW_YORK, SYDNEY, at, epochs, sessions
 def after(stamps, horizon, exchange=None, timestamps=None, **read):
     """The same, whether the candles come as they are or from `read_candles`."""
     direct, by_table = (
-        pd.DatetimeIndex(future_of(histories, horizon, timestamps, exchange)[0])
-        for histories, _ in (
+        pd.DatetimeIndex(future_of(histories.series, horizon, timestamps, exchange)[0])
+        for histories in (
             read_histories(at(stamps), read=read),
             read_histories(read_candles(at(stamps), **read)),
         )
@@ -95,7 +95,7 @@ def test_a_market_that_never_closes_runs_through_a_change_of_the_clocks(change, 
 def test_histories_give_their_instants():
     times = pd.date_range("2024-11-02", periods=300, freq="20min", tz="UTC")
     sources = {zone: at(times.tz_convert(zone)) for zone in (NEW_YORK, SYDNEY)}
-    *zoned, naive = read_histories(sources | {"naive": at(times.tz_localize(None))})[0]
+    *zoned, naive = read_histories(sources | {"naive": at(times.tz_localize(None))}).series
     for history in zoned:
         assert history.zone == history.symbol
         np.testing.assert_array_equal(history.last(250).instants, times[50:].tz_localize(None))
@@ -193,6 +193,6 @@ def test_future_values_are_matched_on_instants_and_may_be_a_workbook(bundle, tmp
 
 def test_calibration_keeps_both_passes_of_a_repeated_hour(bundle):
     times = pd.date_range("2024-11-02", periods=400, freq="20min", tz=NEW_YORK)
-    with mock.patch.object(Holdout, "draw", autospec=True, side_effect=Holdout.draw) as draw:
+    with mock.patch.object(calibration, "draw_held_out", wraps=calibration.draw_held_out) as draw:
         calibrate_on_history(bundle, at(times), 0.05, since="2024-01-01", horizon=2)
-    assert draw.call_args.args[0].stop.tolist() == [400]
+    assert draw.call_args.args[0].lengths == [400]

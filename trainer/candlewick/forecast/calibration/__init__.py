@@ -88,7 +88,10 @@ def describe(calibration: dict[str, Any]) -> str:
     ]
     most_kept = int(np.argmax(calibration["centre"]))
     for bar in sorted({0, most_kept, len(calibration["width"]) - 1}):
-        at = {name: values[bar] for name, values in calibration.items() if isinstance(values, list)}
+        at = {
+            name: calibration[name][bar]
+            for name in ("centre", "width", "blend", "slope", "chance", "outcomes")
+        }
         if at["chance"] is None:
             reason = "the period is too short to tell skill from chance"
         else:

@@ -41,17 +41,18 @@ class Direction:
         views = views.clip(-reach, reach) * unit / evidence.baseline_moves
         outcomes = evidence.moves / evidence.baseline_moves
         largest = np.quantile(np.abs(outcomes), 1 - RARE, axis=0)
-        gains = views * outcomes.clip(-largest, largest)  # with no skill, these are expected to be 0
+        gains = views * outcomes.clip(-largest, largest)
         size = np.maximum((evidence.weights * views**2).sum(axis=0), 1e-12)
-        slope = _smooth((evidence.weights * gains).sum(axis=0) / size)
+        slope = (evidence.weights * gains).sum(axis=0) / size
+        residuals = gains - slope * views**2
 
         samples = [evidence.sample(bar) for bar in range(evidence.horizon)]
         chance = np.full(evidence.horizon, np.inf)
         if bars := [bar for bar, sample in enumerate(samples) if not sample.too_short]:
-            errors = np.array([samples[bar].error(gains[:, bar]) for bar in bars]) / size[bars]
+            errors = np.array([samples[bar].error(residuals[:, bar]) for bar in bars]) / size[bars]
             errors_needed = stdtrit([samples[bar].freedom for bar in bars], 1 - CHANCE)
             chance[bars] = errors_needed * np.exp(_smooth(np.log(errors + 1e-12)))
-        return cls(reach, slope, chance)
+        return cls(reach, _smooth(slope), chance)
 
     @property
     def centre(self) -> Floats:
