@@ -116,21 +116,25 @@ def audit(
         few = walks // 4
         raw = forecaster.sample(contexts[:few], futures[:few], 4, seed, raw=True)
         findings += examine(np.array([context.bars[:, CLOSE] for context in contexts]), paths, raw)
-        findings.append(_shock(forecaster, contexts[:few], futures[:few], seed))
+        findings.append(_shock(forecaster, contexts[:few], futures[:few], paths[:few], seed))
     return Audit(walks, findings)
 
 
 def _shock(
-    forecaster: Forecaster, contexts: list[History], futures: NDArray[np.datetime64], seed: int
+    forecaster: Forecaster, contexts: list[History], futures: NDArray[np.datetime64], paths: Floats, seed: int
 ) -> Finding:
     """The share of walks whose value at risk, as a user is told it, is no larger after a crash."""
 
-    def tails(histories: list[History]) -> Floats:
-        ends = forecaster.sample(histories, futures, PATHS, seed)[:, :, -1, CLOSE]
-        last_closes = [history.bars[-1, CLOSE] for history in histories]
-        return np.asarray(quantiles(ends, TAIL, axis=1) / last_closes)
+    def tail(context: History, sampled: Floats) -> float:
+        return float(quantiles(sampled[:, -1, CLOSE], TAIL, axis=0) / context.bars[-1, CLOSE])
 
-    no_larger = tails(list(map(_crash, contexts))) >= tails(contexts)
+    calm = paths.copy()
+    if forecaster.correction:
+        for own, context in zip(calm, contexts, strict=True):
+            forecaster.correction.apply(own, context, seed)
+    crashed = [_crash(context) for context in contexts]
+    shocked = forecaster.sample(crashed, futures, PATHS, seed)
+    no_larger = np.greater_equal(list(map(tail, crashed, shocked)), list(map(tail, contexts, calm)))
     return _mean_finding(SHOCK, len(contexts[0]), no_larger.astype(float))
 
 

@@ -81,8 +81,10 @@ class Corpus(ABC):
         """Returns the bars [horizon, 6] that a forecast is scored against."""
         return self.read(segment, first, first + horizon).bars
 
-    def drawable(self, group: Group, firsts: range, stop: int, horizon: int, left_out: LeftOut) -> range:
-        """Returns those of a segment's `firsts` that a draw may choose, in a period that ends at `stop`."""
+    def drawable(
+        self, group: Group, firsts: range, stop: int, horizon: int, left_out: LeftOut
+    ) -> range | None:
+        """Returns those of a segment's `firsts` that a draw may choose, or None to leave the segment out."""
         return firsts
 
     def choose(

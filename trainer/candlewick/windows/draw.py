@@ -59,7 +59,8 @@ def draw_windows(
     periods = {}
     for group, span in spans.items():
         if found := _periods(corpus, group, span.horizon, since, until, left_out):
-            periods[group] = [found[at] for at in random.permutation(len(found))[:MOST_SEGMENTS]]
+            shuffled = [found[at] for at in random.permutation(len(found))]
+            periods[group] = [period for period in shuffled if period.firsts][:MOST_SEGMENTS]
 
     tables = []
     for group, found in periods.items():
@@ -85,7 +86,7 @@ def draw_held_out(corpus: Corpus, count: int, context: int, horizon: int = HORIZ
 def _periods(
     corpus: Corpus, group: Group, horizon: int, since: int | None, until: int | None, left_out: LeftOut
 ) -> list[_Period]:
-    """The segments of a group that have a window to draw."""
+    """The segments of a group that have bars in the period."""
     scored = {}
     for segment in corpus.groups[group]:
         held_out = corpus.held_out(segment)
@@ -104,7 +105,8 @@ def _periods(
         late = max(bars.start, bars.stop - horizon)  # every earlier window starts before the last origin
         origins = corpus.instants(segment, late - 1, bars.stop)
         possible = range(bars.start, late + int(origins.searchsorted(last_origin, "right")))
-        if firsts := corpus.drawable(group, possible, bars.stop, horizon, left_out):
+        firsts = corpus.drawable(group, possible, bars.stop, horizon, left_out)
+        if firsts is not None:
             periods.append(_Period(segment, firsts, bars.stop))
     return periods
 

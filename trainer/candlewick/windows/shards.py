@@ -69,7 +69,9 @@ class ShardCorpus(Corpus):
         start = max(first - length, 0)
         return cut(self.read(segment, start, first + horizon), first - start, length, covariates, horizon)
 
-    def drawable(self, group: Group, firsts: range, stop: int, horizon: int, left_out: LeftOut) -> range:
+    def drawable(
+        self, group: Group, firsts: range, stop: int, horizon: int, left_out: LeftOut
+    ) -> range | None:
         """Returns the windows that lie within the segment. What followed a cut is not in the shards."""
         # Cleaning drops short segments, so an earlier window exists only thanks to bars after its horizon.
         # A test must not gain from that. A short validation split cannot spare those windows.
@@ -79,7 +81,7 @@ class ShardCorpus(Corpus):
         left_out.considered += len(firsts)
         left_out.count(NO_CONTEXT, len(firsts) - len(late_enough))
         left_out.count(CUT, len(late_enough) - len(whole))
-        return whole
+        return whole or None
 
     def warnings(self, table: pd.DataFrame, left_out: LeftOut) -> Iterator[str]:
         if CUT in left_out.windows:
