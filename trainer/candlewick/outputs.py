@@ -42,6 +42,7 @@ def check_apart(files: Sequence[Path], sources: Iterable[str | Path], output: Pa
 
 
 def check_output(file: str | Path, suffixes: Collection[str]) -> Path:
+    """Returns the path of a file that can be written in one of these formats, or refuses it."""
     file = Path(file).expanduser()
     if file.suffix.lower() not in suffixes:
         raise CandlewickError(f"Cannot tell the format of {file}. End its name with {' or '.join(suffixes)}.")
@@ -52,12 +53,14 @@ def check_output(file: str | Path, suffixes: Collection[str]) -> Path:
 
 
 def check_writable(path: Path) -> None:
+    """Refuses a path that cannot be created."""
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         raise CandlewickError(f"Cannot write {path}: {folder} is not a writable folder. Choose another.")
 
 
 def save_table(table: pd.DataFrame, file: str | Path) -> Path:
+    """Writes a table as CSV or Parquet."""
     file = check_output(file, TABLES)
     file.parent.mkdir(parents=True, exist_ok=True)
     with writing(file) as draft:
@@ -76,6 +79,7 @@ def _as_text(cell: object) -> object:
 
 
 def save_chart(figure: "Figure", file: str | Path) -> Path:
+    """Writes a chart as PNG, SVG or PDF."""
     file = check_output(file, CHARTS)
     file.parent.mkdir(parents=True, exist_ok=True)
     with writing(file) as draft:

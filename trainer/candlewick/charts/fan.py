@@ -10,13 +10,20 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-RISE, FALL, FAN, TRUTH, MUTED = "#1b9e77", "#d9534f", "#2b6cb0", "#111111", "#666666"
-FEWEST_CANDLES, MOST_CANDLES = 60, 200
+RISE = "#1b9e77"
+FALL = "#d9534f"
+FAN = "#2b6cb0"
+TRUTH = "#111111"
+MUTED = "#666666"
+FEWEST_CANDLES = 60
+MOST_CANDLES = 200
 DRAWN_PATHS = 5
 LONGEST_TITLE = 40
 
 
 class Fan(NamedTuple):
+    """What one panel shows: recent candles, and the forecast of the close."""
+
     title: str
     note: str
     timestamps: NDArray[np.datetime64]  # of the candles, then of the horizon
@@ -28,7 +35,7 @@ class Fan(NamedTuple):
 
 
 def fan_chart(fans: Sequence[Fan]) -> Figure:
-    """A panel for each fan. Bars are evenly spaced, so nights and weekends leave no holes."""
+    """Draws a panel for each fan. Bars are evenly spaced, so nights and weekends leave no holes."""
     columns = 1 if len(fans) <= 2 else 2 if len(fans) <= 12 else 3
     rows = -(-len(fans) // columns)
     figure = Figure(figsize=(5 + 5 * columns, 1.8 + 3 * rows), dpi=120, layout="constrained")

@@ -16,7 +16,7 @@ Curves = Mapping[str, NDArray[np.float64]]
 
 
 def reliability_chart(quantiles: Curves, chances: Curves) -> Figure:
-    """Each curve is [2, points]: stated probabilities, and how often the event came about."""
+    """Draws curves [2, points] of stated probabilities, and how often the event came about."""
     figure = Figure(figsize=(11, 4.6), layout="constrained")
     titles = ("The close falls below a quantile", "The close ends above the last one")
     for axes, curves, title in zip(figure.subplots(1, 2), (quantiles, chances), titles, strict=True):
@@ -29,7 +29,7 @@ def reliability_chart(quantiles: Curves, chances: Curves) -> Figure:
 
 
 def coverage_chart(coverage: Curves, level: float) -> Figure:
-    """Each curve is [horizon]."""
+    """Draws how often each model's band held the close, from curves [horizon]."""
     figure = Figure(figsize=(11, 3.4), layout="constrained")
     axes = figure.add_subplot(xlabel="bars ahead", ylabel=f"closes inside the {level:.0%} band")
     axes.axhline(level, color=MUTED, linewidth=0.8, linestyle="--")
@@ -45,7 +45,7 @@ def coverage_chart(coverage: Curves, level: float) -> Figure:
 def equity_chart(
     times: NDArray[np.datetime64], models: Curves, benchmarks: Curves, random: NDArray[np.float64]
 ) -> Figure:
-    """Each curve is [bars]. `random` holds the edges [2, bars] of what random signals made."""
+    """Draws equity curves [bars], and the edges [2, bars] of what random signals made."""
     figure = Figure(figsize=(11, 4), layout="constrained")
     axes = figure.add_subplot()
     drawn: dict[str, Artist] = {name: axes.plot(times, curve, zorder=3)[0] for name, curve in models.items()}

@@ -41,6 +41,7 @@ def _options(
 
 
 def main() -> None:
+    """Runs a command, and turns a user's mistake into one message."""
     show_messages()
     atexit.register(gc.freeze)  # or Python would spend a second on a last collection
     try:

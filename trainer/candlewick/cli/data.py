@@ -1,3 +1,5 @@
+"""Commands on data: inspect and prepare."""
+
 import logging
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -24,6 +26,8 @@ Out = Annotated[str, typer.Option(metavar="SHARDS", help="The folder to write.")
 
 
 class Stage(StrEnum):
+    """The stages of `prepare` that separate jobs can share."""
+
     READ = "read"
     REREAD = "reread"
     WRITE = "write"

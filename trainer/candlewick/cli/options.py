@@ -15,6 +15,6 @@ Overrides = Annotated[
 
 
 def split_overrides(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Sources and settings. Tickers such as GC=F put equals signs in paths, so what exists is a source."""
+    """Tells sources from settings. Tickers such as GC=F have equals signs, so what exists is a source."""
     overrides = [text for text in arguments if re.match(r"[a-z_][\w.-]*=", text) and not Path(text).exists()]
     return [text for text in arguments if text not in overrides], overrides

@@ -1,3 +1,5 @@
+"""Commands that train and export models."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -69,8 +69,8 @@ class Comparison:
 
     @property
     def _finding(self) -> str:
-        change, title = self.change, TITLES[self.score]
-        size = f"{title} {change.value:+.1%}"
+        change = self.change
+        size = f"{TITLES[self.score]} {change.value:+.1%}"
         if math.isnan(self.p):
             return f"The period is too short to tell {self.model} from {self.against} ({size})."
         evidence = f"{size}, 95% interval {change.low:+.1%} to {change.high:+.1%}, corrected p = {self.p:.2g}"
@@ -248,7 +248,8 @@ def _pairs(scores: Mapping[str, Scores], sample: Sample, contenders: list[str]) 
 
 
 def _relative(ours: Floats, theirs: Floats, sample: Sample) -> Estimate:
-    gap, base = sample.mean(ours - theirs), sample.mean(theirs).value or math.nan
+    gap = sample.mean(ours - theirs)
+    base = sample.mean(theirs).value or math.nan
     return Estimate(gap.value / base, gap.low / base, gap.high / base, gap.p)
 
 

@@ -10,7 +10,7 @@ from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note
 from candlewick.model.covariates import Covariate
 from candlewick.windows.cut import cut, judge_and_cut
 from candlewick.windows.history import CLOSE, FEWEST_BARS, HISTORY, PRICES, TRADING, History
-from candlewick_data.bars import Bars, Flags, Integers
+from candlewick_data.bars import Bars, Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import DAY, WEEK, infer_step
 from candlewick_data.judge import FROZEN, NOT_FINITE, NOT_POSITIVE, Findings, Judgement
@@ -91,25 +91,20 @@ def stale_series(series: Sequence[Judged]) -> dict[str, pd.Timestamp]:
 
     Two intraday series with zones are compared by their instants, and any others by their wall time.
     """
-    if len(series) < 2:
-        return {}
-    steps = np.array([each.step for each in series])
-    walls = np.array([each.sound.timestamps[-1] for each in series], "M8[ns]").view(np.int64)
-    zoned = np.array([each.sound.zone is not None and each.step < DAY for each in series])
-    instants = np.array([each.sound.clock(each.step)[-1] for each in series])
+    kinds = [(each.step, each.sound.zone is not None and each.step < DAY) for each in series]
+    ends = [[each.sound.timestamps.view(np.int64)[-1], each.sound.clock(each.step)[-1]] for each in series]
+    latest: dict[tuple[int, bool], Integers] = {}  # the wall time and the instant, for each kind
+    for kind, end in zip(kinds, ends, strict=True):
+        latest[kind] = np.maximum(end, latest.get(kind, end))
 
-    def lag_behind(others: Flags) -> Integers:
-        def lag(times: Integers, rivals: Flags) -> Integers:
-            return np.asarray(times[rivals].max() - times if rivals.any() else np.zeros_like(times))
-
-        of_zoned = np.maximum(lag(instants, others & zoned), lag(walls, others & ~zoned))
-        return np.where(zoned, of_zoned, lag(walls, others))
-
-    # Months and days differ in length. A finer series runs ahead by up to a bar and a long weekend.
-    stale = lag_behind(np.ones(len(series), bool)) > steps + WEEK
-    for step in np.unique(steps):
-        stale |= (steps == step) & (lag_behind(steps == step) > 0.9 * step)
-    return {series[at].sound.symbol: pd.Timestamp(walls[at]) for at in np.flatnonzero(stale).tolist()}
+    stale = {}
+    for each, (step, zoned), (wall, instant) in zip(series, kinds, ends, strict=True):
+        for (other_step, other_zoned), (other_wall, other_instant) in latest.items():
+            lag = other_instant - instant if zoned and other_zoned else other_wall - wall
+            # Months and days differ in length. A finer series runs ahead by up to a bar and a long weekend.
+            if lag > (0.9 * step if other_step == step else step + WEEK):
+                stale[each.sound.symbol] = pd.Timestamp(wall)
+    return stale
 
 
 def _name(history: History) -> str:

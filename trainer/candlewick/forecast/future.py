@@ -22,7 +22,7 @@ from candlewick_data.zones import UTC, in_zone, instants_of
 def future_of(
     histories: Sequence[History], horizon: int, given: Any, exchange: str | None
 ) -> NDArray[np.datetime64]:
-    """[series, horizon], in the wall time of each history."""
+    """Returns the timestamps to forecast [series, horizon], in the wall time of each history."""
     if given is None:
         zones = [history.zone for history in histories]
         return future_timestamps([history.timestamps for history in histories], horizon, exchange, zones)
@@ -34,7 +34,7 @@ def future_of(
 
 
 def rows_at(table: Bars, future: Integers, history: History) -> tuple[Bars, Integers]:
-    """The rows of a table at a history's future times, and the times that have none.
+    """Returns the rows of a table at a history's future times, and the times that have none.
 
     Rows and times are matched as instants if both have a zone, and otherwise by their wall time.
     """
@@ -52,7 +52,7 @@ def rows_at(table: Bars, future: Integers, history: History) -> tuple[Bars, Inte
 
 
 def read_timestamps(file: Path) -> list[str]:
-    """One to a line, after an optional heading."""
+    """Reads timestamps, one to a line, after an optional heading."""
     try:
         lines = file.expanduser().read_text("utf-8-sig", errors="replace").splitlines()
     except OSError as error:

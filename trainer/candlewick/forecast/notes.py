@@ -12,10 +12,14 @@ from candlewick_data.errors import MOST_NAMED, some_of
 
 log = logging.getLogger(__name__)
 
-LEFT_OUT, REPAIRED, SPLIT = "left out", "repaired", "split"
+LEFT_OUT = "left out"
+REPAIRED = "repaired"
+SPLIT = "split"
 
 
 class Note(NamedTuple):
+    """What was done to one bar, and why."""
+
     symbol: str
     timestamp: np.datetime64
     action: str
@@ -23,6 +27,7 @@ class Note(NamedTuple):
 
 
 def table_of(notes: Sequence[Note], *actions: str) -> pd.DataFrame:
+    """Returns the symbol, timestamp and reason of the notes with these actions."""
     rows = [
         (note.symbol, note.timestamp, f"split: {note.reason}" if note.action == SPLIT else note.reason)
         for note in notes
@@ -32,7 +37,7 @@ def table_of(notes: Sequence[Note], *actions: str) -> pd.DataFrame:
 
 
 def warn_of_bars(notes: Sequence[Note]) -> None:
-    """One line for each kind of change, however many series there are."""
+    """Logs one line for each kind of change, however many series there are."""
     kinds = defaultdict[tuple[str, str], list[Note]](list)
     for note in notes:
         kinds[note.action, "" if note.action == SPLIT else note.reason].append(note)
@@ -51,6 +56,7 @@ def warn_of_bars(notes: Sequence[Note]) -> None:
 
 
 def warn_of_series(stale: Mapping[str, pd.Timestamp], skipped: Mapping[str, str]) -> None:
+    """Names the series that lag the others, and those that were not forecast."""
     if stale:
         log.warning(
             "Stale beside the other series, and so forecast from an earlier time: %s.",

@@ -195,7 +195,8 @@ class Forecast:
         true_closes = {} if truth is None else self._true_closes(truth)
         fans = []
         for series in islice(self, MOST_CHARTED_SERIES):
-            context, closes = series.contexts[0], series.paths[..., CLOSE]
+            context = series.contexts[0]
+            closes = series.paths[..., CLOSE]
             fan = Fan(
                 title=context.symbol,
                 note=f"{len(closes):,} paths, {'calibrated' if self.calibrated else 'uncalibrated'}",
@@ -230,9 +231,14 @@ class Forecast:
         context = self.contexts[index]
         notes = [note for note in self.notes if note.symbol == context.symbol]
         stale = {context.symbol: self.stale[context.symbol]} if context.symbol in self.stale else {}
-        paths, timestamps = self.paths[index], self.timestamps[index]
         return replace(
-            self, paths=paths, timestamps=timestamps, contexts=[context], notes=notes, stale=stale, skipped={}
+            self,
+            paths=self.paths[index],
+            timestamps=self.timestamps[index],
+            contexts=[context],
+            notes=notes,
+            stale=stale,
+            skipped={},
         )
 
     def _apart(self, file: str | Path) -> Path:

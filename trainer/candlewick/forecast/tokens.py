@@ -11,13 +11,15 @@ from candlewick_data.errors import CandlewickError
 
 
 class Tokens(NamedTuple):
+    """What `Forecaster.encode` gives and `Forecaster.decode` takes."""
+
     coarse: NDArray[np.int64]  # [bars]
     fine: NDArray[np.int64]  # [bars]
     timestamps: NDArray[np.datetime64]  # [bars]
     scale: Scale
 
     def stacked(self, config: TokenizerConfig) -> NDArray[np.int64]:
-        """[2, 1, bars], once checked against the tokenizer: users may have edited them."""
+        """Returns the tokens [2, 1, bars] once they are checked, since users may have edited them."""
         if not len(self.coarse) == len(self.fine) == len(self.timestamps):
             raise CandlewickError("Give one coarse token, one fine token and one timestamp for each bar.")
         for tokens, bits in (self.coarse, config.s1_bits), (self.fine, config.s2_bits):

@@ -121,7 +121,11 @@ class Windows:
     def _futures(self) -> NDArray[np.datetime64]:
         """Guessed from the past, since the true timestamps would give away halts."""
         futures = []
-        for segment, _, first, horizon in self._places:
-            past = self.corpus.read(segment, max(first - MOST_BARS_READ, 0), first)
-            futures.append(future_timestamps([past.timestamps], horizon, zones=[past.zone]))
+        for batch in self.batches(paths=1):
+            pasts = [
+                self.corpus.times(segment, max(first - MOST_BARS_READ, 0), first).view("M8[ns]")
+                for segment, _, first, _ in batch._places
+            ]
+            zones = [self.corpus.zones[segment] for segment in batch.table["segment"]]
+            futures.append(future_timestamps(pasts, int(batch.table["horizon"].max()), zones=zones))
         return np.concatenate(futures)

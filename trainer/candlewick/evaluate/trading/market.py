@@ -203,7 +203,8 @@ def _true_prices(judgement: Judgement) -> Floats:
     """Opens and closes [2, bars] at the first bar's scale. In a bad tick, the last sound close stands."""
     prices = judgement.bars.values[[OPEN, CLOSE]] / judgement.scales()
     if BAD_TICK in judgement.left_out:
-        sound, wrong = np.flatnonzero(~judgement.flags(BAD_TICK)), judgement.left_out[BAD_TICK]
+        sound = np.flatnonzero(~judgement.flags(BAD_TICK))
+        wrong = judgement.left_out[BAD_TICK]
         prices[:, wrong] = prices[1, sound[np.maximum(sound.searchsorted(wrong) - 1, 0)]]
     return np.asarray(prices)
 

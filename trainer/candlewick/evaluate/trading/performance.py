@@ -73,7 +73,8 @@ class Period:
         as_good = 1 + int(np.count_nonzero(np.array(others) >= own))
         luck = Luck(len(others), low, float(np.mean(others)), high, as_good / (1 + len(others)))
         if not ledger.trades.any():  # cash against the market says nothing of the signals
-            benchmarks, luck = {}, Luck(len(others), math.nan, math.nan, math.nan, math.nan)
+            benchmarks = {}
+            luck = Luck(len(others), math.nan, math.nan, math.nan, math.nan)
         return Performance(
             total_return=float(ledger.equity[-1, 0] - 1),
             annual_return=float(returns[:, 0].mean() * self.bars_per_year),

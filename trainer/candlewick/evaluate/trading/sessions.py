@@ -115,9 +115,11 @@ def _days(stamps: Integers) -> Integers:
 def _weeks_or_months(stamps: Integers, step: int) -> Integers:
     dates = pd.DatetimeIndex(stamps.view("M8[ns]"))
     if step == WEEK:
-        unclear, period = dates.day_of_week == SUNDAY, "week"
+        unclear = dates.day_of_week == SUNDAY
+        period = "week"
     else:
-        unclear, period = dates.is_month_end & (stamps % DAY >= 12 * HOUR), "month"
+        unclear = dates.is_month_end & (stamps % DAY >= 12 * HOUR)
+        period = "month"
     if unclear.any():
         raise CandlewickError(
             f"The series stamp their bars differently, and {dates[unclear][0]} may end one {period} or start "

@@ -78,11 +78,13 @@ def simulate(
         stake = cash / np.maximum(vacancies + sell.sum(axis=1), 1) / (1 + rules.cost)
         run, stock = np.divmod(np.flatnonzero(buy), stocks)
         bought = np.bincount(run, stake[run], runs)
-        shares[run, stock], free_from[run, stock] = stake[run] / prices[stock], bar + rules.hold
+        shares[run, stock] = stake[run] / prices[stock]
+        free_from[run, stock] = bar + rules.hold
         ledger.trades[row, stock[run == 0]] = stake[0]
         cash = np.maximum(cash - bought * (1 + rules.cost), 0)
 
-        ledger.equity[row], ledger.traded[row] = cash + shares @ closes[bar], sold + bought
+        ledger.equity[row] = cash + shares @ closes[bar]
+        ledger.traded[row] = sold + bought
     return ledger
 
 

@@ -41,12 +41,14 @@ def restrain(bars: Floats, latest: Floats, context: Floats, may_fade: bool) -> N
     allowed = own.clip(0 if may_fade else real / RUNAWAY, real * RUNAWAY)
     if (allowed != own).any():
         factors = np.divide(allowed, own, out=np.ones_like(own), where=own > 0)
-        last, closes = latest[-1, CLOSE], bars[:, CLOSE, None]
+        last = latest[-1, CLOSE]
+        closes = bars[:, CLOSE, None]
         bars[:, PRICES] = last + (closes - last) * factors[0] + (bars[:, PRICES] - closes) * factors[1]
         bars[:, TRADING] *= factors[2:]
 
 
 def _activity(bars: Floats) -> Floats:
     """The mean step of the close, the mean range, the mean volume and the mean amount."""
-    step, range_ = np.abs(np.diff(bars[:, CLOSE])).mean(), (bars[:, HIGH] - bars[:, LOW]).mean()
+    step = np.abs(np.diff(bars[:, CLOSE])).mean()
+    range_ = (bars[:, HIGH] - bars[:, LOW]).mean()
     return np.array([step, range_, *bars[:, TRADING].mean(axis=0)])
