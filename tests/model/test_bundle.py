@@ -151,8 +151,14 @@ def test_a_released_predictor_finds_its_tokenizer_in_the_hub_cache(tmp_path, beh
 
 
 def test_a_later_format_is_refused(saved):
-    edit_json(saved / "candlewick.json", format_version=3)
-    with pytest.raises(CandlewickError, match="format 3"):
+    edit_json(saved / "candlewick.json", format_version=4)
+    with pytest.raises(CandlewickError, match="format 4"):
+        Bundle.load(saved)
+
+
+def test_a_bundle_that_requires_an_unknown_feature_is_refused(saved):
+    edit_json(saved / "candlewick.json", requires=["order-books"])
+    with pytest.raises(CandlewickError, match="requires order-books"):
         Bundle.load(saved)
 
 

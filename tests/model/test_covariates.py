@@ -69,10 +69,8 @@ def test_a_bundle_keeps_covariates_beside_an_unchanged_predictor_folder(tmp_path
     assert "x (past-only, numeric), event (known-future, 2 categories)" in card
     assert "The official code cannot use the covariates" in card
     assert not any("covariate" in str(file.name) + file.read_text().lower() for file in plain.glob("*.*"))
-    versions = [
-        json.loads((each / "candlewick.json").read_text())["format_version"] for each in (plain, folder)
-    ]
-    assert versions == [1, 2]
+    manifests = [json.loads((each / "candlewick.json").read_text()) for each in (plain, folder)]
+    assert [manifest["requires"] for manifest in manifests] == [[], ["covariates"]]
 
 
 def test_a_bundle_whose_projection_is_lost_or_of_another_model_is_refused(tmp_path):

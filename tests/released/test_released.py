@@ -44,7 +44,7 @@ def test_a_stopped_tuning_of_candle_files_resumes_on_its_shards(release):
         train(release / "shards", release / "tuned", tuning, stop, release / "bundle")
     random_walk(300, frequency="1D").to_csv(release / "candles.csv")
     messages = train(release / "candles.csv", release / "tuned", tuning, model=release / "bundle")
-    assert "which an earlier release prepared" in messages
+    assert "no record of its candles" in messages
     assert "Resuming the predictor" in messages
 
 

@@ -25,8 +25,10 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import names_in, replacing
 from candlewick_data.judge.rules import CleaningConfig
 
-# A bundle with covariates has the later one, so that no earlier candlewick silently forecasts without them.
-PLAIN_VERSION, COVARIATES_VERSION = 1, 2
+FORMAT_VERSION = 3
+# A bundle lists those that it requires, so that no candlewick forecasts from it while ignoring one.
+FEATURES = {"covariates"}
+_REQUIRED_BY_EARLIER_VERSIONS = {1: [], 2: ["covariates"]}
 MANIFEST, COVARIATES = "candlewick.json", "covariates.safetensors"
 OFFICIAL_CONTEXT = 512
 
@@ -59,6 +61,8 @@ The official code cannot use the covariates, and forecasts as if all their value
 
 @dataclass
 class Bundle:
+    """A model as it is saved and shared. docs/architecture.md gives the format."""
+
     tokenizer: Tokenizer
     predictor: Predictor
     context: int
@@ -74,11 +78,12 @@ class Bundle:
 
     @property
     def covariates(self) -> tuple[Covariate, ...]:
+        """The further columns that the predictor reads."""
         return self.predictor.covariates
 
     @classmethod
     def load(cls, model: str | Path, tokenizer: str | Path | None = None) -> Self:
-        """From a bundle folder, a Hub id, or an official predictor folder and its `tokenizer`."""
+        """Loads a bundle, a finished run, a Hub id, or an official predictor folder and its `tokenizer`."""
         folder = locate(model)
         if not (folder / MANIFEST).exists() and (folder / "model" / MANIFEST).exists():
             folder = folder / "model"  # a finished run
@@ -97,7 +102,7 @@ class Bundle:
             )
         tokenizer_folder = locate(tokenizer)
         manifest = _read_manifest(folder)
-        if manifest.get("format_version") == COVARIATES_VERSION:
+        if "covariates" in manifest.get("requires", []):
             _load_covariates(predictor, manifest, folder)
         known = notes | manifest
         if recognised:
@@ -138,7 +143,8 @@ class Bundle:
             "recipe": self.recipe,
         }
         manifest = {
-            "format_version": COVARIATES_VERSION if self.covariates else PLAIN_VERSION,
+            "format_version": FORMAT_VERSION,
+            "requires": ["covariates"] if self.covariates else [],
             **notes,
             "facts": self.facts,
             "calibration": self.calibration,
@@ -176,6 +182,7 @@ class Bundle:
 
 
 def check_destination(folder: Path) -> None:
+    """Refuses a folder that holds anything but an earlier bundle."""
     if folder.is_file():
         raise CandlewickError(f"{folder} is a file, and a bundle is a folder. Choose a new folder.")
     present = names_in(folder)
@@ -189,10 +196,19 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     if not (folder / MANIFEST).exists():
         return {}
     manifest = read_json(folder / MANIFEST)
-    if manifest.get("format_version") not in (PLAIN_VERSION, COVARIATES_VERSION):
+    version = manifest.get("format_version")
+    if version not in range(1, FORMAT_VERSION + 1):
         raise CandlewickError(
-            f"{folder} is a bundle of format {manifest.get('format_version')}, and this candlewick reads "
-            f"formats up to {COVARIATES_VERSION}. Upgrade candlewick."
+            f"{folder} is a bundle of format {version}, and this candlewick reads formats up to "
+            f"{FORMAT_VERSION}. Upgrade candlewick."
+        )
+    if version in _REQUIRED_BY_EARLIER_VERSIONS:
+        manifest["requires"] = _REQUIRED_BY_EARLIER_VERSIONS[version]
+    if "requires" not in manifest:
+        raise CandlewickError(f"{folder / MANIFEST} is damaged. Download or export it again.")
+    if unknown := sorted(set(manifest["requires"]) - FEATURES):
+        raise CandlewickError(
+            f"{folder} requires {', '.join(unknown)}, which this candlewick lacks. Upgrade it."
         )
     return manifest
 

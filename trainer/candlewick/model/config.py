@@ -15,6 +15,8 @@ Dropout = Annotated[float, Limits(0, 1, excluded=1)]
 
 @dataclass
 class Architecture:
+    """The sizes and dropouts that both models have."""
+
     d_model: Count
     n_heads: Count
     ff_dim: Count
@@ -34,6 +36,8 @@ class Architecture:
 
 @dataclass
 class TokenizerConfig(Architecture):
+    """The tokenizer's architecture, and the weights of its quantizer's loss."""
+
     d_in: int
     n_enc_layers: Count
     n_dec_layers: Count
@@ -56,6 +60,8 @@ class TokenizerConfig(Architecture):
 
 @dataclass
 class PredictorConfig(Architecture):
+    """The predictor's architecture."""
+
     n_layers: Count
     token_dropout_p: Dropout
     learn_te: bool
@@ -69,6 +75,7 @@ class PredictorConfig(Architecture):
 
 
 def check_pair(tokenizer: TokenizerConfig, predictor: PredictorConfig) -> None:
+    """Refuses a tokenizer and a predictor whose tokens differ in size."""
     if (tokenizer.s1_bits, tokenizer.s2_bits) != (predictor.s1_bits, predictor.s2_bits):
         raise CandlewickError(
             f"The tokenizer makes {tokenizer.s1_bits} + {tokenizer.s2_bits} bits, but the predictor reads "

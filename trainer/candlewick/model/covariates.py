@@ -19,6 +19,8 @@ Values = Mapping[str, Floats]
 
 @dataclass(frozen=True)
 class Covariate:
+    """A further column that the predictor reads, with numbers or with labels."""
+
     name: str
     known: bool  # ahead of time. Otherwise it is past-only.
     categories: tuple[str, ...] = ()  # none if it is numeric
@@ -34,10 +36,12 @@ class Covariate:
 
     @property
     def parts(self) -> tuple[str, ...]:
+        """The names of its features for one bar."""
         return self.categories or ("score", "observed")
 
 
 def feature_names(covariates: Sequence[Covariate]) -> list[tuple[str, int, str]]:
+    """Returns the covariate, the lead and the part of each feature, in order."""
     return [(each.name, lead, part) for each in covariates for lead in each.leads for part in each.parts]
 
 

@@ -11,6 +11,8 @@ from candlewick_data.errors import CandlewickError
 
 
 class Released(NamedTuple):
+    """What a released predictor needs: the Hub id of its tokenizer, and its context."""
+
     tokenizer: str
     context: int
 
@@ -38,7 +40,7 @@ def released_name(weights: Path) -> str | None:
 
 
 def locate(model: str | Path) -> Path:
-    """The folder itself, or the downloaded copy of a Hub id."""
+    """Returns the folder itself, or the downloaded copy of a Hub id."""
     path = Path(model).expanduser()
     if path.is_dir():
         return path

@@ -20,7 +20,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def of(cls, bars: NDArray[np.float64], context: ArrayLike) -> Self:
-        """From the first `context` [...] of finite bars [..., bars, 6]. Any later bar would leak."""
+        """Measures the first `context` [...] of finite bars [..., bars, 6]. Any later bar would leak."""
         count = np.asarray(context)[..., None, None]
         weights = (np.arange(bars.shape[-2]) < count) * (1 / count)
         mean = weights @ bars
@@ -29,11 +29,13 @@ class Scale(NamedTuple):
         return cls(mean, np.where(deviation > FLAT * np.abs(mean), deviation, 0.0))
 
     def normalise(self, bars: NDArray[np.float64]) -> NDArray[np.float32]:
+        """Turns bars into clipped z-scores."""
         scores = bars - self.mean
         scores *= 1 / np.where(self.deviation > 0, self.deviation, np.inf)
         return np.clip(scores, -CLIP, CLIP, out=scores).astype(np.float32)
 
     def restore(self, scores: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Turns z-scores back into bars."""
         return np.asarray(scores * self.deviation + self.mean)
 
 

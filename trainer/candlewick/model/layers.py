@@ -27,6 +27,7 @@ def dropout(x: Tensor, share: float) -> Tensor:
 
 
 def causal_attention(query: Tensor, key: Tensor, value: Tensor, dropout_share: float = 0.0) -> Tensor:
+    """Lets each bar of [batch, heads, bars, head] attend to itself and to those before it."""
     bars, head = query.shape[-2:]
     if query.is_cpu and query.requires_grad and attends_by_products(query.dtype, bars):
         later = query.new_full((bars, bars), -torch.inf).triu(1)
@@ -47,6 +48,7 @@ def attends_by_products(dtype: torch.dtype, bars: int) -> bool:
 
 
 def rotary_frequencies(head: int, device: torch.device | None = None) -> Tensor:
+    """Returns the angle by which each pair of a head's values turns for each position."""
     return (ROTARY_BASE ** (torch.arange(0, head, 2, device=device) / head)).reciprocal()
 
 
@@ -58,20 +60,25 @@ def rotation(positions: Tensor, head: int) -> Rotation:
 
 
 def rotate(x: Tensor, by: Rotation) -> Tensor:
+    """Applies rotary positions to queries or keys."""
     cos, sin = (factor.type_as(x) for factor in by)
     first, second = x.chunk(2, -1)
     return torch.addcmul(x * cos, torch.cat([second, first], -1), sin)
 
 
 def split_heads(x: Tensor, heads: int) -> Tensor:
+    """Turns [batch, bars, width] into [batch, heads, bars, head]."""
     return torch.unflatten(x, -1, (heads, -1)).transpose(1, 2)
 
 
 def join_heads(x: Tensor) -> Tensor:
+    """Turns [batch, heads, bars, head] into [batch, bars, width]."""
     return x.transpose(1, 2).flatten(2)
 
 
 class RMSNorm(nn.Module):
+    """Root-mean-square normalisation, computed in float32."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(width))
@@ -81,6 +88,8 @@ class RMSNorm(nn.Module):
 
 
 class Embedding(nn.Embedding):
+    """A lookup table whose compiled gradient is repeatable on a CPU."""
+
     def forward(self, rows: Tensor) -> Tensor:
         if not (rows.is_cpu and torch.compiler.is_compiling()):
             return super().forward(rows)
@@ -89,7 +98,7 @@ class Embedding(nn.Embedding):
 
 
 class Float32Linear(nn.Linear):
-    """For prices on their way in or out: bfloat16 would round away the move of a quiet bar."""
+    """A layer for prices on their way in or out, since bfloat16 would round away a quiet bar's move."""
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):
@@ -97,6 +106,8 @@ class Float32Linear(nn.Linear):
 
 
 class Attention(nn.Module):
+    """Causal self-attention with rotary positions."""
+
     def __init__(self, config: Architecture) -> None:
         super().__init__()
         self.heads, self.dropout = config.n_heads, config.attn_dropout_p
@@ -116,6 +127,8 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
+    """A SwiGLU feed-forward layer."""
+
     def __init__(self, config: Architecture) -> None:
         super().__init__()
         self.gate_up = nn.Linear(config.d_model, 2 * config.ff_dim, bias=False)
@@ -128,6 +141,8 @@ class FeedForward(nn.Module):
 
 
 class Block(nn.Module):
+    """Attention and then a feed-forward layer, each after a norm and added to the residual stream."""
+
     def __init__(self, config: Architecture) -> None:
         super().__init__()
         self.norm1, self.attention = RMSNorm(config.d_model), Attention(config)
@@ -140,6 +155,8 @@ class Block(nn.Module):
 
 
 class Transformer(nn.ModuleList):
+    """A stack of blocks. With `recompute`, training keeps only each block's input for backward."""
+
     def __init__(self, config: Architecture, layers: int) -> None:
         super().__init__(Block(config) for _ in range(layers))
         self.head = config.d_model // config.n_heads

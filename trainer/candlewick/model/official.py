@@ -85,12 +85,13 @@ def load_model(kind: type[Model], folder: Path) -> Model:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None) -> None:
-    """The file holds a hash of its own tensors."""
+    """Writes a safetensors file that holds a hash of its own tensors."""
     copies = {name: tensor.detach().cpu().clone() for name, tensor in tensors.items()}
     path.write_bytes(save(copies, {"candlewick": json.dumps({**(notes or {}), "hash": _hash_of(copies)})}))
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
+    """Reads a safetensors file, and refuses one that is damaged."""
     remedy = "Download or export it again."
     try:
         tensors = load_file(path)
@@ -107,11 +108,13 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def read_notes(path: Path) -> dict[str, Any]:
+    """Returns what candlewick noted in a safetensors file. An official file has no notes."""
     with safe_open(path, "pt") as file:
         return dict(json.loads((file.metadata() or {}).get("candlewick", "{}")))
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Reads a JSON object, and refuses one that is damaged."""
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
@@ -119,6 +122,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def weights_hash(model: Tokenizer | Predictor) -> str:
+    """Returns a hash of a model's weights that does not depend on any file."""
     digest = hashlib.sha256()
     for _, tensor in sorted(_weights(model).items()):
         digest.update(tensor.cpu().contiguous().numpy().data)

@@ -39,6 +39,7 @@ class FineHead(nn.Module):
         self.logits = nn.Linear(config.d_model, 2**config.s2_bits)
 
     def keys_values(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the keys and the values of hidden states, by head."""
         key, value = split_heads(self.kv(hidden), 2 * FINE_HEADS).chunk(2, 1)
         return key, value
 
@@ -49,6 +50,8 @@ class FineHead(nn.Module):
 
 
 class Predictor(nn.Module):
+    """The autoregressive model over the tokens of bars."""
+
     def __init__(self, config: PredictorConfig) -> None:
         super().__init__()
         self.config = config
@@ -98,6 +101,7 @@ class Predictor(nn.Module):
     def fine_logits(
         self, hidden: Tensor, next_coarse: Tensor, attend: Attend = causal_attention, at: Positions = ...
     ) -> Tensor:
+        """Returns the logits of the next fine tokens, given the next coarse ones."""
         logits: Tensor = self.fine_head(hidden, self.coarse_embedding(next_coarse), attend, at)
         return logits
 

@@ -19,6 +19,7 @@ def to_tokens(latent: Tensor, coarse_bits: int) -> tuple[Tensor, Tensor]:
 
 
 def to_code(coarse: Tensor, fine: Tensor, coarse_bits: int, fine_bits: int) -> Tensor:
+    """Turns tokens back into their unit vectors."""
     number = coarse + fine * 2**coarse_bits
     bits = number[..., None] & _bit_values(coarse_bits + fine_bits, number.device)
     return quantize(bits.float())

@@ -13,12 +13,16 @@ from candlewick.model.quantizer import quantize, to_code, to_tokens
 
 
 class Reconstruction(NamedTuple):
+    """What the tokenizer makes of bars in training."""
+
     latent: Tensor  # [batch, bars, bits]
     coarse: Tensor  # [batch, bars, 6], from the coarse bits alone
     full: Tensor  # [batch, bars, 6]
 
 
 class Tokenizer(nn.Module):
+    """A causal autoencoder with binary spherical quantization between its halves."""
+
     def __init__(self, config: TokenizerConfig) -> None:
         super().__init__()
         self.config = config
@@ -33,6 +37,7 @@ class Tokenizer(nn.Module):
         self.head = Float32Linear(config.d_model, config.d_in)
 
     def latent(self, bars: Tensor) -> Tensor:
+        """Encodes normalised bars as unit vectors, before quantization."""
         return F.normalize(self.to_latent(self.encoder(self.embed(bars))), dim=-1)
 
     def encode(self, bars: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,6 +47,7 @@ class Tokenizer(nn.Module):
     def decode(
         self, coarse: Tensor, fine: Tensor, positions: Tensor | None = None, caches: Sequence[Attend] = ()
     ) -> Tensor:
+        """Turns tokens [batch, bars] back into normalised bars [batch, bars, 6]."""
         code = to_code(coarse, fine, self.config.s1_bits, self.config.s2_bits)
         bars: Tensor = self.head(self.decoder(self.from_code(code), positions, caches))
         return bars

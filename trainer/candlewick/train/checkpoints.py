@@ -26,7 +26,7 @@ STATE, WEIGHTS, MOMENTS = "state.json", "weights.safetensors", "optimizer.safete
 
 @dataclass
 class StageState:
-    """All there is to know besides tensors: windows and random draws follow from the seed and the step."""
+    """A stage's progress. With the tensors it is all that resuming needs, as draws follow from the step."""
 
     step: int = 0
     skipped_steps: int = 0
@@ -35,21 +35,26 @@ class StageState:
 
     @property
     def score(self) -> float | None:
+        """The validation score of this very step, if it has one."""
         return dict(self.validations).get(self.step)
 
     @property
     def beats_start(self) -> bool:
+        """Whether this step scores better than the weights that the stage began with."""
         return self.score is not None and self.score < self.validations[0][1]
 
     def count(self, taken: Iterable[bool]) -> None:
+        """Counts the skipped steps, given whether each recent one was taken."""
         for step_was_taken in taken:
             self.skipped_steps += not step_was_taken
             self.skipped_in_a_row = 0 if step_was_taken else self.skipped_in_a_row + 1
 
     def is_final(self, config: TrainConfig, stage: StageName) -> bool:
+        """Whether the stage has taken all its steps, or has stopped early."""
         return self.step >= config.stage(stage).steps or self.out_of_patience(config.validation.patience)
 
     def out_of_patience(self, patience: int | None) -> bool:
+        """Whether that many validations have passed since the best one."""
         scores = [score for _, score in self.validations]
         return (
             patience is not None and bool(scores) and len(scores) - 1 - scores.index(min(scores)) >= patience
@@ -58,13 +63,15 @@ class StageState:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """One saved step: its folder, its state and the hashes of its files."""
+
     folder: Path
     state: StageState
     hashes: dict[str, str]
 
     @classmethod
     def open(cls, folder: Path) -> Self | None:
-        """None if the state file is damaged."""
+        """Reads a checkpoint's state, or returns None if that is damaged."""
         try:
             record = json.loads((folder / STATE).read_bytes())
             if record["format_version"] > FORMAT_VERSION:
@@ -75,15 +82,18 @@ class Checkpoint:
             return None
 
     def damaged_file(self, names: Iterable[str] = (WEIGHTS, MOMENTS)) -> str | None:
+        """Returns the first of these files that is missing or altered."""
         for name in names:
             if not (self.folder / name).is_file() or hash_file(self.folder / name) != self.hashes.get(name):
                 return name
         return None
 
     def weights(self) -> dict[str, Tensor]:
+        """Loads the model's weights."""
         return load_file(self.folder / WEIGHTS)
 
     def moments(self) -> dict[str, Tensor]:
+        """Loads the optimizer's moments."""
         return load_file(self.folder / MOMENTS)
 
 
@@ -94,24 +104,29 @@ class Checkpoints:
         self.folder, self.stage = folder, stage
 
     def steps(self) -> list[int]:
+        """Returns the steps that have a checkpoint, in order."""
         numbers = (path.name.partition("-")[2] for path in self.folder.glob(f"{self.stage}-*"))
         return sorted(int(number) for number in numbers if number.isdigit())
 
     def is_finished(self, config: TrainConfig) -> bool:
+        """Whether the newest checkpoint ends the stage."""
         newest = Checkpoint.open(self._path(max(self.steps(), default=0)))
         return newest is not None and newest.state.is_final(config, self.stage)
 
     def latest(self) -> Checkpoint | None:
+        """Returns the newest checkpoint that is whole."""
         return self._first_whole(reversed(self.steps()), (WEIGHTS, MOMENTS))
 
     def best(self) -> Checkpoint | None:
-        """The one with the lowest validation score, or the latest if none has a score."""
+        """Returns the checkpoint with the lowest validation score, or the latest if none has a score."""
         return self._first_whole(dict.fromkeys([*self._by_score(), *reversed(self.steps())]), (WEIGHTS,))
 
     def at(self, step: int) -> Checkpoint | None:
+        """Returns the checkpoint of a step, if its weights are whole."""
         return self._first_whole([step] if step in self.steps() else [], (WEIGHTS,))
 
     def save(self, state: StageState, weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]) -> None:
+        """Writes a checkpoint, whole or not at all."""
         folder = self._path(state.step)
         try:
             with replacing(folder) as draft:
@@ -128,6 +143,7 @@ class Checkpoints:
             ) from error
 
     def prune(self, keep: int) -> None:
+        """Deletes all but the best checkpoint and the latest `keep`."""
         steps = self.steps()
         for step in set(steps) - {*steps[-keep:], *self._by_score()[:1]}:
             # Renamed first, so that a kill leaves no half of a checkpoint under a checkpoint's name.

@@ -21,7 +21,7 @@ Beta = Annotated[float, Limits(0, 1, excluded=1)]
 
 
 def recipe_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the settings that shaped what a model has learnt, and which fine-tuning therefore keeps."""
+    """Returns the settings that shaped what a model has learnt, which fine-tuning therefore keeps."""
 
     def some(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
         return {key: section[key] for key in keys if key in section}
@@ -34,6 +34,8 @@ def recipe_of(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclass
 class StageConfig:
+    """The optimizer and the schedule of one stage."""
+
     steps: int = MISSING
     optimizer: Annotated[str, OneOf("muon", "adamw")] = "adamw"
     lr: float = MISSING
@@ -45,7 +47,7 @@ class StageConfig:
     clip: Positive = 1.0
 
     def lr_at(self, step: int, peak: float | None = None) -> float:
-        """For the step taken after `step` others: up from a tenth of the peak, then down a cosine."""
+        """Returns the rate after `step` steps: up from a tenth of the peak, then down a cosine."""
         peak = self.lr if peak is None else peak
         if step < self.warmup_steps:
             return peak * (0.1 + 0.9 * step / self.warmup_steps)
@@ -56,12 +58,16 @@ class StageConfig:
 
 @dataclass
 class TokenizerStageConfig(StageConfig):
+    """The settings under `tokenizer`."""
+
     architecture: TokenizerConfig = MISSING
     move_weight: float = 0.0
 
 
 @dataclass
 class PredictorStageConfig(StageConfig):
+    """The settings under `predictor`."""
+
     architecture: PredictorConfig = MISSING
     sampled_coarse: Share = 1.0
     hide_dates: bool = False
@@ -71,12 +77,16 @@ class PredictorStageConfig(StageConfig):
 
 @dataclass
 class LoraConfig:
+    """The size of the adapters, where fine-tuning trains those alone."""
+
     rank: int = 0  # 0 tunes every weight
     alpha: int = 16
 
 
 @dataclass
 class CovariatesConfig:
+    """The further columns that the predictor reads."""
+
     past: list[str] = field(default_factory=list)
     known: list[str] = field(default_factory=list)
     dropout: Share = 0.1  # how often one is missing throughout a training window
@@ -91,6 +101,7 @@ class CovariatesConfig:
 
     @property
     def inputs(self) -> list[Covariate]:
+        """The covariates, in the order of the model's features."""
         return [
             Covariate(name, name in self.known, tuple(self.categories.get(name, ())))
             for name in self.past + self.known
@@ -99,6 +110,8 @@ class CovariatesConfig:
 
 @dataclass
 class ValidationConfig:
+    """How often to validate, on how many windows, and when to stop early."""
+
     every_steps: Count = MISSING
     windows: Count = MISSING
     patience: Count | None = None
@@ -106,6 +119,8 @@ class ValidationConfig:
 
 @dataclass
 class CheckpointConfig:
+    """How often to save, besides at each validation, and how many checkpoints to keep."""
+
     every_steps: Count | None = None
     every_minutes: float = 15.0
     keep: Count = 3
@@ -113,11 +128,15 @@ class CheckpointConfig:
 
 @dataclass
 class CalibrationConfig:
+    """How much work goes into calibrating the finished model."""
+
     effort: float = 1.0  # 0 leaves the bundle uncalibrated
 
 
 @dataclass
 class WandbConfig:
+    """Where wandb logs the run."""
+
     project: str | None = None  # naming one turns wandb on
     entity: str | None = None
     name: str | None = None
@@ -125,6 +144,8 @@ class WandbConfig:
 
 @dataclass
 class LoaderConfig:
+    """The processes that read the shards, and any folder on the node to copy them to first."""
+
     workers: int | None = None
     local_copy: str | None = None
 
@@ -155,6 +176,7 @@ class MachineConfig:
 
     @property
     def zero_stage(self) -> int:
+        """The stage of ZeRO, or 0 without DeepSpeed."""
         return int(self.strategy.removeprefix("zero")) if self.strategy.startswith("zero") else 0
 
 
@@ -163,6 +185,8 @@ MACHINE_KEYS = {each.name for each in fields(MachineConfig)}
 
 @dataclass
 class TrainConfig(MachineConfig):
+    """All the settings of a run. docs/configuration.md describes each."""
+
     model: str = MISSING
     seed: Annotated[int, Limits(0, 2**63)] = 0
     batch_size: Count = MISSING
@@ -187,4 +211,5 @@ class TrainConfig(MachineConfig):
         check_pair(self.tokenizer.architecture, self.predictor.architecture)
 
     def stage(self, name: StageName) -> StageConfig:
+        """Returns the settings of the stage with this name."""
         return self.tokenizer if name == "tokenizer" else self.predictor

@@ -15,6 +15,7 @@ from candlewick.train.run import Run
 
 
 def build_tokenizer(config: TrainConfig, start: Bundle | None, checkpoint: Checkpoint | None) -> Tokenizer:
+    """Builds the tokenizer from a checkpoint, or else from the starting model, or else at random."""
     torch.manual_seed(config.seed)
     tokenizer = Tokenizer(config.tokenizer.architecture)
     if checkpoint:
@@ -28,7 +29,7 @@ def build_tokenizer(config: TrainConfig, start: Bundle | None, checkpoint: Check
 def build_predictor(
     config: TrainConfig, start: Bundle | None, checkpoint: Checkpoint | None, merge: bool = False
 ) -> Predictor:
-    """`merge` folds any LoRA adapters into the weights, which gives a plain predictor."""
+    """Builds the predictor likewise. `merge` folds any LoRA adapters into its weights."""
     torch.manual_seed(config.seed)
     predictor = Predictor(config.predictor.architecture)
     if start:
@@ -47,6 +48,7 @@ def build_predictor(
 
 
 def assemble(run: Run, config: TrainConfig, checkpoint: Checkpoint | None) -> Bundle:
+    """Returns an uncalibrated bundle of the run's frozen tokenizer and a checkpoint's predictor."""
     predictor, record = build_predictor(config, None, checkpoint, merge=True).eval(), run.record()
     tokenizer = load_model(Tokenizer, run.tokenizer)
     return Bundle(

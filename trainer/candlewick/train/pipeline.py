@@ -28,8 +28,8 @@ from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
 from candlewick_data.settings import Settings
-from candlewick_data.shards import VERSION, Shards
-from candlewick_data.staging import holds_shards, open_shards
+from candlewick_data.shards import Shards
+from candlewick_data.staging import open_shards
 
 log = logging.getLogger(__name__)
 
@@ -56,11 +56,6 @@ def finetune(
     sources = Sources.of(data, settings or {}, raw_allowed=True)
     training = {key: value for key, value in (settings or {}).items() if key not in PREPARE_KEYS}
     return _Job(sources, Run(out), training, model, tokenizer).submit(dry_run)
-
-
-def _in_older_format(shards: str) -> bool:
-    """The same candles no longer give such shards, so they cannot be compared."""
-    return holds_shards([shards]) and open_shards(shards, verify=False).version < VERSION
 
 
 @dataclass(frozen=True)
@@ -97,10 +92,11 @@ class _Job:
         with ExitStack() as held:
             start = self._load_start()
             world.on_leader(lambda: held.enter_context(self.run.locked()))
-            data = world.on_leader(lambda: self._prepare(start))
+            candles_hash = world.on_leader(self.sources.candles_hash)
+            data = world.on_leader(lambda: self._prepare(start, candles_hash))
             # Rank 0 alone verifies them, with the plan.
             shards = open_shards(data, machine_settings(self.settings).loader.local_copy, verify=False)
-            config = world.on_leader(lambda: self._begin(data, shards, start, world))
+            config = world.on_leader(lambda: self._begin(data, candles_hash, shards, start, world))
             self._train(config, shards, start, world)
             if world.is_leader:
                 export(self.run.folder, self.run.model, data=shards)
@@ -112,18 +108,20 @@ class _Job:
         check_tuning_settings(self.settings, start)
         return start
 
-    def _prepare(self, start: Bundle | None) -> str:
-        """Files that have changed since must not replace the shards that the run depends on."""
-        earlier, sources = self.run.resumed(), self.sources.with_covariates(self.settings, start)
-        if earlier and sources.preparation and _in_older_format(earlier.data):
-            log.info("Resuming on %s, which an earlier release prepared.", earlier.data)
-            return earlier.data
-        if earlier and sources.preparation and not sources.prepared_as(earlier.fingerprint):
+    def _prepare(self, start: Bundle | None, candles_hash: str | None) -> str:
+        """Returns where the shards are. A run that resumes keeps its own, and refuses other candles."""
+        earlier = self.run.resumed()
+        if not (earlier and candles_hash):
+            return self.sources.with_covariates(self.settings, start).prepared(self.run.shards)
+        data = str(self.run.shards.resolve()) if self.run.shards.is_dir() else earlier.data
+        if earlier.candles_hash is None:
+            log.info("Resuming on %s. The run has no record of its candles to compare these with.", data)
+        elif earlier.candles_hash != candles_hash:
             raise CandlewickError(
                 f"The candles or their settings have changed since {self.run.folder} was started. Resume it "
-                f"with --data {earlier.data}, or choose a new --out."
+                f"with --data {data}, or choose a new --out."
             )
-        return sources.prepared(self.run.shards)
+        return data
 
     def _plan(self, shards: Shards, start: Bundle | None, world: World) -> Plan:
         earlier = self.run.resumed()
@@ -134,13 +132,15 @@ class _Job:
         shards.verify()
         return plan
 
-    def _begin(self, data: str, shards: Shards, start: Bundle | None, world: World) -> TrainConfig:
+    def _begin(
+        self, data: str, candles_hash: str | None, shards: Shards, start: Bundle | None, world: World
+    ) -> TrainConfig:
         plan = self._plan(shards, start, world)
         if self.run.checkpoints("predictor").is_finished(plan.config):
             log.info("The run in %s has finished training already.", self.run.folder)
         else:
             log.info("%s", plan_summary(plan, shards, world, with_config=False))
-        self.run.begin(plan.config, data, shards, start)
+        self.run.begin(plan.config, data, candles_hash, shards, start)
         return plan.config
 
     def _train(self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World) -> None:

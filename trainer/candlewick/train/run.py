@@ -38,6 +38,8 @@ BEFORE_THE_SETTING_EXISTED = {
 
 @dataclass
 class Record:
+    """What `run.json` holds: the settings, and what identifies the data and the starting model."""
+
     config: dict[str, Any]
     data: str
     shard_hashes: dict[str, str]
@@ -45,6 +47,7 @@ class Record:
     context: int
     last_training_date: str
     start_hash: str | None  # of the model that is being fine-tuned
+    candles_hash: str | None = None  # if the run prepared its own shards
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     format_version: int = FORMAT_VERSION
 
@@ -55,6 +58,8 @@ class Record:
 
 
 class Run:
+    """A run's folder, and the checks that make it safe to resume."""
+
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self.model = self.folder / "model"
@@ -66,6 +71,7 @@ class Run:
         self._checkpoints = self.folder / "checkpoints"
 
     def checkpoints(self, stage: StageName) -> Checkpoints:
+        """Returns the checkpoints of a stage."""
         return Checkpoints(self._checkpoints, stage)
 
     def current_stage(self) -> StageName | None:
@@ -73,6 +79,7 @@ class Run:
         return next((stage for stage in reversed(STAGES) if self.checkpoints(stage).steps()), None)
 
     def record(self) -> Record:
+        """Reads `run.json`."""
         if not self._record.is_file():
             raise CandlewickError(
                 f"{self.folder} is not a run: it has no run.json. Give the --out of a training run."
@@ -83,7 +90,7 @@ class Run:
         return Record(**stored)
 
     def resumed(self) -> Record | None:
-        """The record of the work so far. A run that has saved nothing may start afresh with any settings."""
+        """Returns the record of the work so far, or None if nothing is saved and any settings will do."""
         if not self._record.exists():
             for path in (self.model, self.metrics, self.start, self.tokenizer, self._checkpoints):
                 if path.exists():
@@ -95,13 +102,14 @@ class Run:
         return self.record() if self.current_stage() else None
 
     def cannot_resume(self) -> CandlewickError:
+        """Returns the error for a finished model whose checkpoints are gone."""
         return CandlewickError(
             f"{self.folder} has a finished model but no whole checkpoint to resume from. Choose a new --out."
         )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system holds the lock, so it ends with the process, however that ends."""
+        """Keeps other jobs out of the folder. The lock ends with the process, however that ends."""
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.folder / ".lock").acquire(timeout=2)
@@ -142,7 +150,10 @@ class Run:
         if changes:
             raise self._refusal("; ".join(changes[:5]))
 
-    def begin(self, config: TrainConfig, data: str, shards: Shards, start: Bundle | None) -> None:
+    def begin(
+        self, config: TrainConfig, data: str, candles_hash: str | None, shards: Shards, start: Bundle | None
+    ) -> None:
+        """Writes `run.json`, and for a new run a copy of any starting model."""
         earlier = self.resumed()
         record = Record(
             config=asdict(config),
@@ -152,6 +163,7 @@ class Run:
             context=trained_context(config, shards),
             last_training_date=shards.last_training_bar,
             start_hash=_start_hash(start),
+            candles_hash=earlier.candles_hash if earlier else candles_hash,
         )
         record.id = earlier.id if earlier else record.id
         with writing(self._record) as file:

@@ -11,12 +11,15 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 
 @dataclass
 class Stop:
+    """Whether a signal has asked this process to stop."""
+
     # Not an Event: a second signal can interrupt the first one's handler, and would deadlock on its lock.
     requested: bool = False
 
 
 @contextmanager
 def catching_stop_signals(pass_on: Callable[[], None] = lambda: None) -> Iterator[Stop]:
+    """Yields a flag that a stop signal sets, in place of ending the process."""
     stop = Stop()
 
     def handle(*_: object) -> None:
@@ -35,7 +38,7 @@ def catching_stop_signals(pass_on: Callable[[], None] = lambda: None) -> Iterato
 
 @contextmanager
 def blocking_stop_signals() -> Iterator[None]:
-    """Processes that are started inside never get one. This thread gets its own afterwards."""
+    """Keeps stop signals from the processes that start inside. This thread gets its own afterwards."""
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
     try:
         yield

@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class World:
+    """This process's device and its place among the ranks."""
+
     device: torch.device
     rank: int = 0
     size: int = 1
@@ -27,16 +29,18 @@ class World:
 
     @property
     def is_leader(self) -> bool:
+        """Whether this is rank 0, which alone writes to the run's folder."""
         return self.rank == 0
 
     def sum(self, tensor: Tensor) -> Tensor:
+        """Adds up a tensor over all ranks, in float64 on the CPU."""
         total = tensor.to("cpu", torch.float64, copy=True)
         if self.control is not None:
             dist.all_reduce(total, group=self.control())
         return total
 
     def start_vote(self, wishes: list[bool]) -> Callable[[], list[bool]]:
-        """Does not wait for the other ranks. The returned function does, and says what any of them wished."""
+        """Sends this rank's wishes. The returned function waits, and says what any rank wished."""
         counts = torch.tensor(wishes, dtype=torch.int32)
         sending = dist.all_reduce(counts, group=self.control(), async_op=True) if self.control else None
 

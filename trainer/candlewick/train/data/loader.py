@@ -27,7 +27,7 @@ class MicroBatches(Dataset[Batch]):
         return self.windows.batch(*self.locate(index), self.size)
 
     def locate(self, index: int) -> tuple[int, int]:
-        """The step of a micro-batch, and its number among those of all ranks in that step."""
+        """Returns the step of a micro-batch, and its number among those of all ranks in that step."""
         step, turn = divmod(index, self.accumulation)
         return self.steps[step], turn * self.ranks + self.rank
 
@@ -37,6 +37,7 @@ class MicroBatches(Dataset[Batch]):
 
     @contextmanager
     def loading(self, workers: int, pin: bool) -> Iterator[Iterator[Batch]]:
+        """Yields an iterator over the micro-batches, and ends its workers afterwards."""
         loader = DataLoader(
             self,
             batch_size=None,

@@ -42,10 +42,13 @@ class Cuts(NamedTuple):
     mirrored: NDArray[np.bool_]
 
     def part(self, number: int, size: int) -> "Cuts":
+        """Returns the windows of micro-batch `number`, when each holds `size`."""
         return Cuts._make(column[number * size : (number + 1) * size] for column in self)
 
 
 class Batch(NamedTuple):
+    """The tensors of one micro-batch."""
+
     bars: Tensor  # [batch, window, 6], normalised, and padded on the right
     calendar: Tensor  # [batch, window, 5]
     scored: Tensor  # [batch, window], true where a bar counts in the loss
@@ -56,7 +59,7 @@ class Batch(NamedTuple):
 
 
 def trained_context(config: TrainConfig, shards: Shards) -> int:
-    """The longest window that training sees."""
+    """Returns the length of the longest window that training sees."""
     return min(config.window, int(shards.segments.validation_start.max()))
 
 
@@ -84,7 +87,7 @@ class Windows:
         self._seed = [config.seed, STAGES.index(stage)] if split == "train" else [0, len(STAGES)]
 
     def cuts(self, step: int) -> Cuts:
-        """The windows of one optimizer step, over all ranks."""
+        """Returns the places of one optimizer step's windows, over all ranks."""
         size, window = self.config.batch_size, self.config.window
         stream = np.random.PCG64(self._seed)
         offset = np.uint64(stream.random_raw())
@@ -109,7 +112,7 @@ class Windows:
         return Cuts(segment, start, context, length, first_scored, without_volume, mirrored)
 
     def batch(self, step: int, part: int, size: int) -> Batch:
-        """Micro-batch number `part` of a step, when each holds `size` windows."""
+        """Returns micro-batch number `part` of a step, when each holds `size` windows."""
         whole = self.cuts(step)
         cuts = whole.part(part, size)
         bars, calendar = self._inputs(cuts)

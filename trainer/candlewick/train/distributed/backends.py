@@ -13,6 +13,8 @@ from candlewick.train.world import World
 
 
 class Backend(Layout, Protocol):
+    """A Lightning strategy, with access to the gradients and the optimizer's state under it."""
+
     world: World
     strategy: Strategy
 
@@ -20,10 +22,10 @@ class Backend(Layout, Protocol):
         """Limits the norm of the step's gradients, and has the step skipped if that is not finite."""
 
     def gradient_norm(self) -> Tensor:
-        """Of the step just taken, before clipping. If it is not finite, every rank skipped the step."""
+        """Returns the last step's norm before clipping. If it is not finite, every rank skipped the step."""
 
     def gather(self, parameter: nn.Parameter, moments: Iterable[str]) -> tuple[Tensor, dict[str, Tensor]]:
-        """A parameter's whole value and moments. All ranks call this together."""
+        """Returns a parameter's whole value and moments. All ranks call this together."""
 
     def restore(self, moments: Mapping[nn.Parameter, Mapping[str, Tensor]], step: int) -> None:
         """Sets the optimizer's state. Moments that are not given are zero."""
@@ -40,7 +42,7 @@ class LaunchedRanks(TorchElasticEnvironment):
 
 
 class Replicated:
-    """One device, or DDP: every rank holds everything."""
+    """The backend for one device or DDP, where every rank holds everything."""
 
     def __init__(self, world: World, distributed: bool, clip: float) -> None:
         self.world, self.clip, self._norm = world, clip, torch.zeros(())

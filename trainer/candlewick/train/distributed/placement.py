@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def expected_world(machine: MachineConfig) -> World:
-    """This process's place among the ranks, without contacting any."""
+    """Returns this process's place among the ranks, without contacting any."""
     gpus = 0 if machine.accelerator == "cpu" else torch.cuda.device_count()
     gpus = gpus or int(machine.accelerator == "cuda")  # a dry run may plan for cards that are elsewhere
     rank = local_rank = 0
@@ -43,6 +43,7 @@ def check_gpus(machine: MachineConfig) -> None:
 
 
 def check_a_gpu_for_each_rank(world: World) -> None:
+    """Refuses a node with more ranks than GPUs, and warns of GPUs that srun leaves idle."""
     visible = torch.cuda.device_count() if world.device.type == "cuda" else world.local_size
     if world.local_size > visible:
         raise CandlewickError(
@@ -92,6 +93,7 @@ def _slurm(*command: str) -> str:
 
 
 def why_no_gpu_is_visible() -> str:
+    """Returns the likely cause and its remedy, for a message."""
     if not torch.backends.cuda.is_built():
         return f"torch {torch.__version__} is built without CUDA. Run `pip install --force-reinstall torch`."
     return (

@@ -29,6 +29,8 @@ BUCKET_ELEMENTS = 25_000_000
 
 
 class Sharded:
+    """The backend for ZeRO, where each rank holds a share of the optimizer's state."""
+
     def __init__(self, world: World, config: TrainConfig, clip: float) -> None:
         self.world, self.stage = world, config.zero_stage
         zero: dict[str, Any] = {

@@ -50,12 +50,14 @@ NARROW_IT_DOWN = (
 
 
 def write_shards(folder: Path) -> None:
+    """Prepares a few synthetic markets for the trial."""
     candles = folder.with_suffix(".parquet")
     pd.concat(_market(number).assign(symbol=f"S{number}") for number in range(4)).to_parquet(candles)
     prepare(candles, folder)
 
 
 def training_settings(given: Settings, world: World, compiles: bool) -> Settings:
+    """Returns the settings of the short run, around those that the user gave."""
     multiple = world.size * (machine_settings(given).micro_batch_size or 2)
     sizes = {"model": "tiny", "window": 256, "batch_size": math.ceil(16 / multiple) * multiple, **given}
     shape = sizes["window"], sizes["batch_size"]
@@ -106,7 +108,7 @@ def train_plainly(fast: Run, plain: Run) -> None:
 
 
 def compare_losses(fast: Run, plain: Run, stage: StageName) -> tuple[str, str | None]:
-    """Returns what was found, and any fault."""
+    """Compares a stage's losses in the two runs. Returns what was found, and any fault."""
     ours, theirs = (_rows(run, stage) for run in (fast, plain))
     losses = np.array([[row.get("loss", np.nan) for row in rows] for rows in (ours, theirs)])
     gap, allowed = np.abs(losses[0] - losses[1]).max(), LOSS_TOLERANCE * (losses[1, 0] - losses[1, -1])
@@ -128,7 +130,7 @@ def _rows(run: Run, stage: StageName) -> list[dict[str, Any]]:
 
 
 def compare_forecasts(bundle: Bundle, device: torch.device) -> tuple[str, str | None]:
-    """Returns what was found, and any fault."""
+    """Compares a forecast on the device with one on the CPU. Returns what was found, and any fault."""
     fast, plain = Forecaster(bundle, device), Forecaster(bundle, "cpu", precision="float32")
     candles = _market(0).tail(100)
     ours, theirs = (

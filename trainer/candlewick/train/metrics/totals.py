@@ -9,6 +9,8 @@ from candlewick.train.world import World
 
 
 class Totals:
+    """Sums each part of the loss by group, and counts the tokens in use."""
+
     def __init__(self, windows: Windows, world: World) -> None:
         self.classes, self.world = [group.asset_class for group in windows.shards.groups], world
         architecture = windows.config.tokenizer.architecture
@@ -19,7 +21,7 @@ class Totals:
 
     @torch.no_grad()
     def add(self, batch: Batch, outcome: Outcome) -> None:
-        """Leaves out any window whose loss is not finite, and counts it in `broken_windows`."""
+        """Adds a micro-batch. A window whose loss is not finite only counts in `broken_windows`."""
         self.names = list(outcome.parts)
         rows = torch.stack([batch.length.float(), batch.scored.sum(1).float(), *outcome.parts.values()], 1)
         finite = rows.isfinite().all(1, keepdim=True)
@@ -31,7 +33,7 @@ class Totals:
             counts.index_add_(0, tokens.flatten(), batch.scored.flatten().float())
 
     def read(self, by_class: str | None = None) -> dict[str, float]:
-        """Means over the scored bars of all ranks, which must call this together."""
+        """Returns means over the scored bars of all ranks, which must call this together."""
         sums, coarse, fine = map(self.world.sum, (self.sums, self.coarse, self.fine))
         broken, bars, scored, *totals = sums.sum(0).tolist()
         metrics = {"broken_windows": broken, "bars": bars, "scored_bars": scored}

@@ -17,7 +17,10 @@ from candlewick.train.world import World
 def validate(
     objective: Objective, windows: Windows, world: World, forward: Callable[[Batch], Outcome] | None = None
 ) -> dict[str, float]:
-    """All ranks call this together. `forward` stands in for the objective where a strategy wraps it."""
+    """Returns the metrics of the validation windows. All ranks call this together.
+
+    `forward` stands in for the objective where a strategy wraps it.
+    """
     totals = Totals(windows, world)
     was_training = objective.training
     objective.eval()

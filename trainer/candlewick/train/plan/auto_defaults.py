@@ -26,18 +26,19 @@ CPU_SECONDS_PER_STEP = 10
 
 
 def pick_size(training_bars: int, world: World) -> str:
+    """Returns the largest preset that the data supports. A CPU gets the smallest."""
     if world.device.type == "cpu":
         return "tiny"
     return next(size for size, least in SIZE_FROM_BARS.items() if training_bars >= least)
 
 
 def pick_window(longest_segment: int, usual: int) -> int:
-    """Short data gets windows of half its length, so that there are many different ones."""
+    """Returns the usual window, or half the length of short data, so that windows differ."""
     return min(usual, max(longest_segment // 2, 32))
 
 
 def pick_batch_size(config: TrainConfig, training_bars: int, world: World, tuning: bool) -> int:
-    """The preset's, doubled for a long run on ranks, and halved for a slow CPU or tuning on little data."""
+    """Returns the preset's batch, doubled for a long run on ranks, or halved for a CPU or little data."""
     size, most_bars = config.batch_size, math.inf
     if world.device.type == "cuda":
         size = max(size, LEAST_WINDOWS_PER_GPU * world.size)
@@ -57,7 +58,7 @@ def pick_batch_size(config: TrainConfig, training_bars: int, world: World, tunin
 
 
 def pick_steps(config: TrainConfig, stage: StageName, training_bars: int, world: World, tuning: bool) -> int:
-    """A CPU run is cut to minutes."""
+    """Returns enough steps for the data and the model. A CPU run is cut to minutes."""
     bars_per_step, bars = config.batch_size * config.window, _bars_to_train(config, training_bars, tuning)
     if not tuning:
         bars = max(bars, STEPS_FROM_SCRATCH * bars_per_step)
@@ -68,7 +69,7 @@ def pick_steps(config: TrainConfig, stage: StageName, training_bars: int, world:
 
 
 def pick_schedule(config: TrainConfig, validation_bars: int) -> dict[str, Any]:
-    """Warm-up, validation and logging in proportion to the run."""
+    """Returns the warm-up, validation and logging settings, in proportion to the run."""
     every = min(max(config.predictor.steps // 10, 5), 2000)
     windows = min(every * config.batch_size // TRAINED_PER_VALIDATED, validation_bars // 4, 2048)
     warmups: dict[str, Any] = {

@@ -18,6 +18,7 @@ GPU_OVERHEAD_BYTES = 1.5e9
 
 
 def parameter_count(model: TokenizerConfig | PredictorConfig) -> int:
+    """Counts a model's parameters without building it."""
     d = model.d_model
     if isinstance(model, TokenizerConfig):
         blocks, bits = model.n_enc_layers + model.n_dec_layers - 2, model.s1_bits + model.s2_bits
@@ -29,7 +30,10 @@ def parameter_count(model: TokenizerConfig | PredictorConfig) -> int:
 
 
 def flops_per_bar(config: TrainConfig, stage: StageName) -> float:
-    """Two for each weight that multiplies a bar, plus causal attention. Backward costs twice the forward."""
+    """Counts the arithmetic of training on one bar.
+
+    That is two for each weight that multiplies it, plus causal attention. Backward costs twice the forward.
+    """
 
     def blocks(model: Architecture, count: int) -> float:
         return count * (2 * _block_weights(model) + 2 * config.window * model.d_model)
@@ -49,7 +53,7 @@ def hidden_values_per_bar(config: TrainConfig, stage: StageName) -> int:
 
 
 def activation_bytes(config: TrainConfig, stage: StageName) -> int:
-    """Kept for the backward pass, for each window in a micro-batch."""
+    """Estimates what the backward pass keeps for each window of a micro-batch."""
     dtype = torch.bfloat16 if config.precision == "bf16" else torch.float32
     width = dtype.itemsize
     model, blocks = _trained_blocks(config, stage)
@@ -64,7 +68,7 @@ def activation_bytes(config: TrainConfig, stage: StageName) -> int:
 
 
 def memory_bytes(config: TrainConfig, stage: StageName, ranks: int, micro_batch_size: int) -> float:
-    """An estimate of one rank's peak."""
+    """Estimates one rank's peak memory in a stage."""
     model = config.tokenizer.architecture if stage == "tokenizer" else config.predictor.architecture
     weights = 4.0 * parameter_count(model)
     gradients = 0 if config.lora.rank and stage == "predictor" else weights

@@ -37,17 +37,19 @@ def settle_machine(config: TrainConfig, world: World) -> None:
 
 
 def suits_compiling(machine: MachineConfig, world: World) -> bool:
-    """Triton needs Volta or later, and ZeRO-3's hooks break the graph at every layer."""
+    """Whether compiling can help. Triton needs Volta or later, and ZeRO-3's hooks break the graph."""
     card = _card(world)
     return machine.zero_stage < 3 and (card is None or card.generation >= 7)
 
 
 def peak_memory(config: TrainConfig, world: World, micro_batch_size: int) -> float:
+    """Estimates one rank's peak memory over both stages, in bytes."""
     stages = (stage for stage in STAGES if config.stage(stage).steps)
     return max(memory_bytes(config, stage, world.size, micro_batch_size) for stage in stages)
 
 
 def memory_budget(world: World) -> float:
+    """Returns the bytes that one rank may use."""
     return USABLE_SHARE * card.memory if (card := _card(world)) else CPU_BYTES_PER_RANK
 
 

@@ -26,16 +26,22 @@ _UNPICKED: Settings = {
 
 @dataclass(frozen=True)
 class Plan:
+    """A run's settings, with none left open."""
+
     config: TrainConfig
     picked: dict[str, Any]  # the settings that nobody gave, by dotted key
 
 
 def machine_settings(settings: Settings) -> MachineConfig:
+    """Returns those of the settings that concern the hardware."""
     return build_settings(MachineConfig, {key: settings[key] for key in settings.keys() & MACHINE_KEYS})
 
 
 def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, start: Bundle | None) -> Plan:
-    """`given` wins over the `earlier` config of a run being resumed, which wins over picks and presets."""
+    """Settles every setting.
+
+    `given` wins over the `earlier` config of a run being resumed, which wins over picks and presets.
+    """
     user = [{key: value for key, value in earlier.items() if key not in MACHINE_KEYS}, given]
     chosen = {key: value for layer in user for key, value in flatten(layer)}
     bars, tuning = _bars_by_split(shards), start is not None
@@ -73,7 +79,7 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
 
 
 def check_tuning_settings(given: Settings, start: Bundle) -> None:
-    """What can be refused without any data, before raw files are prepared."""
+    """Refuses what can be refused without any data, before candle files are prepared."""
     build_settings(TrainConfig, _UNPICKED, *_tuning_defaults(start, dict(flatten(given))), given)
 
 

@@ -17,6 +17,7 @@ from candlewick_data.shards import Shards
 
 
 def plan_summary(plan: Plan, shards: Shards, world: World, with_config: bool) -> str:
+    """Describes the models, the batch, the memory and the passes over each class of data."""
     config, micro = plan.config, plan.config.micro_batch_size or 1
     lines = [OmegaConf.to_yaml(asdict(config))] if with_config else []
     if plan.picked:

@@ -32,6 +32,8 @@ CACHEABLE = {f"torch.amp.autocast_mode._{edge}_autocast": "" for edge in ("enter
 
 
 class Compilation:
+    """Offers the objective as `forward`, compiled if that is wanted and possible."""
+
     def __init__(self, objective: Objective, batches: MicroBatches, world: World) -> None:
         config, stage = batches.windows.config, batches.windows.stage
         self.forward: Callable[[Batch], Outcome] = objective
@@ -79,13 +81,13 @@ class Compilation:
                 log.warning("The next job will have to compile again: %s", error)
 
     def release(self) -> None:
-        """CUDA graphs would hold their memory through the next stage."""
+        """Frees the compiled code, whose CUDA graphs would hold memory through the next stage."""
         if self._wanted:
             torch.compiler.reset()
 
 
 def pays_to_compile(config: TrainConfig, stage: StageName, world: World) -> bool:
-    """Judges the whole stage, so that a resumed run chooses as its start did, and rounds alike."""
+    """Whether the whole stage is long enough, so that a resumed run chooses as its start did."""
     windows = config.stage(stage).steps * config.batch_size / world.size
     if world.device.type == "cpu":
         values = windows * config.window * hidden_values_per_bar(config, stage)

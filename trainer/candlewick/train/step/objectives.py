@@ -15,12 +15,16 @@ from candlewick.train.data.windows import Batch
 
 
 class Outcome(NamedTuple):
+    """The losses and the tokens of a micro-batch."""
+
     parts: dict[str, Tensor]  # each [batch], summed over a window's scored bars; "loss" is what is trained
     coarse: Tensor  # [batch, window]
     fine: Tensor
 
 
 class TokenizerObjective(nn.Module):
+    """The error of rebuilding bars from the coarse bits and from all, plus the quantizer's terms."""
+
     def __init__(self, tokenizer: Tokenizer, move_weight: float = 0.0, bf16: bool = False) -> None:
         super().__init__()
         self.model, self.move_weight, self.bf16 = tokenizer, move_weight, bf16
@@ -51,6 +55,8 @@ class TokenizerObjective(nn.Module):
 
 
 class PredictorObjective(nn.Module):
+    """The cross-entropy of each next bar's coarse and fine tokens, which a frozen tokenizer gives."""
+
     judged_by, baseline = "loss", "unigram_loss"
 
     def __init__(

@@ -23,13 +23,15 @@ UPDATE_RMS = 0.2
 class Layout(Protocol):
     """How the part of a group that a rank holds relates to the group's whole parameters, stacked."""
 
-    def whole(self, held: Tensor, shape: torch.Size) -> Tensor: ...
+    def whole(self, held: Tensor, shape: torch.Size) -> Tensor:
+        """Joins every rank's part into a tensor of this shape."""
 
-    def held(self, whole: Tensor, shape: torch.Size) -> Tensor: ...
+    def held(self, whole: Tensor, shape: torch.Size) -> Tensor:
+        """Returns this rank's part of a whole tensor, in this shape."""
 
 
 class Optimizer(torch.optim.AdamW):
-    """Given `grad_scale` and `found_inf`, it clips and skips on the device, as fused AdamW does."""
+    """AdamW and Muon. Given `grad_scale` and `found_inf`, it clips and skips on the device."""
 
     def __init__(
         self,
@@ -105,6 +107,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 def set_rate(group: Group, rate: float) -> None:
+    """Sets a group's learning rate, in place if it is on the device."""
     if isinstance(group["lr"], Tensor):
         group["lr"].fill_(rate)
     else:
@@ -112,10 +115,12 @@ def set_rate(group: Group, rate: float) -> None:
 
 
 def moment_names(group: Group) -> tuple[str, ...]:
+    """Returns the names of the moments that a group keeps: one for Muon, and two for AdamW."""
     return ("exp_avg",) if "matrix" in group else ("exp_avg", "exp_avg_sq")
 
 
 def fresh_state(group: Group, held: Tensor, step: int) -> dict[str, Tensor]:
+    """Returns the state of a tensor in the group, with moments of zero."""
     count = torch.tensor(float(step), device=held.device)
     return {"step": count} | {name: torch.zeros_like(held) for name in moment_names(group)}
 
