@@ -1,8 +1,10 @@
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -174,3 +176,20 @@ def test_under_torchrun_an_error_is_printed_once(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode
     assert result.stderr.count("Error: No model folder at absent") == 1
+
+
+def test_a_tuning_of_candle_files_resumes_without_preparing_them_again(model, tmp_path):
+    candles, run = tmp_path / "first" / "prices.csv", tmp_path / "run"
+    candles.parent.mkdir()
+    random_walk(2500).to_csv(candles, index=False)
+    with pytest.raises(Interrupted):
+        train(candles, run, TUNING, ("signal", "predictor", [1], signal.SIGTERM), model)
+    moved = shutil.copytree(candles.parent, tmp_path / "second") / "prices.csv"
+    random_walk(2501).to_csv(candles, index=False)
+
+    with mock.patch("candlewick.train.data.sources.prepare", side_effect=AssertionError("prepared again")):
+        for data, extra in ((candles, []), (moved, ["split.test_from=2020-04-10"])):
+            with pytest.raises(CandlewickError, match=f"have changed.*--data {run / 'shards'}"):
+                train(data, run, [*TUNING, *extra], model=model)
+        assert "Resuming the predictor" in train(moved, run, [*TUNING, "workers=1"], model=model)
+        assert "finished training already" in train(run / "shards", run, TUNING, model=model)
