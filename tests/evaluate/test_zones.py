@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from candlewick import CandlewickError, Forecaster, backtest, prepare
+from candlewick import CandlewickError, Forecaster, backtest, prepare, pretrain
 from candlewick.forecast.calibration import calibrate_on_history
+from candlewick.model.bundle import Bundle
 from candlewick_data.settings import read_settings
 from tests.evaluate.support import Walker, evaluate, windows_of, write_markets
 from tests.support import random_walk
@@ -83,3 +84,16 @@ def test_bars_that_were_seen_in_another_zone_count_as_seen(bundle, tmp_path):
     assert not overlaps(NEW_YORK, since="2024-11-03 16:00")
     (warning,) = overlaps("Asia/Tokyo", since="2024-11-04")
     assert not overlaps("Asia/Tokyo", **read_settings(None, [warning.rstrip(".").split()[-1]]))
+
+
+def test_a_model_without_a_calibration_records_its_zones_too(tmp_path):
+    shards = prepare(market(tmp_path / "new-york", NEW_YORK), tmp_path / "shards").folder
+    steps = ["tokenizer.steps=1", "predictor.steps=1", "calibration.effort=0", "validation.windows=2"]
+    settings = read_settings(None, [*steps, "accelerator=cpu", "window=32", "batch_size=2"])
+    pretrain(shards, tmp_path / "run", settings)
+    bundle = Bundle.load(tmp_path / "run")
+    assert bundle.zones == [NEW_YORK]
+    since = str(pd.Timestamp(bundle.last_validation_date) + pd.Timedelta(hours=1))
+    tokyo = market(tmp_path / "tokyo", "Asia/Tokyo")
+    results = evaluate(tokyo, {"k": bundle}, tmp_path / "out", since=since, windows=999, paths=2)
+    assert "in another time zone" in results.warnings[0]

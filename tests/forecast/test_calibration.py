@@ -247,6 +247,12 @@ def test_own_history_is_scored_after_the_training_dates(model):
         calibrate_on_history(model, candles[:200])
 
 
+def test_the_last_week_of_training_is_not_scored(model):
+    candles = random_walk(100, frequency="W-MON")
+    model = replace(model, last_training_date=str(candles.timestamp[90]))
+    assert calibrate_on_history(model, candles, horizon=2)["first_bar"] == str(candles.timestamp[91])
+
+
 @pytest.mark.parametrize(
     "damaged",
     [

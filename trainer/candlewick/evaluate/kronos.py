@@ -29,7 +29,7 @@ class Kronos(Model):
         calibration = bundle.calibration or {}
         dates = [bundle.last_training_date, bundle.last_validation_date, calibration.get("last_bar")]
         self.fitted_until = max(filter(None, dates), key=moment_after, default=None)
-        self.zones = tuple(calibration.get("zones", ()))
+        self.zones = (*bundle.zones, *calibration.get("zones", ()))
         self.has_unknown_past = not bundle.last_training_date
         self.fingerprint = hash_of(
             [weights_hash(bundle.tokenizer), weights_hash(bundle.predictor)],

@@ -18,7 +18,7 @@ from candlewick_data.judge.misreading import check_reading, explain, refusal
 from candlewick_data.read import read_pieces, rows_of
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.series import gather_series
-from candlewick_data.split import LANDMARKS, SplitConfig, choose_dates, iso, landmarks_of
+from candlewick_data.split import LANDMARKS, SplitConfig, choose_dates, first_stamp, iso, landmarks_of
 
 
 def read_corpus(
@@ -48,12 +48,14 @@ def read_corpus(
     digest = xxhash.xxh3_128(repr((symbols, names, asdict(cleaning))).encode())
     for bars in series:
         digest.update(bars.time.tobytes() + bars.values.tobytes())
+    test_from = _test_from(series, steps, training_rules)
     return SeriesCorpus(
         histories,
         steps,
         [Group(found.asset_class, found.frequency) for found in kept],
         cleaning,
-        held_out_from=_test_from(series, steps, training_rules),
+        held_out_stamps=[first_stamp(test_from, step) for step in steps],
+        held_out_from=iso(test_from),
         covariates={
             name: _categories(histories, name, labels) if name in read.categorical else None for name in names
         },
@@ -66,14 +68,14 @@ def _categories(histories: Sequence[History], name: str, labels: set[str]) -> li
     return labels_in(np.concatenate([np.unique(history.covariates[name]) for history in histories]), labels)
 
 
-def _test_from(series: Sequence[Bars], steps: Sequence[int], rules: CleaningConfig) -> str:
+def _test_from(series: Sequence[Bars], steps: Sequence[int], rules: CleaningConfig) -> int:
     """By the bars that training would keep, or else by all."""
     cleaned = (clean(bars, step, rules).segments for bars, step in zip(series, steps, strict=True))
     landmarks = [_landmarks(segments) for segments in cleaned if segments]
     landmarks = landmarks or [_landmarks([bars]) for bars in series]
     times = np.concatenate([time for time, _ in landmarks])
     weights = np.repeat([float(bars) for _, bars in landmarks], LANDMARKS)
-    return iso(choose_dates(times, weights, SplitConfig())[1])
+    return choose_dates(times, weights, SplitConfig())[1]
 
 
 def _landmarks(parts: Sequence[Bars]) -> tuple[Integers, int]:

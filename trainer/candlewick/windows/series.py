@@ -15,7 +15,7 @@ from candlewick_data import judge
 from candlewick_data.bars import Flags, Floats, Integers
 from candlewick_data.covariates import Held
 from candlewick_data.judge.rules import CleaningConfig
-from candlewick_data.split import first_stamp, iso
+from candlewick_data.split import iso
 
 ENDS = "a series that stops within the horizon"
 NO_PRICE = "a missing, zero or negative close in the horizon"
@@ -31,6 +31,7 @@ class SeriesCorpus(Corpus):
     steps: list[int]  # the length of a bar in each
     kinds: list[Group]
     cleaning: CleaningConfig
+    held_out_stamps: list[int]  # in each, the earliest that a scored bar may have
     held_out_from: str = ""
     covariates: Held = field(default_factory=dict)
     fingerprint: str = ""
@@ -59,10 +60,7 @@ class SeriesCorpus(Corpus):
         return self._instants[segment][start:stop]
 
     def held_out(self, segment: int) -> range:
-        if not self.held_out_from:
-            return range(self.lengths[segment])
-        since = first_stamp(pd.Timestamp(self.held_out_from).value, self.steps[segment])
-        return range(self.bars_before(segment, since), self.lengths[segment])
+        return range(self.bars_before(segment, self.held_out_stamps[segment]), self.lengths[segment])
 
     def context(
         self, segment: int, first: int, length: int, covariates: Sequence[Covariate] = (), horizon: int = 0

@@ -32,7 +32,6 @@ from candlewick_data.frequency import DAY, infer_step, name_of
 from candlewick_data.judge.misreading import unless_misread
 from candlewick_data.read.config import ReadSettings
 from candlewick_data.shards import Shards
-from candlewick_data.split import iso
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +71,7 @@ def calibrate_on_history(
     corpus = _clean_segments(read_histories(candles, bundle.covariates, read).series, start, bundle.cleaning)
     calibration = _calibrate(bundle, corpus, effort, horizon, device)
     if calibration is None:
-        period = f" from {start[:10]} on" if start else ""
+        period = "" if start is None else f" from {pd.Timestamp(start):%Y-%m-%d} on"
         raise CandlewickError(
             f"There are too few clean bars{period} to calibrate on. Give a longer or later history. "
             "If the model never trained on these series, --since may reach further back."
@@ -154,7 +153,7 @@ def _half_shortened(windows: Windows, context: int) -> Windows:
     return replace(windows, table=table.assign(start=np.where(shortened, late_starts, table["start"])))
 
 
-def _clean_segments(histories: Sequence[History], start: str, rules: CleaningConfig) -> SeriesCorpus:
+def _clean_segments(histories: Sequence[History], start: int | None, rules: CleaningConfig) -> SeriesCorpus:
     """The series cleaned as for training, except that short segments stay."""
     segments = []
     steps = []
@@ -173,13 +172,14 @@ def _clean_segments(histories: Sequence[History], start: str, rules: CleaningCon
             segments.append(History.of(segment, history.symbol, list(history.covariates)))
             steps.append(step)
     groups = [Group("unknown", name_of(step)) for step in steps]
-    return SeriesCorpus(segments, steps, groups, rules.with_min_bars(SHORTEST_CONTEXT), held_out_from=start)
+    stamps = [np.iinfo(np.int64).min if start is None else start] * len(segments)
+    return SeriesCorpus(segments, steps, groups, rules.with_min_bars(SHORTEST_CONTEXT), stamps)
 
 
-def _start(since: str | None, last_training_date: str | None) -> str:
+def _start(since: str | None, last_training_date: str | None) -> int | None:
     if since:
-        return iso(parse_date(since, "since"))
+        return parse_date(since, "since")
     if last_training_date:
-        return iso(pd.Timestamp(last_training_date).normalize().value + DAY)
+        return pd.Timestamp(last_training_date).normalize().value + DAY
     log.warning("The model's last training date is unknown. If it trained on these bars, give --since.")
-    return ""
+    return None
