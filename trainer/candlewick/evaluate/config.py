@@ -18,7 +18,7 @@ from candlewick_data.read.config import ReadConfig
 
 Context = Annotated[int, Limits(SHORTEST_CONTEXT, 16_384)]
 Horizon = Annotated[int, Limits(1, 1024)]
-Count = Annotated[int, Limits(1, 10_000)]
+SmallCount = Annotated[int, Limits(1, 10_000)]
 
 
 def context_rules() -> CleaningConfig:
@@ -30,7 +30,7 @@ def context_rules() -> CleaningConfig:
 class KronosConfig:
     """How Kronos models sample in a study."""
 
-    paths: Count | None = None  # in place of `paths`, for Kronos models alone
+    paths: SmallCount | None = None  # in place of `paths`, for Kronos models alone
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
@@ -51,7 +51,7 @@ class StudyConfig:
     until: str | None = None
     context: Context = HISTORY  # the most bars that a model receives
     horizon: Horizon = HORIZON
-    paths: Count = 100
+    paths: SmallCount = 100
     seed: Annotated[int, Limits(0, 2**32 - 1)] = 0
     device: str | None = None
     kronos: KronosConfig = field(default_factory=KronosConfig)
@@ -86,7 +86,7 @@ class EvaluateConfig(StudyConfig):
     """The settings of `evaluate`."""
 
     windows: Annotated[int, Limits(1, 1_000_000)] = 1000
-    assets: Count = 5  # the most series of a group that share an origin
+    assets: SmallCount = 5  # the most series of a group that share an origin
     classes: list[str] = field(default_factory=list)  # all, if empty
     frequencies: list[str] = field(default_factory=list)
     spans: dict[str, SpanConfig] = field(default_factory=dict)  # by frequency
@@ -109,9 +109,9 @@ class EvaluateConfig(StudyConfig):
 class StrategyConfig:
     """The rules that a backtest trades by."""
 
-    top: Count = 50
+    top: SmallCount = 50
     drop: Annotated[int, Limits(0, 10_000)] = 5  # the most swaps in a bar
-    hold: Count = 5  # the fewest bars between buying and selling
+    hold: SmallCount = 5  # the fewest bars between buying and selling
     cost: Annotated[float, Limits(0, 0.1)] = 0.0015  # of the value of each purchase and each sale
     # If set, a stock that opens this far from its last close is not traded.
     limit: Annotated[float, Limits(0.001, 100)] | None = None
@@ -123,7 +123,7 @@ class BacktestConfig(StudyConfig):
 
     context: Context = 90
     horizon: Horizon = 10
-    paths: Count = 10
+    paths: SmallCount = 10
     # The paper's sampling. Calibration would shrink the very moves that are ranked.
     kronos: KronosConfig = field(
         default_factory=lambda: KronosConfig(temperature=0.6, top_p=0.9, calibrated=False)

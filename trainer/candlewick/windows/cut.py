@@ -5,7 +5,6 @@ values of known-future covariates.
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -20,7 +19,7 @@ def cut(
     series: History, known: int, length: int, covariates: Sequence[Covariate] = (), horizon: int = 0
 ) -> History:
     """Returns the last `length` of the first `known` bars of a series that is clean already."""
-    rows = np.arange(max(known - length, 0), known)
+    rows = slice(max(known - length, 0), known)
     return _context(series, rows, series.bars[rows], covariates, slice(known, known + horizon))
 
 
@@ -40,15 +39,16 @@ def judge_and_cut(
     Later bars could change a verdict, so the judge does not see them either.
     """
     sound = sound_context(series.as_bars()[:known], length, step, rules, spreads)
-    bars = sound.bars.candles.T.copy()
+    bars = sound.bars.candles.T
     return _context(series, sound.rows, bars, covariates, slice(known, known + horizon)), sound
 
 
 def _context(
-    series: History, rows: Integers, bars: Floats, covariates: Sequence[Covariate], ahead: slice
+    series: History, rows: Integers | slice, bars: Floats, covariates: Sequence[Covariate], ahead: slice
 ) -> History:
     visible = {}
     for covariate in covariates:
         values = series.covariates[covariate.name]
-        visible[covariate.name] = np.append(values[rows], values[ahead]) if covariate.known else values[rows]
-    return replace(series, timestamps=series.timestamps[rows], bars=bars, covariates=visible)
+        future = values[ahead] if covariate.known else ()
+        visible[covariate.name] = np.append(values[rows], future)
+    return History(series.timestamps[rows].copy(), bars.copy(), series.symbol, visible, series.zone)

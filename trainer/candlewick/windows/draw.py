@@ -11,7 +11,6 @@ import pandas as pd
 from candlewick.windows.corpus import SHORTEST_CONTEXT, Corpus, Group, LeftOut
 from candlewick.windows.history import HISTORY
 from candlewick.windows.windows import Windows
-from candlewick_data.bars import Integers
 from candlewick_data.frequency import step_of
 from candlewick_data.storage import hash_of
 
@@ -137,11 +136,11 @@ def _described(corpus: Corpus, table: pd.DataFrame, group: Group, span: Span) ->
     """With the columns that `Windows` lists."""
     table = table.drop(columns="stop").assign(start=(table["first"] - span.context).clip(lower=0))
     places = table[["segment", "start", "first"]].to_numpy().tolist()
-    times: Integers = np.stack(
-        [corpus.instants(segment, first - 1, first + span.horizon) for segment, _, first in places]
-    )
+    horizons = [(segment, first - 1, first + span.horizon) for segment, _, first in places]  # with the origin
+    times = np.stack([corpus.times(*bars) for bars in horizons])
+    instants = np.stack([corpus.instants(*bars) for bars in horizons])
     # One stock that is halted for a year must not make that year a single block of time for all.
-    gaps = np.diff(times).clip(max=corpus.cleaning.longest_gap(step_of(group.frequency)))
+    gaps = np.diff(instants).clip(max=corpus.cleaning.longest_gap(step_of(group.frequency)))
     return table.assign(
         window=[f"w{hash_of(corpus.fingerprint, [*place, span.horizon])[:16]}" for place in places],
         symbol=[corpus.symbols[segment] for segment, _, _ in places],
@@ -149,7 +148,7 @@ def _described(corpus: Corpus, table: pd.DataFrame, group: Group, span: Span) ->
         asset_class=group.asset_class,
         frequency=group.frequency,
         horizon=span.horizon,
-        first_bar=[corpus.time_at(segment, first) for segment, _, first in places],
-        last_bar=[corpus.time_at(segment, first + span.horizon - 1) for segment, _, first in places],
-        reach=times[:, 0] + gaps.sum(axis=1),
+        first_bar=times[:, 1],
+        last_bar=times[:, -1],
+        reach=instants[:, 0] + gaps.sum(axis=1),
     )

@@ -34,6 +34,7 @@ class ShardCorpus(Corpus):
         self.cleaning = CleaningConfig.recorded_in(shards.manifest)
         self.fingerprint = shards.fingerprint
         self.held_out_from = shards.test_from if split == "test" else shards.validation_from
+        self._intraday = [step_of(group.frequency) < DAY for group in shards.groups]
 
         kinds = [shards.groups[number] for number in shards.segments.group.tolist()]
         segments = [segment for segment, kind in enumerate(kinds) if not kind.synthetic]
@@ -53,8 +54,8 @@ class ShardCorpus(Corpus):
         return self.shards.read(segment, start, stop)[0]
 
     def instants(self, segment: int, start: int, stop: int) -> Integers:
-        frequency = self.shards.groups[self.shards.segments.group.item(segment)].frequency
-        instants = self.shards.read_instants(segment, start, stop) if step_of(frequency) < DAY else None
+        intraday = self._intraday[self.shards.segments.group.item(segment)]
+        instants = self.shards.read_instants(segment, start, stop) if intraday else None
         return self.times(segment, start, stop) if instants is None else instants
 
     def held_out(self, segment: int) -> range:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -67,13 +68,13 @@ class Sample:
         """Takes the table of `Windows`."""
         return cls.of(table["origin"].to_numpy(), table["reach"].to_numpy(), table["group"].factorize()[0])
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
         """The weight of each window. They sum to 1, and to the same for each group."""
         totals = np.bincount(self.groups, self.sizes)
         return np.asarray(self.sizes / (totals[self.groups] * np.count_nonzero(totals)))
 
-    @property
+    @cached_property
     def effective_blocks(self) -> float:
         """The number of blocks, or fewer if some weigh more than others."""
         return float(1 / np.square(np.bincount(self.blocks, self.weights)).sum())
