@@ -8,8 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from candlewick import Forecaster, export
-from candlewick.forecast.history import CLOSE, Batch, History
-from candlewick.forecast.holdout import fair_crps
+from candlewick.forecast.decoding.batch import Batch
 from candlewick.model.bundle import Bundle
 from candlewick.model.covariates import Covariate
 from candlewick.train.data.windows import Windows
@@ -18,6 +17,8 @@ from candlewick.train.models import build_predictor
 from candlewick.train.plan.resolve import make_plan
 from candlewick.train.run import Run
 from candlewick.train.step.objectives import PredictorObjective
+from candlewick.windows import scores
+from candlewick.windows.history import CLOSE, History
 from candlewick_data.errors import CandlewickError, Interrupted
 from candlewick_data.shards import Shards
 from tests.support import PARITY, eventful_walk, random_bundle, with_covariates
@@ -221,7 +222,10 @@ def test_a_known_event_widens_the_fan_and_noise_does_no_harm(tmp_path):
         given = future if forecaster.covariates else None
         paths = forecaster.forecast(past, horizon, 32, seed=0, future=given, calibrated=False).paths
         returns = np.diff(np.log(paths[..., CLOSE]), prepend=closes[:, None, :1].repeat(32, 1))
-        width, crps[name] = returns.std(1, ddof=1), fair_crps(returns, np.diff(closes))
+        width, crps[name] = (
+            returns.std(1, ddof=1),
+            scores.crps(np.sort(returns.swapaxes(1, 2)), np.diff(closes)),
+        )
         table[name] = {
             "width on events": width[on_event].mean(),
             "width elsewhere": width[~on_event].mean(),

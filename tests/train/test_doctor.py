@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from candlewick import CandlewickError
-from candlewick.forecast.cache import KVCache
-from candlewick.forecast.rollout import Rollout
+from candlewick.forecast.decoding.cache import KVCache
+from candlewick.forecast.decoding.rollout import Rollout
 from candlewick.train.doctor.checks import doctor
 from candlewick.train.step.optimizer import Optimizer, orthogonalise
 from tests.support import candlewick

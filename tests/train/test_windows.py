@@ -7,11 +7,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candlewick.forecast.history import CLOSE
 from candlewick.model.inputs import CLIP
 from candlewick.train.data.loader import MicroBatches
 from candlewick.train.data.windows import Windows
 from candlewick.train.world import World
+from candlewick.windows.history import CLOSE
 from candlewick_data.shards import Shards
 from tests.support import random_walk
 from tests.train.support import make_shards, planned

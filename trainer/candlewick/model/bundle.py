@@ -72,6 +72,7 @@ class Bundle:
     last_validation_date: str | None = None  # of the bars that chose its checkpoint
     recipe: dict[str, Any] = field(default_factory=dict)  # the training settings that fine-tuning keeps
     cleaning: CleaningConfig = field(default_factory=CleaningConfig)  # what its training bars were judged by
+    zones: list[str] = field(default_factory=list)  # of its intraday bars, whose wall times its dates are
 
     def __post_init__(self) -> None:
         check_pair(self.tokenizer.config, self.predictor.config)
@@ -117,6 +118,7 @@ class Bundle:
             known.get("last_validation_date"),
             known.get("recipe", {}),
             CleaningConfig.recorded_in(manifest),
+            known.get("zones", []),
         )
         trained_on = {record["tokenizer_hash"] for record in (notes, manifest) if "tokenizer_hash" in record}
         if trained_on and trained_on != {weights_hash(bundle.tokenizer)}:
@@ -146,6 +148,7 @@ class Bundle:
             "format_version": FORMAT_VERSION,
             "requires": ["covariates"] if self.covariates else [],
             **notes,
+            "zones": self.zones,
             "facts": self.facts,
             "calibration": self.calibration,
             "cleaning": asdict(self.cleaning),

@@ -12,6 +12,7 @@ from candlewick.train.config import TrainConfig
 from candlewick.train.metrics.comparison import Comparison
 from candlewick.train.models import assemble
 from candlewick.train.run import Record, Run
+from candlewick.windows.shards import ShardCorpus
 from candlewick_data.errors import CandlewickError
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.shards import Shards
@@ -50,6 +51,7 @@ def export(
             bundle.facts["Validation loss"] = f"{chosen.state.score:.4f}"
         bundle.facts["Checkpoint"] = origin
         bundle.last_validation_date = _latest(bundle.last_validation_date, shards.last_validation_bar())
+        bundle.zones = sorted({*bundle.zones, *ShardCorpus(shards, "validation").intraday_zones()})
         if config.calibration.effort:
             log.info("Calibrating on the validation split.")
             bundle.calibration = calibrate(
@@ -101,6 +103,7 @@ def _judge(start: Bundle, tuned: Bundle, shards: Shards, config: TrainConfig, ke
     # Short windows do not make a model forget its longer context, nor new data its older dates.
     tuned.context = max(start.context, tuned.context)
     tuned.last_validation_date = start.last_validation_date
+    tuned.zones = start.zones
     # If the start's dates are unknown, so are the tuned model's.
     tuned.last_training_date = start.last_training_date and _latest(
         start.last_training_date, tuned.last_training_date

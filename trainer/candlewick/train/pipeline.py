@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from candlewick.forecast.files import check_apart
 from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.model.official import save_model
+from candlewick.outputs import check_apart
 from candlewick.train.config import TrainConfig
 from candlewick.train.data.sources import PREPARE_KEYS, Sources
 from candlewick.train.data.windows import Windows

@@ -10,9 +10,9 @@ from typing import Self
 
 import xxhash
 
-from candlewick.forecast.covariates import reading
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import CovariatesConfig, TrainConfig
+from candlewick.windows.covariates import reading
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
 from candlewick_data.read.files import file_system, find_sources

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from candlewick.forecast.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING
 from candlewick.model.covariates import features
 from candlewick.model.inputs import CALENDAR_ROWS, CLIP, Scale, calendar_fields
 from candlewick.train.config import STAGES, StageName, TrainConfig
+from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING
 from candlewick_data.bars import COLUMNS
 from candlewick_data.mixture import MixtureConfig, group_shares
 from candlewick_data.shards import Shards

@@ -14,7 +14,6 @@ import pandas as pd
 import torch
 
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.forecast.history import CLOSE
 from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle
 from candlewick.train.config import STAGES, LoaderConfig, StageName
@@ -23,6 +22,7 @@ from candlewick.train.plan.resolve import machine_settings
 from candlewick.train.run import Run
 from candlewick.train.signals import catching_stop_signals
 from candlewick.train.world import World
+from candlewick.windows.history import CLOSE
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.frequency import HOUR

@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 import numpy as np
 
-from candlewick.forecast.covariates import check_columns
 from candlewick.model.covariates import Covariate
 from candlewick.train.config import CovariatesConfig
+from candlewick.windows.covariates import check_columns
 from candlewick_data.covariates import check_category_count
 from candlewick_data.errors import CandlewickError
 from candlewick_data.settings import build_settings

@@ -6,12 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candlewick.forecast.history import CLOSE, PRICES
 from candlewick.model.inputs import CLIP
 from candlewick.model.predictor import Positions, Predictor
 from candlewick.model.quantizer import bsq_loss, to_tokens
 from candlewick.model.tokenizer import Tokenizer
 from candlewick.train.data.windows import Batch
+from candlewick.windows.history import CLOSE, PRICES
 
 
 class Outcome(NamedTuple):
