@@ -7,11 +7,6 @@ halt_bars: 3
 # Training drops a bar whose high is more than this many times its low. An open, high or low that is this many
 # times beyond the closes around it is a bad tick, whatever the volume.
 max_range: 5.0
-# A series is refused as misread if more than this share of its bars are impossible in the same way.
-# Opens outside their bars may be 2.5 times as common. With 1, no series is refused.
-max_impossible: 0.2
-# Whether such a series is kept as a history of closes alone, and not refused.
-closes_if_misread: false
 
 # From the Kronos paper. A frequency that is not listed takes the nearest row.
 #   min_bars         the shortest segment that is kept

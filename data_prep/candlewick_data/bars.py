@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 COLUMNS = ("open", "high", "low", "close", "volume", "amount")
-PRICES = COLUMNS[:4]
+PRICE_COLUMNS = COLUMNS[:4]
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -55,7 +55,7 @@ class Bars:
 
     @property
     def prices(self) -> Floats:
-        return self.values[: len(PRICES)]
+        return self.values[: len(PRICE_COLUMNS)]
 
     @property
     def candles(self) -> Floats:

@@ -7,10 +7,10 @@ import numpy as np
 
 from candlewick_data.bars import Bars, Flags, Integers
 from candlewick_data.judge import Judgement, illiquid_runs, judge, runs
-from candlewick_data.judge.misreading import check_reading
-from candlewick_data.judge.rules import CleaningConfig, Rules
+from candlewick_data.judge.misreading import MISREADINGS, explain, find_misreading
+from candlewick_data.judge.rules import CleaningConfig, FrequencyRules
 
-__all__ = ["Cleaned", "CleaningConfig", "Ledger", "Rules", "clean", "priced_bars"]
+__all__ = ["Cleaned", "CleaningConfig", "FrequencyRules", "Ledger", "clean", "priced_bars"]
 
 
 @dataclass
@@ -22,6 +22,10 @@ class Ledger:
     dropped: dict[str, int] = field(default_factory=dict)
     repaired: dict[str, int] = field(default_factory=dict)
     cuts: dict[str, int] = field(default_factory=dict)
+
+    def explain_misreadings(self, symbol: str) -> list[str]:
+        """Returns a message for each way in which the series was found to be misread."""
+        return [explain(symbol, each) for each in MISREADINGS if each.cause in self.dropped]
 
     def __add__(self, other: "Ledger") -> "Ledger":
         return Ledger(
@@ -55,30 +59,34 @@ def clean(rows: Bars, step: int, config: CleaningConfig) -> Cleaned:
     """Cleans the rows of one series, in any order. If it is misread, all are dropped for that cause."""
     rules = config.rules(step)
     priced = _not_empty(rows)
-    bars, cause = check_reading(priced.latest_versions(), config)
+    bars = priced.latest_versions()
+    misreading = find_misreading(bars)
     dropped = {"empty row": len(rows) - len(priced), "repeated timestamp": len(priced) - len(bars)}
-    if cause:
-        dropped[cause] = len(bars)
-    if cause or not len(bars):
+    if misreading:
+        dropped[misreading.cause] = len(bars)
+    if misreading or not len(bars):
         return Cleaned(bars, [], Ledger(len(rows), 0, _nonzero(dropped)), {}, 0)
 
     judgement = judge(bars, step, config)
     bars = judgement.bars
     first_cuts: dict[str, int] = {}
     with np.errstate(all="ignore"):
-        removals, breaks = _removals(judgement, rules, config), _breaks(bars, step, rules, config)
+        removals = _removals(judgement, rules, config)
+        breaks = _breaks(bars, step, rules, config)
     removed = np.zeros(len(bars), bool)
     for reason, at in removals:
         if len(at := at[~removed[at]]):
             removed[at] = True
             dropped[reason] = dropped.get(reason, 0) + len(at)
             first_cuts.setdefault(reason, int(at[0]))
-    cut, cuts = np.append(False, removed[1:] | removed[:-1]), {}
+    cut = np.append(False, removed[1:] | removed[:-1])
+    cuts = {}
     for reason, flags in breaks.items():
         at = flags.nonzero()[0] + 1
         if len(at := at[~cut[at]]):
             cut[at] = True
-            cuts[reason], first_cuts[reason] = len(at), int(at[0])
+            cuts[reason] = len(at)
+            first_cuts[reason] = int(at[0])
 
     edges = np.concatenate([[0], np.flatnonzero(cut), [len(bars)]])
     stretches = np.column_stack([edges[:-1], edges[1:]])[~removed[edges[:-1]]]
@@ -98,7 +106,9 @@ def _not_empty(rows: Bars) -> Bars:
     return rows.where(~np.isnan(rows.prices).all(axis=0))
 
 
-def _removals(judgement: Judgement, rules: Rules, config: CleaningConfig) -> list[tuple[str, Integers]]:
+def _removals(
+    judgement: Judgement, rules: FrequencyRules, config: CleaningConfig
+) -> list[tuple[str, Integers]]:
     """The places of the bars that go, by reason. The series is cut where they were.
 
     A forecast must make do with the bars that it has. Training can spare all that were filled in, and those
@@ -113,10 +123,11 @@ def _removals(judgement: Judgement, rules: Rules, config: CleaningConfig) -> lis
     ]
 
 
-def _breaks(bars: Bars, step: int, rules: Rules, config: CleaningConfig) -> dict[str, Flags]:
+def _breaks(bars: Bars, step: int, rules: FrequencyRules, config: CleaningConfig) -> dict[str, Flags]:
     """By reason, whether the series is cut between each bar and the next."""
     open_, high, low, close, volume, _ = bars.candles
-    without_volume, close_only = runs(volume == 0, rules.min_bars), runs(high == low, rules.min_bars)
+    without_volume = runs(volume == 0, rules.min_bars)
+    close_only = runs(high == low, rules.min_bars)
     gaps = open_[1:] / close[:-1]
     return {
         "halt": bars.time[1:] - bars.time[:-1] > config.longest_gap(step),

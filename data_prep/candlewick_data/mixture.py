@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import name_of, step_of
 from candlewick_data.limits import Limits, Positive, Share, check_limits
 from candlewick_data.tables import table
+from candlewick_data.times.frequency import name_of, step_of
 
 
 @dataclass(frozen=True, order=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from fsspec.utils import glob_translate
 
-from candlewick_data.read.containers import holds_candles
-from candlewick_data.read.files import file_system, walk
+from candlewick_data.read.formats.containers import holds_candles
+from candlewick_data.read.formats.files import file_system, walk
 
 
 def would_read(source: str | Path, files: Sequence[Path]) -> Path | None:

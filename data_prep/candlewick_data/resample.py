@@ -6,8 +6,8 @@ import numpy as np
 
 from candlewick_data.bars import Bars, Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, HOUR, MINUTE, MONTH, WEEK, step_of
-from candlewick_data.zones import instants_of, wall_time
+from candlewick_data.times.frequency import DAY, HOUR, MINUTE, MONTH, WEEK, step_of
+from candlewick_data.times.zones import instants_of, wall_time
 
 _SHORTEST_BREAK = 30 * MINUTE
 _FIRST_MONDAY = 4 * DAY

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from candlewick_data.bars import Floats, Integers
-from candlewick_data.dates import parse_date
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY
+from candlewick_data.times.dates import parse_date
+from candlewick_data.times.frequency import DAY
 
 TRAINING_SHARE = 0.8
 VALIDATION_SHARE = 0.1

@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
-from candlewick_data.read.files import file_system
+from candlewick_data.read.formats.files import file_system
 from candlewick_data.shards import INDEX, MANIFEST, Shards, parse_manifest
 from candlewick_data.storage import DRAFTS, draft_in, hash_file, writing
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from candlewick_data.bars import Bars, Floats, Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, HOUR, WEEK, step_of
 from candlewick_data.resample import aggregate
+from candlewick_data.times.frequency import DAY, HOUR, WEEK, step_of
 
 BARS_PER_SERIES = 4096
 _TICKS = 16  # points of the path in a bar

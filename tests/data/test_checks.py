@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from candlewick_data.bars import PRICES
+from candlewick_data.bars import PRICE_COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import prepare
 from candlewick_data.prepare.inspection import inspect
@@ -19,12 +19,12 @@ def stock(bars=200, seed=0, start="2020-01-01", price=100.0):
     """Daily bars with a gap each night."""
     candles = random_walk(bars, seed, start, "B", price)
     gaps = np.exp(np.random.default_rng([seed, 1]).normal(0, 0.004, bars).cumsum())
-    candles[[*PRICES, "amount"]] = candles[[*PRICES, "amount"]].mul(gaps, axis=0)
-    return candles.round(dict.fromkeys(PRICES, 2)).astype({"timestamp": "M8[ns]"})
+    candles[[*PRICE_COLUMNS, "amount"]] = candles[[*PRICE_COLUMNS, "amount"]].mul(gaps, axis=0)
+    return candles.round(dict.fromkeys(PRICE_COLUMNS, 2)).astype({"timestamp": "M8[ns]"})
 
 
 STOCK = stock()
-DERIVED = STOCK.volume * STOCK[list(PRICES)].mean(axis=1)
+DERIVED = STOCK.volume * STOCK[list(PRICE_COLUMNS)].mean(axis=1)
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_an_adjusted_close_beside_raw_prices_is_refused(tmp_path, name, factor):
         lambda: read_candles(file, columns={"close": name}),
         lambda: prepare(file, tmp_path / "shards"),
     ):
-        with pytest.raises(CandlewickError, match=rf"the close, '{name}', is .* read\.columns\.close"):
+        with pytest.raises(CandlewickError, match=rf"'{name}' as the close.* read\.columns\.close"):
             attempt()
     assert list(read_candles(file, columns={"close": "raw"}).close) == list(STOCK.close)
 
@@ -222,9 +222,9 @@ def test_two_stocks_under_one_name_are_refused(tmp_path, shared):
 @pytest.mark.parametrize("split", [1, 2])
 def test_a_short_overlap_may_be_adjusted_or_end_in_a_live_bar(tmp_path, shared, split):
     older = STOCK[:20].copy()
-    older.loc[19, list(PRICES)] = older.open[19] + np.array([0, 0.01, -0.02, 0.01])
+    older.loc[19, list(PRICE_COLUMNS)] = older.open[19] + np.array([0, 0.01, -0.02, 0.01])
     save(older, tmp_path / "A.csv")
-    newer = STOCK.assign(**{price: (STOCK[price] / split).round(2) for price in PRICES})
+    newer = STOCK.assign(**{price: (STOCK[price] / split).round(2) for price in PRICE_COLUMNS})
     save(newer[20 - shared :], tmp_path / "A (1).csv")
     if split == 1 or shared > 1:
         assert list(read_candles(tmp_path).close[19:]) == list(newer.close[19:])
@@ -238,3 +238,103 @@ def test_a_table_of_a_reply_that_holds_no_prices_is_passed_over(read):
     cursor = {"columns": ["INDEX", "TOTAL", "PAGESIZE"], "data": [[0, 4, 100]]}
     candles = read(json.dumps({"history": history, "history.cursor": cursor}), "A.json")
     pd.testing.assert_frame_equal(candles, STOCK[:4])
+
+
+@pytest.mark.parametrize("dropped", [[], ["open", "high", "low"]])
+def test_a_file_with_only_an_adjusted_close_is_read_as_closes(read, dropped):
+    adjusted = STOCK.drop(columns=["close", *dropped]).assign(**{"Adj Close": (STOCK.close * 0.8).round(2)})
+    with pytest.raises(CandlewickError, match=r"read\.closes_only=true"):
+        read(adjusted)
+    candles = read(adjusted, closes_only=True)
+    for price in PRICE_COLUMNS:
+        assert list(candles[price]) == list(adjusted["Adj Close"])
+
+
+@pytest.mark.parametrize("header", ["", "Date;Open;High;Low;Close;Volume\n"])
+def test_a_currency_with_three_decimals_is_read_between_semicolons(read, header):
+    rows = "20181205 040000;113.294;113.327;113.226;113.276;0\n"
+    rows += "20181205 050000;113.276;113.278;113.171;113.186;0\n"
+    assert list(read(header + rows).close) == [113.276, 113.186]
+
+
+@pytest.mark.parametrize(("separator", "quote"), [("\t", ""), ("|", ""), (",", '"')])
+def test_a_volume_that_always_has_three_decimals_casts_doubt(read, separator, quote):
+    rows = ["28.12.2022 6.117 6.189 6.053 6.089 43.740", "29.12.2022 6.206 6.309 6.147 6.277 51.718"]
+    lines = (
+        separator.join(quote + cell + quote for cell in row.split()) for row in ["date o h l c v", *rows]
+    )
+    text = "\n".join(lines) + "\n"
+    with pytest.raises(CandlewickError, match=r"read\.decimal=comma"):
+        read(text)
+    assert list(read(text, decimal="comma").volume) == [43_740, 51_718]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_dates_that_a_spreadsheet_half_swapped_are_refused(read, order):
+    dates = [f"{day:%m/%d/%Y}" if day.day <= 12 else f"{day:%d/%m/%Y}" for day in STOCK.timestamp]
+    with pytest.raises(CandlewickError, match="day and month are swapped"):
+        read(STOCK.assign(timestamp=dates)[::order])
+    for shuffled in (STOCK.sample(frac=1, random_state=0), STOCK.iloc[np.argsort(STOCK.timestamp.dt.day)]):
+        pd.testing.assert_frame_equal(read(shuffled), STOCK)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("coarse", ["4h", "24h"])
+def test_two_frequencies_of_one_symbol_are_not_merged(read, coarse, is_sorted, side):
+    hours = random_walk(600, volatility=0.002)[["timestamp", *PRICE_COLUMNS]]
+    rules = {"open": "first", "high": "max", "low": "min", "close": "last"}
+    built = hours.resample(coarse, on="timestamp", closed=side, label=side).agg(rules).reset_index()
+    both = pd.concat([hours.assign(kind="1h"), built.assign(kind=coarse)])
+    both = both.sort_values("timestamp", kind="stable") if is_sorted else both
+    with pytest.raises(CandlewickError, match=r"two frequencies.*read\.columns\.frequency"):
+        read(both)
+    assert len(read(both, columns={"frequency": "kind"})) == len(both)
+
+
+def test_live_bars_that_later_downloads_completed_are_no_second_frequency(read):
+    hours = random_walk(600).astype({"timestamp": "M8[ns]"})
+    live = hours[::24].assign(close=hours.open)
+    pd.testing.assert_frame_equal(read(pd.concat([live, hours]).sort_index(kind="stable")), hours)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "encoding"),
+    [
+        ("贵州茅台", "gbk"),
+        ("比亚迪", "gbk"),
+        ("螺纹钢", "gbk"),
+        ("トヨタ自動車", "cp932"),
+        ("Ação", "cp1252"),
+    ],
+)
+def test_a_symbol_that_is_the_only_foreign_text_keeps_its_letters(tmp_path, symbol, encoding):
+    table = pd.concat([STOCK.assign(symbol=symbol), STOCK.assign(symbol="A")])
+    (tmp_path / "A.csv").write_bytes(table.to_csv(index=False).encode(encoding))
+    assert set(read_candles(tmp_path / "A.csv").symbol) == {symbol, "A"}
+
+
+def test_opens_that_are_previous_closes_are_read_if_no_other_column_could_be_the_open(read):
+    candles = STOCK.assign(open=STOCK.close.shift())[1:]
+    assert list(read(candles).open) == list(candles.open)
+    thin = STOCK.assign(
+        close=STOCK.close.where(STOCK.index % 3 > 0, STOCK.close * np.tile([0.95, 1.05], 100))
+    )
+    thin = thin.assign(open=thin.close.shift(), adj_close=thin.close)[1:]
+    traded = thin.index % 3 != 1  # the others open at a quote that closed the day before
+    thin.loc[traded, "high"] = thin[["open", "high"]].max(axis=1)
+    thin.loc[traded, "low"] = thin[["open", "low"]].min(axis=1)
+    assert list(read(thin).open) == list(thin.open)
+
+
+@pytest.mark.parametrize("swapped", [200, 130])
+def test_volume_and_amount_are_put_right_where_they_are_swapped(swapped):
+    sound = STOCK.assign(amount=STOCK.volume * STOCK.high, low=STOCK.low * 0.9)
+    wrong = sound.copy()
+    wrong.loc[: swapped - 1, ["volume", "amount"]] = sound[["amount", "volume"]].to_numpy()[:swapped]
+    pd.testing.assert_frame_equal(read_candles(wrong), sound)
+
+
+def test_a_suffix_tells_series_apart_without_a_symbol(read):
+    sides = pd.concat([STOCK.assign(side="bid"), STOCK.assign(side="ask", close=STOCK.high)])
+    assert set(read(sides, columns={"suffix": "side"}).symbol) == {"bid", "ask"}

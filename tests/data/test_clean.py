@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candlewick_data.clean import CleaningConfig, Rules, clean
-from candlewick_data.frequency import DAY, HOUR, infer_step, name_of, step_of
+from candlewick_data.clean import CleaningConfig, FrequencyRules, clean
+from candlewick_data.times.frequency import DAY, HOUR, infer_step, name_of, step_of
 from tests.data.candles import as_bars
 from tests.support import random_walk
 
@@ -157,7 +157,7 @@ def test_no_segment_breaks_a_rule_and_every_row_is_accounted_for(seed, defects, 
             case "empty":
                 values[:4, run] = np.nan
     rows = type(bars)(time, values)[np.random.default_rng(seed).permutation(200) if shuffle else slice(None)]
-    result = clean(rows, HOUR, CleaningConfig(frequencies={"1h": Rules(12, 0.2, 2, 3)}))
+    result = clean(rows, HOUR, CleaningConfig(frequencies={"1h": FrequencyRules(12, 0.2, 2, 3)}))
 
     assert result.ledger.kept == sum(map(len, result.segments))
     assert result.ledger.kept + sum(result.ledger.dropped.values()) == result.ledger.rows == 200

@@ -208,3 +208,21 @@ def test_a_schedule_keeps_its_rows_and_labels(tmp_path, saved, labels):
     (tmp_path / "future.csv").write_bytes(saved)
     rows, found = read_schedule(tmp_path / "future.csv", ReadConfig(categorical=["event"]))
     assert (len(rows[None]), sorted(found)) == (2, labels)
+
+
+@pytest.mark.parametrize(
+    "name", ["f.csv.gz", "f.tsv", "f.xlsx", "f.parquet", "f.feather", "f.json", "f.jsonl"]
+)
+def test_a_schedule_may_be_any_kind_of_file_that_candles_may(tmp_path, name):
+    table = pd.DataFrame({"date": ["2026-03-02", "2026-03-03", "2026-03-04"], "rate": [10, 25, 1]})
+    file = tmp_path / name
+    if name.endswith(("json", "jsonl")):
+        table.to_json(file, orient="records", lines=name.endswith("l"))
+    elif name.endswith("tsv"):
+        file.write_text(table.to_csv(index=False, sep="\t").strip())
+    else:
+        writers = {".gz": table.to_csv, ".xlsx": table.to_excel, ".parquet": table.to_parquet}
+        writers.get(file.suffix, table.to_feather)(file)
+    rows, _ = read_schedule(file, ReadConfig(covariates=["rate"]))
+    assert rows[None].covariates.tolist() == [[10, 25, 1]]
+    assert list(rows[None].time.view("M8[ns]")) == list(pd.to_datetime(table["date"]))

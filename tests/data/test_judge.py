@@ -8,14 +8,14 @@ import pytest
 
 from candlewick_data.clean import clean
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY
 from candlewick_data.judge import BAD_TICK, BAD_VOLUME, FROZEN, judge
-from candlewick_data.judge.misreading import ABSURD, CLOSES, OPENS, SWAPPED, check_reading
+from candlewick_data.judge.misreading import ABSURD, CLOSES, OPENS, SWAPPED, find_misreading
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.judge.spreads import is_spread
 from candlewick_data.prepare import prepare
 from candlewick_data.prepare.inspection import inspect
 from candlewick_data.shards import Shards
+from candlewick_data.times.frequency import DAY
 from tests.data.candles import as_bars, save, settings
 from tests.spoiling import PRICES, crashed, enclosed, halted, marked, scaled, split, with_adjusted_close
 from tests.support import random_walk
@@ -125,23 +125,23 @@ MISREAD = {
 @pytest.mark.parametrize("cause", MISREAD)
 def test_many_impossible_bars_are_a_misreading_and_a_few_are_not(cause):
     sound, wrong = stock(days=200), MISREAD[cause](stock(days=200))
-    assert check_reading(as_bars(wrong), CleaningConfig())[1] == cause
+    assert find_misreading(as_bars(wrong)) == cause
     few = sound.mask(sound.index.to_series() % 20 == 0, wrong, axis=0)
-    assert check_reading(as_bars(few), CleaningConfig())[1] is None
+    assert find_misreading(as_bars(few)) is None
 
 
 def test_settlement_prices_beside_single_trades_are_no_misreading():
     candles = stock()
     thin = candles.assign(high=candles["open"], low=candles["open"])
-    assert check_reading(as_bars(thin), CleaningConfig())[1] is None
+    assert find_misreading(as_bars(thin)) is None
 
 
 def test_prepare_refuses_a_misread_series_and_the_settings_that_it_advises_work(tmp_path):
     source, out = tmp_path / "candles", tmp_path / "shards"
     save(with_adjusted_close(stock(days=300)), source / "ADJUSTED.csv")
     save(stock(days=200), source / "SOUND.csv")
-    assert CLOSES in inspect(source).unreadable[0]
-    with pytest.raises(CandlewickError, match=f"ADJUSTED has too many {CLOSES}") as refusal:
+    assert CLOSES.cause in inspect(source).unreadable[0]
+    with pytest.raises(CandlewickError, match=f"ADJUSTED.* has too many {CLOSES.cause}") as refusal:
         prepare(source, out)
     closes, skip = re.findall(r"\S+=true", str(refusal.value))
     summary = prepare(source, out, settings(skip))
@@ -168,3 +168,25 @@ def test_shards_record_their_rules(tmp_path):
 def test_a_damaged_record_is_refused(record):
     with pytest.raises(CandlewickError, match="recorded cleaning rules"):
         CleaningConfig.recorded_in({"cleaning": record})
+
+
+@pytest.mark.parametrize("factor", [0.01, 0.1, 100])
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_last_bars_in_other_units_are_bad_ticks_unless_volume_follows(factor, count):
+    last = slice(200 - count, None)
+    wrong = scaled(stock(days=200), last, PRICES, factor)
+    judgement = judge(as_bars(wrong), DAY, CleaningConfig())
+    assert list(judgement.left_out[BAD_TICK]) == list(range(200 - count, 200))
+    real = judge(as_bars(scaled(wrong, last, "volume", 1 / factor)), DAY, CleaningConfig())
+    assert list(real.splits) == [200 - count]
+
+
+def test_any_run_of_wrong_closes_between_sound_opens_is_left_out():
+    wrong = scaled(stock(days=200), slice(100, 111), ["low", "close"], 0.1)
+    assert list(judge(as_bars(wrong), DAY, CleaningConfig()).left_out[BAD_TICK]) == list(range(100, 112))
+
+
+@pytest.mark.parametrize(("burst", "is_real"), [(15_000, True), (20, False)])
+def test_a_last_close_that_soars_is_believed_only_on_enormous_volume(burst, is_real):
+    candles = scaled(scaled(stock(), 99, ["high", "close"], 5.5), 99, "volume", burst)
+    assert (BAD_TICK not in judge(as_bars(candles), DAY, CleaningConfig()).left_out) == is_real

@@ -341,7 +341,7 @@ def test_two_symbols_in_one_file_are_two_series(read):
 
 
 def test_symbols_are_followed_through_the_blocks_of_a_large_file(read, monkeypatch):
-    monkeypatch.setattr("candlewick_data.read.text.BLOCK_BYTES", 500)
+    monkeypatch.setattr("candlewick_data.read.formats.text.BLOCK_BYTES", 500)
     assert_same(read(TWO.sort_values("timestamp", ascending=False).to_csv(index=False)), TWO)
 
 
@@ -408,7 +408,7 @@ def test_a_qlib_instrument_starts_within_the_calendar(tmp_path):
     ],
 )
 def test_a_bad_row_is_named_by_file_and_line(read, monkeypatch, row, problem, block_bytes):
-    monkeypatch.setattr("candlewick_data.read.text.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("candlewick_data.read.formats.text.BLOCK_BYTES", block_bytes)
     with pytest.raises(CandlewickError, match=rf"candles\.csv: line 45\b.*{problem}"):
         read(lines("A title", HEADER, *ROWS[:35], "", "a note", *ROWS[35:40], row, *ROWS[40:]))
 

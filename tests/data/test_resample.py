@@ -1,8 +1,8 @@
 import pandas as pd
 import pytest
 
-from candlewick_data.frequency import step_of
 from candlewick_data.resample import resample
+from candlewick_data.times.frequency import step_of
 from tests.data.candles import as_bars, as_frame
 from tests.support import random_walk
 

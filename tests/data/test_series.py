@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from candlewick_data.bars import PRICES
+from candlewick_data.bars import PRICE_COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import prepare
 from candlewick_data.read import read_candles
@@ -34,7 +34,7 @@ def test_different_series_under_one_name_are_refused(tmp_path, names):
 
 
 def repriced(change):
-    return MARCH.assign(**{price: change(MARCH[price]) for price in PRICES})
+    return MARCH.assign(**{price: change(MARCH[price]) for price in PRICE_COLUMNS})
 
 
 def test_two_contracts_on_one_asset_are_not_merged(tmp_path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from candlewick_data.clean import CleaningConfig, clean
-from candlewick_data.frequency import DAY, step_of
 from candlewick_data.synthetic import SyntheticConfig, synthetic_market
+from candlewick_data.times.frequency import DAY, step_of
 
 
 def correlation(first, second):

@@ -37,7 +37,7 @@ def text_of(candles, **options):
     ],
 )
 def test_a_late_symbol_that_is_not_ascii_is_decoded(monkeypatch, symbol, encoding, block_bytes):
-    monkeypatch.setattr("candlewick_data.read.text.BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("candlewick_data.read.formats.text.BLOCK_BYTES", block_bytes)
     candles = CANDLES.assign(symbol=["Acme"] * 35 + [symbol] * 5)
     found = read(text_of(candles).encode(encoding))
     assert found.groupby("symbol").size().to_dict() == {"Acme": 35, symbol: 5}

@@ -8,12 +8,14 @@ import webdataset
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candlewick_data.dates import parse_date
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import planning, prepare
 from candlewick_data.prepare.inspection import inspect
 from candlewick_data.read import read_candles
 from candlewick_data.shards import Shards
+from candlewick_data.times.dates import parse_date
+from candlewick_data.times.frequency import HOUR
+from candlewick_data.times.spacing import first_out_of_step
 from tests.data.candles import contents, save, segments_of, settings
 from tests.timetables import NEW_YORK, SYDNEY, at, epochs
 
@@ -277,3 +279,32 @@ def test_a_day_is_not_split_at_midnight_in_utc(tmp_path):
     expected = at(times).groupby(times.date).close.last()
     assert days.timestamp.dt.date.tolist() == expected.index.tolist()
     np.testing.assert_allclose(days.close, expected)
+
+
+@pytest.mark.parametrize(
+    ("gaps", "wrong"),
+    [
+        ([1, 1, 1, 12, 9, 1, 1], None),
+        ([3, 1, 1], None),
+        ([1, 1, 2, 2, 1, 7, 5, 2, 1, 1], None),
+        ([2000, 1, 1, 1], None),
+        ([100, 1, 1, 1], 0),
+        ([1, 1, 1, 100], 3),
+        ([1, 9, 90], 1),
+    ],
+)
+def test_future_timestamps_may_lack_bars_or_follow_a_halt_but_not_skip_ahead(gaps, wrong):
+    known = np.arange(1000) * HOUR
+    assert first_out_of_step(known, known[-1] + np.cumsum(gaps) * HOUR, HOUR) == wrong
+
+
+@pytest.mark.parametrize("names", [("A_2021-01.csv", "A_2021-02.csv"), ("A.csv", "A.csv")])
+def test_naive_times_beside_zoned_ones_need_a_setting(tmp_path, names):
+    times = pd.date_range("2021-01-30", periods=96, freq="h", tz=NEW_YORK)
+    candles = at(times.tz_localize(None))
+    candles[:48].to_csv(tmp_path / names[0], index=False)
+    zoned = candles.assign(timestamp=times.tz_convert("UTC"))[48:]
+    zoned.to_csv(tmp_path / names[1], index=False, mode="a", header=names[0] != names[1])
+    with pytest.raises(CandlewickError, match=r"read\.timezone="):
+        read_candles(tmp_path)
+    assert list(read_candles(tmp_path, timezone=NEW_YORK).timestamp) == list(candles.timestamp)

@@ -181,11 +181,11 @@ def test_a_misread_series_is_refused(bundle, forecaster, header):
             use()
 
 
-def test_a_long_series_that_is_misread_only_of_late_is_refused(bundle, forecaster):
+def test_a_long_series_that_is_misread_only_of_late_is_refused(forecaster):
     candles = scaled(stock(bars=2000), slice(1900, None), "close", 0.9)
     with pytest.raises(CandlewickError, match="closes outside their bars"):
         forecaster.forecast(candles, 3)
-    context = Forecaster(bundle, cleaning={"closes_if_misread": True}).forecast(candles, 3, 8).contexts[0]
+    context = forecaster.forecast(candles, 3, 8, read={"closes_only": True}).contexts[0]
     assert not np.ptp(context.bars[:, :4], axis=1).any()
 
 
@@ -194,7 +194,7 @@ def test_the_command_names_bars_and_takes_the_setting_that_a_refusal_advises(bun
     candles.to_csv(tmp_path / "S.csv", index=False)
     with pytest.raises(CandlewickError) as refusal:
         forecaster.forecast(candles, 3)
-    setting = re.search(r"cleaning\.\S+", str(refusal.value))[0]
+    setting = re.search(r"read\.\S+=true", str(refusal.value))[0]
     model = bundle.save(tmp_path / "model")
     result = candlewick("forecast", tmp_path / "S.csv", setting, "--model", model, "--horizon", 2)
     assert f"Left out 1 bar (zero or negative price): S {candles.timestamp[120]}" in result.stderr

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candlewick_data.calendars import future_timestamps
 from candlewick_data.errors import CandlewickError
+from candlewick_data.times.calendars import future_timestamps
 from tests.timetables import MARKETS, sessions
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from candlewick_data.bars import Bars, Flags, Floats, Integers
 from candlewick_data.judge import jumps, spreads, ticks
-from candlewick_data.judge.rules import CleaningConfig, Rules
+from candlewick_data.judge.rules import CleaningConfig, FrequencyRules
 
 NOT_FINITE = "missing or infinite price"
 NOT_POSITIVE = "zero or negative price"
@@ -72,7 +72,7 @@ def runs(flags: Flags, least: int, below: float = math.inf) -> Flags:
     return np.repeat(np.arange(len(edges) + 1) % 2 == 1, np.diff(edges, prepend=0, append=len(flags)))
 
 
-def illiquid_runs(bars: Bars, rules: Rules) -> Flags:
+def illiquid_runs(bars: Bars, rules: FrequencyRules) -> Flags:
     # A long stretch of moving prices without volume is a market that reports none, not one that is idle.
     return runs(bars.values[4] == 0, rules.max_zero_volume + 1, below=min(rules.min_bars, len(bars)))
 
@@ -80,7 +80,7 @@ def illiquid_runs(bars: Bars, rules: Rules) -> Flags:
 class _Case:
     """A judgement in the making. The bars are copied only once something must change."""
 
-    def __init__(self, bars: Bars, rules: Rules, max_range: float, spread: bool) -> None:
+    def __init__(self, bars: Bars, rules: FrequencyRules, max_range: float, spread: bool) -> None:
         self.judgement = Judgement(bars)
         self.given, self.rules, self.max_range, self.spread = bars, rules, max_range, spread
         open_, high, low, close = bars.prices

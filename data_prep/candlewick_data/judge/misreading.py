@@ -1,86 +1,86 @@
-"""Repair is for rare bars. A series in which many are impossible has been misread."""
+"""Tells when bars have been misread. Repair is for rare bars, so many impossible ones are refused."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from candlewick_data.bars import Bars
 from candlewick_data.errors import MOST_NAMED, CandlewickError
-from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.judge.spreads import is_spread
 
 FEWEST_IMPOSSIBLE = 6  # fewer may be one run of bad ticks
 MOST_CHECKED = 20_000  # bars, evenly spread. That is plenty to measure a share
 ROUNDING = 1.001
-# Some exchanges publish the last close as the open, which then lies outside the bar after every gap.
-OPEN_ALLOWANCE = 2.5
-
-SWAPPED = "highs below their lows"
-ABSURD = "highs many times their lows"
-CLOSES = "closes outside their bars"
-OPENS = "opens outside their bars"
-REMEDIES = {
-    SWAPPED: "The columns may be mixed up. Name them with read.columns.high=NAME and read.columns.low=NAME",
-    ABSURD: "The high or the low may be no price. Name them with read.columns.high=NAME or .low=NAME",
-    CLOSES: (
-        "The close may be adjusted for dividends or splits, and the other prices not. "
-        "Name the raw close with read.columns.close=NAME"
-    ),
-    OPENS: "The open may be another column. Name it with read.columns.open=NAME",
-}
+ABSURD_RANGE = 5
+MOST_WRONG = 0.2
+# Vendors do quote a third of a thin stock's opens and closes outside its range, on either side.
+MOST_OUTSIDE = 0.5
+MOST_WRONG_OF_LATE = 0.6  # a short span is noisier
 
 
-def check_reading(bars: Bars, config: CleaningConfig) -> tuple[Bars, str | None]:
-    """The bars to use, and the key in `REMEDIES` of any cause to refuse them instead."""
-    cause = _misreading(bars[:: len(bars) // MOST_CHECKED + 1], config)
-    if not (cause and config.closes_if_misread):
-        return bars, cause
-    values = bars.values.copy()
-    values[:3] = values[3]
-    return replace(bars, values=values), None
+class Misreading(NamedTuple):
+    """What is impossible in too many bars, and the roles of the columns that are likely wrong."""
+
+    roles: tuple[str, ...]
+    cause: str
 
 
-def _misreading(bars: Bars, config: CleaningConfig) -> str | None:
+SWAPPED = Misreading(("high", "low"), "highs below their lows")
+ABSURD = Misreading(("high",), "highs many times their lows")
+CLOSES = Misreading(("close",), "closes outside their bars")
+OPENS = Misreading(("open",), "opens outside their bars")
+MISREADINGS = (SWAPPED, ABSURD, CLOSES, OPENS)
+
+
+def find_misreading(bars: Bars, tolerated: float = MOST_WRONG) -> Misreading | None:
+    """Returns the way in which more than the `tolerated` share of the bars is impossible, if there is one."""
+    bars = bars[:: len(bars) // MOST_CHECKED + 1]
     open_, high, low, close = bars.prices
-    sound = (low <= open_) & (open_ <= high) & (low <= close) & (close <= high)
-    sound &= high <= config.max_range * low
-    unsound = len(bars) - np.count_nonzero(sound)
-    if unsound < max(FEWEST_IMPOSSIBLE, config.max_impossible * np.count_nonzero(close > 0)):
+    enclosed = (low <= open_) & (open_ <= high) & (low <= close) & (close <= high)
+    unsound = (low > 0) & ~(enclosed & (high <= ABSURD_RANGE * low))
+    if np.count_nonzero(unsound) <= max(tolerated * np.count_nonzero(bars.prices.min(axis=0) > 0), 1):
         return None
 
-    open_, high, low, close = bars.prices[:, (bars.prices > 0).all(axis=0)]
+    prices = bars.prices[:, (bars.prices > 0).all(axis=0)]
+    _, high, low, _ = prices
     # A bar with one trade or none may close at a settlement price or a quote.
     ranged = high != low
-    top, bottom = high * ROUNDING, low / ROUNDING
-    faults = {
-        SWAPPED: high < low,
-        ABSURD: (high > config.max_range * low) & (not is_spread(bars)),  # a spread's low may be near 0
-        CLOSES: ranged & ((close > top) | (close < bottom)),
-        OPENS: ranged & ((open_ > top) | (open_ < bottom)),
-    }
-    for cause, flags in faults.items():
-        share = config.max_impossible * (OPEN_ALLOWANCE if cause == OPENS else 1)
-        if flags.sum() >= FEWEST_IMPOSSIBLE and flags.mean() > share:
-            return cause
+    opens_above, _, _, closes_above = (ranged & (prices > high * ROUNDING)).sum(axis=1)
+    opens_below, _, _, closes_below = (ranged & (prices < low / ROUNDING)).sum(axis=1)
+    absurd = 0 if is_spread(bars) else np.sum(high > ABSURD_RANGE * low)  # a spread's low may be near 0
+    for misreading, count, share in (
+        (SWAPPED, np.sum(high < low), MOST_WRONG),
+        (ABSURD, absurd, MOST_WRONG),
+        (CLOSES, abs(closes_below - closes_above), MOST_WRONG),  # an adjustment moves them to one side
+        (CLOSES, closes_below + closes_above, MOST_OUTSIDE),
+        (OPENS, opens_below + opens_above, MOST_OUTSIDE),
+    ):
+        if count >= min(FEWEST_IMPOSSIBLE, len(low)) and count > max(share, tolerated) * len(low):
+            return misreading
     return None
 
 
-def explain(name: str, cause: str) -> str:
+def explain(name: str, misreading: Misreading) -> str:
+    """Returns the message that refuses a misread series or file, with the settings that mend it."""
+    settings = " ".join(f"read.columns.{role}=NAME" for role in misreading.roles)
     return (
-        f"{name} has too many {cause} to repair, so it seems misread. {REMEDIES[cause]}, "
-        "or use its closes alone with cleaning.closes_if_misread=true"
+        f"{name} has too many {misreading.cause} to repair. A column may be another than it seems, or "
+        f"adjusted unlike the other prices. Name the right one with {settings}, or take every close for all "
+        "four prices with read.closes_only=true"
     )
 
 
 def refusal(explanations: Sequence[str]) -> CandlewickError:
-    """For a command that reads many series."""
+    """Returns the error of a command that read many series and found these misread."""
     skip = f"To skip the {len(explanations):,} misread series, set read.skip_unreadable=true"
     return CandlewickError("\n".join([*explanations[:MOST_NAMED], skip]))
 
 
-def unless_misread(bars: Bars, config: CleaningConfig, name: str) -> Bars:
-    bars, cause = check_reading(bars, config)
-    if cause:
-        raise CandlewickError(explain(name, cause))
-    return bars
+def refuse_if_misread(bars: Bars, name: str, latest: int | None = None) -> None:
+    """Refuses a misread series. Its `latest` bars are judged apart too, as a vendor may have changed."""
+    misreading = find_misreading(bars)
+    if not misreading and latest and len(bars) > latest:
+        misreading = find_misreading(bars[-latest:], MOST_WRONG_OF_LATE)
+    if misreading:
+        raise CandlewickError(explain(name, misreading))

@@ -4,24 +4,25 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, step_of
+from candlewick_data.limits import Limits, check_limits
 from candlewick_data.settings import build_settings
 from candlewick_data.tables import table
+from candlewick_data.times.frequency import DAY, step_of
 
 
 @dataclass
-class Rules:
-    min_bars: int
+class FrequencyRules:
+    min_bars: Annotated[int, Limits(2)]
     max_jump: float
     max_zero_volume: int
     max_unchanged: int
 
 
-def _shipped_rules() -> dict[str, Rules]:
-    return {frequency: Rules(**row) for frequency, row in table("cleaning")["frequencies"].items()}
+def _shipped_rules() -> dict[str, FrequencyRules]:
+    return {frequency: FrequencyRules(**row) for frequency, row in table("cleaning")["frequencies"].items()}
 
 
 @dataclass
@@ -31,22 +32,12 @@ class CleaningConfig:
     halt_days: float = field(default_factory=lambda: table("cleaning")["halt_days"])
     halt_bars: int = field(default_factory=lambda: table("cleaning")["halt_bars"])
     max_range: float = field(default_factory=lambda: table("cleaning")["max_range"])
-    frequencies: dict[str, Rules] = field(default_factory=_shipped_rules)
-    max_impossible: float = field(default_factory=lambda: table("cleaning")["max_impossible"])
-    closes_if_misread: bool = field(default_factory=lambda: table("cleaning")["closes_if_misread"])
+    frequencies: dict[str, FrequencyRules] = field(default_factory=_shipped_rules)
 
     def __post_init__(self) -> None:
+        check_limits(self, "cleaning.")
         if len({step_of(frequency) for frequency in self.frequencies}) < len(self.frequencies):
             raise CandlewickError(f"cleaning.frequencies names one twice: {', '.join(self.frequencies)}.")
-        if not 0 <= self.max_impossible <= 1:
-            raise CandlewickError(
-                f"cleaning.max_impossible is a share from 0 to 1, not {self.max_impossible}."
-            )
-        for frequency, rules in self.frequencies.items():
-            if rules.min_bars < 2 or min(rules.max_jump, rules.max_zero_volume, rules.max_unchanged) < 0:
-                raise CandlewickError(
-                    f"cleaning.frequencies.{frequency} needs min_bars of 2 or more, and no negative limit."
-                )
 
     @classmethod
     def recorded_in(cls, manifest: Mapping[str, Any]) -> Self:
@@ -55,7 +46,7 @@ class CleaningConfig:
             return cls()
         try:
             record = manifest["cleaning"]
-            frequencies = {name: Rules(**row) for name, row in record["frequencies"].items()}
+            frequencies = {name: FrequencyRules(**row) for name, row in record["frequencies"].items()}
             return cls(**record | {"frequencies": frequencies})
         except (AttributeError, KeyError, TypeError) as error:
             raise CandlewickError(
@@ -70,7 +61,7 @@ class CleaningConfig:
     def nearest(self, step: int) -> str:
         return _nearest(tuple(self.frequencies), step)
 
-    def rules(self, step: int) -> Rules:
+    def rules(self, step: int) -> FrequencyRules:
         return self.frequencies[self.nearest(step)]
 
     def longest_gap(self, step: int) -> int:

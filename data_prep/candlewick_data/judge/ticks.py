@@ -64,6 +64,8 @@ def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> in
         if close[at] > open_[at] * math.exp(CERTAIN_LEAP) and relative_volume(bars, at) < BURST:
             return 1  # a price can collapse for want of buyers, but it does not soar without them
         return int(wild and not _borne_out_by_volume(bars, at, level))
+    if wild and _ends_in_other_units(bars, at, level):
+        return len(bars) - at
     least = (LEAST_GAP if high[at] > low[at] else LEAST_WICK) * max_jump
     if not wild and (not size > _leap(usual_range, least) or relative_volume(bars, at) > BURST):
         return 0
@@ -72,6 +74,8 @@ def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> in
     if size < CERTAIN_LEAP and strain > SLIP * usual_range:
         return 0
     near = min(size / 4, max_jump)
+    if wild and distance(open_[at + 1], level) < near < distance(close[at + 1], level):
+        return 1  # the next bar opens at the old level, though its close is wrong too
     for later in range(at + 1, min(at + LONGEST_BAD_RUN + 1, len(bars))):
         # A market that recovers trades its way back. After a bad tick it is there at the open.
         if distance(close[later] if wild else open_[later], level) < near:
@@ -135,6 +139,19 @@ def _lies_outside(bars: Bars, at: int, usual_range: float) -> bool:
     return distance(following, edge) < distance(following, close)
 
 
+def _ends_in_other_units(bars: Bars, at: int, level: float) -> bool:
+    """Whether the last few bars are at another scale, as pence for pounds, that volume does not follow."""
+    closes = bars.values[3, at:]
+    if len(closes) > LONGEST_BAD_RUN or min(distance(close, level) for close in closes) < WILD_MOVE:
+        return False
+    shares = level / closes[0]  # for each old one, if it were a split
+    volume = relative_volume(bars, at, len(closes))
+    if distance(volume, shares) < distance(volume, 1):
+        return False
+    # A reverse split often trades as many shares as before, so a rise must be past any usual ratio.
+    return distance(shares, 1) > -math.log(REAL_GAPS[0]) or (shares > 1 and volume < BURST)
+
+
 def _borne_out_by_volume(bars: Bars, at: int, level: float) -> bool:
     """Whether a wild move has the volume of a collapse, or that of a split."""
     open_, _, _, close = bars.prices[:, at].tolist()
@@ -142,6 +159,6 @@ def _borne_out_by_volume(bars: Bars, at: int, level: float) -> bool:
     shares = level / open_
     if distance(close, level) > -math.log(REAL_GAPS[0]):
         return False
-    if volume > WILD_BURST and close / level < REAL_GAPS[1]:
+    if volume > (WILD_BURST if close / level < REAL_GAPS[1] else WILD_BURST**2):
         return True
     return distance(close, open_) < CERTAIN_LEAP and distance(volume, shares) < math.log(2)

@@ -10,7 +10,7 @@ from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.job import STAGES, Job
 from candlewick_data.prepare.summary import Summary
 from candlewick_data.prepare.workspace import Workspace
-from candlewick_data.read.files import find_sources
+from candlewick_data.read.formats.files import find_sources
 
 __all__ = ["PrepareConfig", "Summary", "prepare"]
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from candlewick_data.clean import Ledger, clean
-from candlewick_data.judge.misreading import REMEDIES, explain
 from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.job import Job
 from candlewick_data.prepare.planning import parts_of, span_of
@@ -16,8 +15,8 @@ from candlewick_data.prepare.summary import format_ledger, format_table, summari
 from candlewick_data.prepare.workspace import Workspace
 from candlewick_data.progress import Progress
 from candlewick_data.read.config import ROLES
-from candlewick_data.read.files import WORK_FOLDER, find_sources, warn_of_empty
-from candlewick_data.read.series import Series
+from candlewick_data.read.formats.files import WORK_FOLDER, find_sources, warn_of_empty
+from candlewick_data.read.series.naming import Series
 from candlewick_data.shards import INDEX, MANIFEST, Shards
 from candlewick_data.split import iso
 
@@ -82,18 +81,16 @@ def inspect(sources: str | Path | Sequence[str | Path], config: PrepareConfig | 
         job = Job(listed, Workspace(scratch), config)
         job.run("read")
         warn_of_empty(job.empty())
-        found, ledgers = job.series(), []
+        found = job.series()
+        unreadable = job.skipped()
+        ledgers = []
         with Progress("Cleaning", len(found)) as progress:
             for series in found:
                 parts = (clean(part.load(config), series.step, config.cleaning) for part in parts_of(series))
                 ledgers.append(sum((part.ledger for part in parts), Ledger()))
+                unreadable += ledgers[-1].explain_misreadings(series.symbol)
                 progress.advance()
-        misread = [
-            explain(series.symbol, cause)
-            for series, ledger in zip(found, ledgers, strict=True)
-            for cause in sorted(ledger.dropped.keys() & REMEDIES.keys())
-        ]
-        return Inspection(found, ledgers, job.skipped() + misread, config.read.timezone)
+        return Inspection(found, ledgers, unreadable, config.read.timezone)
 
 
 def is_prepared(source: str) -> bool:

@@ -21,8 +21,8 @@ from candlewick_data.prepare.summary import Summary
 from candlewick_data.prepare.workspace import Workspace
 from candlewick_data.prepare.writing import Earlier, load_shards, write_shard
 from candlewick_data.progress import Progress
-from candlewick_data.read.files import Source, warn_of_empty
-from candlewick_data.read.series import Series, gather_series
+from candlewick_data.read.formats.files import FileGroup, warn_of_empty
+from candlewick_data.read.series.naming import Series, gather_series
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ _WORTH_PROCESSES = 500  # files or series
 
 
 @dataclass(frozen=True)
-class Share:
+class Portion:
     """One of several jobs that divide a stage between them."""
 
     index: int = 0
@@ -44,7 +44,7 @@ class Share:
         return items[self.index :: self.count]
 
 
-WHOLE = Share()
+WHOLE = Portion()
 
 
 @dataclass(frozen=True)
@@ -54,23 +54,23 @@ class Task:
 
 
 class Job:
-    def __init__(self, sources: Sequence[Source], workspace: Workspace, config: PrepareConfig) -> None:
+    def __init__(self, sources: Sequence[FileGroup], workspace: Workspace, config: PrepareConfig) -> None:
         self.sources, self.workspace, self.config = sources, workspace, config
         self.readings = load_readings(sources, workspace, config.read)
         self._shards = load_shards(workspace)
         self._done = dict.fromkeys(STAGES, 0)
 
-    def tasks(self, stage: str, share: Share = WHOLE) -> list[Task]:
+    def tasks(self, stage: str, portion: Portion = WHOLE) -> list[Task]:
         """`read` takes new and changed files, and `reread` the older files of the same series."""
         if stage == "write":
-            return self._writes(share)
+            return self._writes(portion)
         wanted = self._unread() if stage == "read" else self._to_read_again()
-        batches = _batches([source for source in share.of(self.sources) if source.url in wanted])
+        batches = _batches([source for source in portion.of(self.sources) if source.url in wanted])
         read = partial(read_batch, workspace=self.workspace, config=self.config.read)
         return [Task(partial(read, batch), sum(len(source.urls) for source in batch)) for batch in batches]
 
-    def run(self, stage: str, share: Share = WHOLE) -> None:
-        if not (tasks := self.tasks(stage, share)):
+    def run(self, stage: str, portion: Portion = WHOLE) -> None:
+        if not (tasks := self.tasks(stage, portion)):
             return
         _run_in_parallel(STAGES[stage], tasks, self.config.workers or joblib.cpu_count())
         self._done[stage] = sum(task.items for task in tasks)
@@ -123,10 +123,10 @@ class Job:
             if not reading.parked and any(piece.origin.path in paths for piece in reading.pieces)
         }
 
-    def _writes(self, share: Share) -> list[Task]:
+    def _writes(self, portion: Portion) -> list[Task]:
         earlier, tasks = self._earlier(), []
         largest_first = sorted(self.plan.items(), key=lambda shard: -sum(part.rows for part in shard[1]))
-        for signature, parts in share.of(largest_first):
+        for signature, parts in portion.of(largest_first):
             if signature not in self._shards:
                 copied = {
                     part.signature: earlier[part.signature] for part in parts if part.signature in earlier
@@ -177,8 +177,8 @@ def _exit_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _batches(sources: Sequence[Source]) -> Iterator[list[Source]]:
-    batch: list[Source] = []
+def _batches(sources: Sequence[FileGroup]) -> Iterator[list[FileGroup]]:
+    batch: list[FileGroup] = []
     size = 0
     for source in sources:
         batch.append(source)

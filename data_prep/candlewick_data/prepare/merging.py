@@ -15,20 +15,21 @@ import xxhash
 
 from candlewick_data.covariates import check_category_count
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import step_of
+from candlewick_data.judge.misreading import refusal
 from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
-from candlewick_data.prepare.summary import Summary, refuse_misread_series, summarise_groups
+from candlewick_data.prepare.summary import Summary, misread_series, summarise_groups
 from candlewick_data.prepare.writing import Outcome, Segment, Shard
 from candlewick_data.shards import INDEX, MANIFEST, format_manifest
 from candlewick_data.split import choose_dates, first_stamp, iso
 from candlewick_data.storage import writing
+from candlewick_data.times.frequency import step_of
 
 
 def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: PrepareConfig) -> Summary:
     outcomes = [outcome for shard in shards for outcome in shard.outcomes]
-    if not config.read.skip_unreadable:
-        refuse_misread_series(outcomes)
+    if not config.read.skip_unreadable and (misread := misread_series(outcomes)):
+        raise refusal(misread)
     real = [outcome for outcome in outcomes if outcome.segments and not outcome.group.synthetic]
     if not real:
         raise CandlewickError(_why_nothing_is_left(outcomes, skipped, config))

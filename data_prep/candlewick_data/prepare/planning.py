@@ -9,18 +9,18 @@ from itertools import pairwise
 import numpy as np
 
 from candlewick_data.bars import Bars
-from candlewick_data.frequency import DAY, name_of, step_of
 from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.reading import ParkedPiece
 from candlewick_data.prepare.workspace import RECIPE
-from candlewick_data.read.overlaps import join_pieces
-from candlewick_data.read.series import Series
+from candlewick_data.read.series.naming import Series
+from candlewick_data.read.series.overlaps import join_pieces
 from candlewick_data.resample import can_build
 from candlewick_data.split import quantiles
 from candlewick_data.storage import hash_of
 from candlewick_data.synthetic import BARS_PER_SERIES, synthetic_market
-from candlewick_data.zones import in_one_zone
+from candlewick_data.times.frequency import DAY, name_of, step_of
+from candlewick_data.times.zones import in_one_zone
 
 # A longer series is cleaned in parts, which bounds a worker's memory. Parts meet at a cut.
 MAX_PART_ROWS = 4_000_000

@@ -15,11 +15,11 @@ import xxhash
 from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare.workspace import RECIPE, Workspace, load_records, save_record
-from candlewick_data.read.chunks import Origin, UnreadableError
+from candlewick_data.read.cells.chunks import Origin
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.covariates import AbsentCovariateError
-from candlewick_data.read.files import Source
-from candlewick_data.read.pieces import Piece, Pieces, read_source
+from candlewick_data.read.errors import SKIP_ADVICE, AbsentCovariateError, UnreadableError
+from candlewick_data.read.formats.files import FileGroup
+from candlewick_data.read.series.pieces import Piece, Pieces, read_source
 from candlewick_data.storage import hash_of
 
 
@@ -57,8 +57,10 @@ class Reading:
     parked: bool  # rows are deleted once they are in shards
 
 
-def read_batch(sources: Sequence[Source], workspace: Workspace, config: ReadConfig) -> None:
-    name, entries, failure = uuid.uuid4().hex, {}, None
+def read_batch(sources: Sequence[FileGroup], workspace: Workspace, config: ReadConfig) -> None:
+    name = uuid.uuid4().hex
+    entries = {}
+    failure = None
     with (workspace.rows / name).open("wb", buffering=1 << 20) as parking:
         try:
             for source, signature in zip(sources, _signatures(sources, config), strict=True):
@@ -71,12 +73,14 @@ def read_batch(sources: Sequence[Source], workspace: Workspace, config: ReadConf
         remedy = (
             "To take it as missing in such files, set read.fill_absent=true."
             if isinstance(failure.__cause__, AbsentCovariateError)
-            else "To skip such files, set read.skip_unreadable=true."
+            else SKIP_ADVICE
         )
         raise CandlewickError(f"{failure}\n{remedy}") from failure
 
 
-def load_readings(sources: Sequence[Source], workspace: Workspace, config: ReadConfig) -> dict[str, Reading]:
+def load_readings(
+    sources: Sequence[FileGroup], workspace: Workspace, config: ReadConfig
+) -> dict[str, Reading]:
     """By URL, for the sources that were read as they now are."""
     current = dict(zip(_signatures(sources, config), sources, strict=True))
     readings: dict[str, Reading] = {}
@@ -92,7 +96,7 @@ def load_readings(sources: Sequence[Source], workspace: Workspace, config: ReadC
     return readings
 
 
-def _signatures(sources: Sequence[Source], config: ReadConfig) -> Iterator[str]:
+def _signatures(sources: Sequence[FileGroup], config: ReadConfig) -> Iterator[str]:
     settings = hash_of(RECIPE, asdict(config) | {"skip_unreadable": None})
     return (hash_of(settings, source.urls, source.version) for source in sources)
 
@@ -100,16 +104,19 @@ def _signatures(sources: Sequence[Source], config: ReadConfig) -> Iterator[str]:
 def _park(parking: IO[bytes], pieces: Pieces) -> dict[str, Any]:
     origins: list[tuple[str, dict[str, str], str]] = []
     notes = []
-    for piece, bars in pieces:
+    for piece in pieces:
+        bars = piece.bars
         if (origin := (piece.origin.path, piece.origin.columns, piece.origin.zone)) not in origins[-1:]:
             origins.append(origin)
-        digest, offset = xxhash.xxh3_64(), parking.tell()
+        digest = xxhash.xxh3_64()
+        offset = parking.tell()
         utc = "none" if bars.utc is None else "time" if bars.utc is bars.time else "parked"
         for column in (bars.time, *bars.values, *([bars.instants] if utc == "parked" else [])):
             digest.update(data := np.ascontiguousarray(column).data)
             parking.write(data)
         parked = len(bars.values), bars.zone, utc, digest.hexdigest(), offset
-        notes.append((len(origins) - 1, *piece.fields()[1:], *parked))
+        facts = piece.symbol, piece.rows, piece.first, piece.last, piece.step, piece.labels
+        notes.append((len(origins) - 1, *facts, *parked))
     return {"origins": origins, "pieces": notes}
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from candlewick_data.clean import Ledger
-from candlewick_data.judge.misreading import REMEDIES, explain, refusal
 from candlewick_data.mixture import Group, MixtureConfig, group_shares
 from candlewick_data.prepare.writing import Outcome
 
@@ -33,19 +32,8 @@ def summarise_groups(
 
 
 def misread_series(outcomes: Sequence[Outcome]) -> list[str]:
-    """Why each was dropped whole."""
-    return sorted(
-        {
-            explain(outcome.symbol, cause)
-            for outcome in outcomes
-            for cause in outcome.ledger.dropped.keys() & REMEDIES.keys()
-        }
-    )
-
-
-def refuse_misread_series(outcomes: Sequence[Outcome]) -> None:
-    if reasons := misread_series(outcomes):
-        raise refusal(reasons)
+    """Returns why each misread series was dropped whole."""
+    return sorted({text for each in outcomes for text in each.ledger.explain_misreadings(each.symbol)})
 
 
 @dataclass

@@ -15,7 +15,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from candlewick_data.bars import Bars
-from candlewick_data.zones import UTC
+from candlewick_data.times.zones import UTC
 
 _BLOCK = 512  # a tar member is a header block, then its content padded to whole blocks
 _importing = Lock()

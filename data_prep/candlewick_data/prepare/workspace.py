@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.files import WORK_FOLDER
+from candlewick_data.read.formats.files import WORK_FOLDER
 from candlewick_data.shards import MANIFEST, parse_manifest
 from candlewick_data.storage import DRAFTS, writing
 

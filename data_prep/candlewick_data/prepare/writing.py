@@ -10,7 +10,6 @@ import numpy as np
 from candlewick_data.bars import COLUMNS, Bars, Floats
 from candlewick_data.clean import Cleaned, Ledger, clean
 from candlewick_data.covariates import labels_in
-from candlewick_data.frequency import step_of
 from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.planning import Part
@@ -19,6 +18,7 @@ from candlewick_data.prepare.workspace import Workspace, load_records, save_reco
 from candlewick_data.resample import resample
 from candlewick_data.split import landmarks_of
 from candlewick_data.storage import draft_in, hash_file
+from candlewick_data.times.frequency import step_of
 
 _BARS_AROUND_A_CUT = 24
 _YEARS = np.arange("1678", "2262", dtype="M8[Y]").astype("M8[ns]").view(np.int64)

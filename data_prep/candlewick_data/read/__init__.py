@@ -4,7 +4,6 @@ import logging
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,14 +12,14 @@ import numpy as np
 from candlewick_data.bars import COLUMNS, Bars
 from candlewick_data.covariates import codes_of, labels_in
 from candlewick_data.errors import CandlewickError, some_of
-from candlewick_data.read.chunks import parse_tables
-from candlewick_data.read.columnar import read_frame
+from candlewick_data.read.cells.chunks import frame_chunks
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.files import find_sources, warn_of_empty
-from candlewick_data.read.overlaps import join_pieces
-from candlewick_data.read.pieces import Piece, Pieces, pieces_of, read_source
-from candlewick_data.read.series import Series, gather_series
-from candlewick_data.zones import NOTE, ZonesBySymbol, in_one_zone
+from candlewick_data.read.errors import SKIP_ADVICE, AbsentCovariateError, UnreadableError
+from candlewick_data.read.formats.files import find_sources, warn_of_empty
+from candlewick_data.read.series.naming import Series, gather_series
+from candlewick_data.read.series.overlaps import join_pieces
+from candlewick_data.read.series.pieces import HeldPiece, pieces_of, read_source
+from candlewick_data.times.zones import NOTE, ZonesBySymbol, in_one_zone
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,12 +28,8 @@ __all__ = ["ReadConfig", "read_candles"]
 
 log = logging.getLogger(__name__)
 
+SKIPPED = "candlewick.skipped"  # the key of `DataFrame.attrs` that says why any files were skipped
 Candles: TypeAlias = "str | Path | Sequence[str | Path] | pd.DataFrame"
-
-
-@dataclass(frozen=True, slots=True)
-class HeldPiece(Piece):
-    bars: Bars
 
 
 def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -> "pd.DataFrame":
@@ -48,7 +43,8 @@ def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -
     import pandas as pd
 
     config = ReadConfig.of(options)
-    found = gather_series(read_pieces(source, config), config)
+    skipped: list[str] = []
+    found = gather_series(read_pieces(source, config, skipped), config)
     parts = [rows_of(series, config) for series in found]
     priced = np.any if incomplete else np.all
     parts = [bars.where(priced(np.isfinite(bars.prices), axis=0)).latest_versions() for bars in parts]
@@ -65,11 +61,14 @@ def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -
         places = pd.Index(codes_of(categories)).get_indexer(pd.Index(codes))
         candles[name] = pd.Categorical.from_codes(places, pd.Index(categories, dtype="str"))
     candles.insert(0, "timestamp", bars.time.view("M8[ns]"))
-    names, zones = _distinct_names(found), [part.zone for part in parts]
+    names = _distinct_names(found)
+    zones = [part.zone for part in parts]
     if len(found) > 1:
         candles.insert(0, "symbol", pd.Index(names).repeat([len(part) for part in parts]))
     if any(zones):
         candles.attrs[NOTE] = bars.zone or ZonesBySymbol(zip(names, zones, strict=True))
+    if skipped:
+        candles.attrs[SKIPPED] = skipped
     return candles
 
 
@@ -78,25 +77,27 @@ def rows_of(series: Series[HeldPiece], config: ReadConfig) -> Bars:
     return join_pieces(series.pieces, parts)
 
 
-def read_pieces(source: Candles, config: ReadConfig) -> Iterator[HeldPiece]:
-    """The pieces of every series in the source, with their bars in memory."""
+def read_pieces(source: Candles, config: ReadConfig, skipped: list[str] | None = None) -> Iterator[HeldPiece]:
+    """Yields the pieces of every series in the source, and adds to `skipped` why any file was skipped."""
     import pandas as pd
 
-    def hold(pieces: Pieces) -> list[HeldPiece]:
-        return [HeldPiece(*piece.fields(), bars) for piece, bars in pieces]
-
     if isinstance(source, pd.DataFrame):
-        tables = (("the DataFrame", table) for table in read_frame(source, config))
-        chunks = parse_tables(tables, "the DataFrame", "", config)
-        yield from hold(pieces_of(chunks, config, source.attrs.get(NOTE)))
+        yield from pieces_of(frame_chunks(source, "the DataFrame", config), config, source.attrs.get(NOTE))
         return
     empty = []
-    for found in find_sources(source):
-        pieces, skipped = read_source(found, config, hold)
+    for found in (listed := find_sources(source)):
+        try:
+            pieces, reasons = read_source(found, config, list)
+        except UnreadableError as error:
+            if len(listed) == 1 or isinstance(error.__cause__, AbsentCovariateError):
+                raise
+            raise UnreadableError(error.path, f"{error.problem}\n{SKIP_ADVICE}") from error
         yield from pieces
-        for reason in skipped:
+        for reason in reasons:
             log.warning("Skipped. %s", reason)
-        if not (pieces or skipped):
+        if skipped is not None:
+            skipped += reasons
+        if not (pieces or reasons):
             empty += found.urls
     warn_of_empty(empty)
 

@@ -1,12 +1,15 @@
+"""The settings of the reader."""
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from candlewick_data.bars import COLUMNS
+from candlewick_data.bars import COLUMNS, PRICE_COLUMNS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import step_of
+from candlewick_data.limits import OneOf, check_limits
 from candlewick_data.settings import build_settings
-from candlewick_data.zones import zone_names
+from candlewick_data.times.frequency import step_of
+from candlewick_data.times.zones import zone_names
 
 ROLES = ("timestamp", "time", "symbol", "suffix", "frequency", *COLUMNS)
 
@@ -24,8 +27,10 @@ class ReadConfig:
 
     # A role's column, by name or by position from 1. `none` leaves the role empty.
     columns: dict[str, str] = field(default_factory=dict)
+    # Takes the close for all four prices, where the others are missing or unlike it.
+    closes_only: bool = False
     day_first: bool | None = None
-    decimal: str | None = None
+    decimal: Annotated[str, OneOf("point", "comma")] | None = None
     encoding: str | None = None
     # Timestamps with a zone become wall time in this one. Naive ones are taken to be in it.
     timezone: str | None = None
@@ -43,10 +48,9 @@ class ReadConfig:
     fill_absent: bool = False
 
     def __post_init__(self) -> None:
+        check_limits(self, "read.")
         if unknown := sorted(self.columns.keys() - set(ROLES)):
             raise CandlewickError(f"read.columns has no '{unknown[0]}'. Use one of {', '.join(ROLES)}.")
-        if self.decimal not in (None, "point", "comma"):
-            raise CandlewickError(f"read.decimal is '{self.decimal}'. Use point or comma.")
         if self.timezone and self.timezone not in zone_names():
             raise CandlewickError(f"'{self.timezone}' is not a time zone. Write it like America/New_York.")
         if self.frequency:
@@ -61,6 +65,11 @@ class ReadConfig:
     def of(cls, settings: ReadSettings) -> Self:
         """Checking settings takes milliseconds, which a forecast of many series would spend on each."""
         return build_settings(cls, settings) if settings else cls()
+
+    @property
+    def needed_prices(self) -> tuple[str, ...]:
+        """The prices that a table must have. Any others are ignored."""
+        return ("close",) if self.closes_only else PRICE_COLUMNS
 
     @property
     def covariate_names(self) -> list[str]:

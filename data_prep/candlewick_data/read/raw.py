@@ -1,5 +1,6 @@
 """What a container hands on: cells that are sorted into roles but not yet understood."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -7,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from candlewick_data.tables import table
+
+SETTLED = re.compile(r"\d{4}|\d,|\b0\.|\.\d\d?(?:\D|$)|\.\d+\.")  # a number that shows what its points are
 
 
 @dataclass
@@ -16,8 +19,9 @@ class RawTable:
     locate: Callable[[int], str]  # a row's place in the source, such as "line 7"
     symbol: str | None = None
     header: Sequence[str] = ()  # unused columns too
-    separator: str = ""
+    separator: str = ""  # between the numbers of a line, with any quotes around them
     zone: str | None = None  # if the source names one
+    member: str = ""  # such as /a.csv, in an archive of several files
 
     def take(self, rows: pa.Array) -> "RawTable":
         cells = {role: column.take(rows) for role, column in self.cells.items()}

@@ -1,16 +1,25 @@
 """Finds the header among a table's first rows, or works out the columns from the numbers."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
 
-from candlewick_data.bars import PRICES, Floats
+from candlewick_data.bars import PRICE_COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.columns import Layout, Roles, Row, find_roles, is_header, listed, roles_by_symbol
+from candlewick_data.read.columns.names import (
+    Layout,
+    Roles,
+    Row,
+    find_roles,
+    is_header,
+    listed,
+    roles_by_symbol,
+)
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.numbers import rough_number
 from candlewick_data.tables import table
 
 LINES_SEARCHED = 100
@@ -44,12 +53,33 @@ def find_layout(lines: Sequence[Line], split: Callable[[Line], Row], config: Rea
         at = max(at, above.index(symbols))
     else:
         found = {None: find_roles(header, config)}
+    if not config.needed_prices:
+        _check_last_column_is_named(above, at)
     last_used = max(max(roles.values()) for roles in found.values())
     return Layout(header, found, at + 1, max(len(first) or len(header), last_used + 1))
 
 
+def _check_last_column_is_named(rows: Sequence[Row], header: int) -> None:
+    """Without prices to check, only a cell under no name shows that 1,25 was cut in two."""
+    named = max(at for at, name in enumerate(rows[header]) if name) + 1
+    for line, row in enumerate(rows[header:], header + 1):
+        if any(row[named:]):
+            raise CandlewickError(f"line {line} has more cells than the header. Quote cells with separators.")
+
+
 def is_data(row: Row) -> bool:
     return len(row) >= 5 and sum(bool(NUMBER.fullmatch(cell)) for cell in row) >= 4 and not _is_symbols(row)
+
+
+def rough_number(cell: str) -> float:
+    """Good enough to tell a high from a low."""
+    with suppress(ValueError):
+        return float(cell)
+    digits = re.sub(r"[^\d.,eE-]", "", cell)
+    try:
+        return float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", "."))
+    except ValueError:
+        return math.nan
 
 
 def _is_symbols(row: Row) -> bool:
@@ -62,25 +92,25 @@ def _is_symbols(row: Row) -> bool:
 def _guess_roles(rows: Sequence[Row], config: ReadConfig) -> Roles:
     """A time, perhaps with a symbol and a time of day, then the prices, then what was traded."""
     first = rows[0]
-    if all(role in config.columns for role in ("timestamp", *PRICES)):
+    if all(role in config.columns for role in ("timestamp", *config.needed_prices)):
         return find_roles([""] * len(first), config)
     columns = np.array([list(map(rough_number, row)) for row in rows]).T
     names = ["timestamp"]
     if not re.search(r"\d{4}\b|\d[-/.]\d", first[0]):
         names.insert(0, "other" if _are_numbered(rows) else "symbol")
-    if _CLOCK.fullmatch(first[len(names)]) and not _encloses(columns[len(names) :], PRICES):
+    if _CLOCK.fullmatch(first[len(names)]) and not _encloses(columns[len(names) :], PRICE_COLUMNS):
         names.append("time")
     values = columns[len(names) :]
     order = next((order for order in table("vendors")["price_orders"] if _encloses(values, order)), None)
     # A previous close before a bar in the usual order would pass for open, close, high and low.
-    if not order or (order[1] == "close" and _encloses(values[1:], PRICES)):
+    if not order or (order[1] == "close" and _encloses(values[1:], PRICE_COLUMNS)):
         raise CandlewickError(
             f"there is no header, and the columns of {listed(first)} are in no known order. "
             "Give their positions: read.columns.timestamp=1 read.columns.open=2 and so on."
         )
     traded = table("vendors")["idle_layouts"].get(len(first)) if first[0].isdigit() else None
     if not traded or values[4].any():
-        traded = _traded(values[4:], *(values[order.index(price)] for price in PRICES[1:]))
+        traded = _traded(values[4:], *(values[order.index(price)] for price in PRICE_COLUMNS[1:]))
     return find_roles([*names, *order, *traded][: len(first)], config)
 
 
@@ -94,7 +124,7 @@ def _are_numbered(rows: Sequence[Row]) -> bool:
 def _encloses(columns: Floats, order: Sequence[str]) -> bool:
     if len(columns) < len(order):
         return False
-    prices = columns[[order.index(price) for price in PRICES]]
+    prices = columns[[order.index(price) for price in PRICE_COLUMNS]]
     _, high, low, _ = prices
     return bool(((low > 0) & (low <= prices) & (prices <= high)).all(axis=0).mean() > 0.8)
 

@@ -1,36 +1,38 @@
 """Turns the cells of a raw table into bars."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from candlewick_data.bars import COLUMNS, PRICES, Bars, Flags, Integers
-from candlewick_data.dates import MISSING
+from candlewick_data.bars import COLUMNS, PRICE_COLUMNS, Bars, Flags, Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import MINUTE
+from candlewick_data.read.cells.covariates import parse_covariates
+from candlewick_data.read.cells.numbers import NumberParser, doubt_dots
+from candlewick_data.read.cells.timestamps import TimestampParser
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.covariates import parse_covariates
-from candlewick_data.read.numbers import NumberParser, doubt_dots
 from candlewick_data.read.raw import BadCellError, RawTable, trimmed
-from candlewick_data.read.timestamps import TimestampParser
 from candlewick_data.tables import table
+from candlewick_data.times.dates import MISSING
+from candlewick_data.times.frequency import MINUTE
 
 # The rows that have a time, their symbols if a column gives them, and the labels of categorical covariates.
 Parsed = tuple[Bars, pa.ChunkedArray | None, list[str]]
 
 
 def parse_cells(raw: RawTable, times: TimestampParser, numbers: NumberParser, config: ReadConfig) -> Parsed:
-    cells, rows = raw.cells, np.arange(0)
+    cells = raw.cells
+    if config.closes_only and "close" in cells:  # Qlib's fields have no header to say so in
+        cells = cells | dict.fromkeys(PRICE_COLUMNS, cells["close"])
     if numbers.decimal is None:
-        doubt_dots((cells[role] for role in COLUMNS if role in cells), raw.separator == ";")
+        doubt_dots({role: cells[role] for role in COLUMNS if role in cells}, raw.separator)
+    with suppress(BadCellError):
+        return _parse(cells, times, numbers, config)
+    rows = _data_rows(cells)
     try:
-        try:
-            return _parse(cells, times, numbers, config)
-        except BadCellError:
-            rows = _data_rows(cells)
-            return _parse({role: column.take(rows) for role, column in cells.items()}, times, numbers, config)
+        return _parse({role: column.take(rows) for role, column in cells.items()}, times, numbers, config)
     except BadCellError as error:
         raise CandlewickError(f"{raw.locate(int(rows[error.row]))}: {error}.") from error
 
@@ -53,9 +55,13 @@ def _data_rows(cells: dict[str, pa.ChunkedArray]) -> Integers:
         found = pc.match_substring_regex(cells[role].cast(pa.string()), pattern, ignore_case=True)
         return np.asarray(found.fill_null(False).to_numpy())
 
-    priced = np.any([matches(price, r"^\W*\d[^a-z]*$") for price in PRICES], axis=0)
+    if "close" in cells:
+        priced = np.any([matches(price, r"^\W*\d[^a-z]*$") for price in PRICE_COLUMNS], axis=0)
+        is_data = priced | matches("timestamp", r"^\s*\d")
+    else:
+        is_data = matches("timestamp", r"\d|^\s*$")
     summary = matches("timestamp", rf"^\W*({'|'.join(table('vendors')['summaries'])})\W*$")
-    return np.flatnonzero((matches("timestamp", r"^\s*\d") | priced) & ~summary)
+    return np.flatnonzero(is_data & ~summary)
 
 
 def _parse(
@@ -64,17 +70,17 @@ def _parse(
     time, utc = times(cells["timestamp"], cells.get("time"))
     columns = numbers({role: cells[role] for role in COLUMNS if role in cells})
     bars = Bars(time, np.empty((len(COLUMNS) + len(config.covariate_names), len(time))), utc)
-    values, labels = bars.candles, parse_covariates(cells, numbers, config, out=bars.covariates)
-    for row, role in zip(values, COLUMNS, strict=True):
+    labels = parse_covariates(cells, numbers, config, out=bars.covariates)
+    for row, role in zip(bars.candles, COLUMNS, strict=True):
         if role in columns and len(time):
             np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in columns[role].chunks], out=row)
         else:
             row[:] = np.nan
-    volume, amount = values[4:]
+    volume, amount = bars.candles[4:]
     volume[np.isnan(volume)] = 0
     if (unknown := np.isnan(amount)).any():
         with np.errstate(invalid="ignore", over="ignore"):
-            np.copyto(amount, volume * values[:4].mean(axis=0), where=unknown)
+            np.copyto(amount, volume * bars.prices.mean(axis=0), where=unknown)
     symbols = cells.get("symbol")
     if symbols is not None and "suffix" in cells:
         suffix = trimmed(cells["suffix"])
@@ -82,7 +88,9 @@ def _parse(
         symbols = pc.utf8_trim_whitespace(symbols.cast(pa.string()))
         symbols = pc.binary_join_element_wise(symbols, suffix, " ", null_handling="replace")
     if (timeless := time == MISSING).any():
-        if (priced := timeless & ~np.isnan(values[:4]).all(axis=0)).any():
-            raise BadCellError(int(priced.argmax()), "there are values but no time")
-        bars, symbols = bars[~timeless], None if symbols is None else symbols.filter(~timeless)
+        values = bars.prices if config.needed_prices else bars.covariates
+        if (filled := timeless & ~np.isnan(values).all(axis=0)).any():
+            raise BadCellError(int(filled.argmax()), "there are values but no time")
+        bars = bars[~timeless]
+        symbols = None if symbols is None else symbols.filter(~timeless)
     return bars, symbols, labels

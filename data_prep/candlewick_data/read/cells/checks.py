@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from candlewick_data.bars import Flags, Floats
-from candlewick_data.read.chunks import Chunk, UnreadableError
+from candlewick_data.bars import Bars, Flags, Floats
+from candlewick_data.judge.misreading import explain, find_misreading
+from candlewick_data.read.cells.chunks import Chunk
+from candlewick_data.read.columns.layout import UNNAMED
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.layout import UNNAMED
+from candlewick_data.read.errors import UnreadableError
 
 _ROUNDING = 1.0001  # adjusted prices are rounded each on its own
 
@@ -15,24 +17,30 @@ _ROUNDING = 1.0001  # adjusted prices are rounded each on its own
 @np.errstate(all="ignore")
 def checked(chunk: Chunk, config: ReadConfig) -> Chunk:
     """The chunk, with an amount only if that is one. Prices in the wrong roles are refused."""
-    names, values = chunk.origin.columns, chunk.bars.values
+    if not config.needed_prices:
+        return chunk
+    names = chunk.origin.columns
     bars, follows = _sample(chunk)
-    # What `read_candles` returned is read again for a forecast, without the settings that vouched for it.
-    is_result = not chunk.origin.root and (names["timestamp"], names["open"]) == ("timestamp", "open")
-    is_given = "open" in config.columns
-    problem = _impossible(bars, follows, names, opens_too=not (is_given or is_result))
-    if not (problem or is_given):
-        problem = _doubt_about_order(bars, follows, names)
+    problem = None
+    if misreading := find_misreading(chunk.bars):
+        problem = explain(f"with '{names[misreading.roles[0]]}' as the {misreading.roles[0]}, it", misreading)
+    elif "open" not in config.columns:
+        problem = _doubt_about_open(bars, follows, names) if chunk.has_spare_columns else None
+        problem = problem or _doubt_about_order(bars, follows, names)
     if problem:
         raise UnreadableError(chunk.origin.path, problem)
     if "amount" not in names or "amount" in config.columns:
         return chunk
-    price, paid = np.log10(bars[:4].sum(axis=0) / 4), np.log10(bars[5] / bars[4])
+
+    price = np.log10(bars.prices.mean(axis=0))
+    paid = np.log10(bars.values[5] / bars.values[4])
     known = np.isfinite(paid)
     if not known.any() or _mostly(abs(paid - price)[known] < 0.3):
         return chunk
-    if "volume" not in config.columns and _mostly(abs(paid + price)[known] < 0.005, 0.8):
-        values[[4, 5]] = values[[5, 4]]  # Huobi calls each by the other's name
+    values = chunk.bars.values
+    if "volume" not in config.columns and _are_swapped(bars[known]):
+        rows = ~(_is_price(values[5] / values[4], chunk.bars) & ~_is_price(values[4] / values[5], chunk.bars))
+        values[4:6, rows] = values[[5, 4]][:, rows]
         names = names | {"volume": names["amount"], "amount": names["volume"]}
     elif not _is_scaled_price(paid[known], price[known], follows[known]):
         values[5] = values[4] * values[:4].mean(axis=0)
@@ -40,9 +48,10 @@ def checked(chunk: Chunk, config: ReadConfig) -> Chunk:
     return replace(chunk, origin=replace(chunk.origin, columns=names))
 
 
-def _sample(chunk: Chunk) -> tuple[Floats, Flags]:
-    """Ten runs of bars [columns, bars] by series and time, and whether each follows the one before it."""
-    time, symbols = chunk.bars.time, chunk.symbols
+def _sample(chunk: Chunk) -> tuple[Bars, Flags]:
+    """Ten runs of bars by series and time, and whether each follows the one before it."""
+    time = chunk.bars.time
+    symbols = chunk.symbols
     run = 200 + (0 if symbols is None else 3 * len(symbols.dictionary))
     rows = np.arange(min(len(time), 10 * run))
     if len(time) > len(rows):
@@ -50,43 +59,36 @@ def _sample(chunk: Chunk) -> tuple[Floats, Flags]:
     rows = rows[chunk.bars.prices.take(rows, axis=1).min(axis=0) > 0]
     series = 0 * rows if symbols is None else symbols.indices.take(rows).to_numpy(zero_copy_only=False)
     order = np.lexsort((time[rows], series))
-    rows, series = rows[order], series[order]
+    rows = rows[order]
     follows = np.zeros(len(rows), bool)
-    follows[1:] = (series[1:] == series[:-1]) & (time[rows[1:]] > time[rows[:-1]])
-    return chunk.bars.candles.take(rows, axis=1), follows
+    follows[1:] = (np.diff(series[order]) == 0) & (np.diff(time[rows]) > 0)
+    return chunk.bars[rows], follows
 
 
 def _mostly(flags: Flags, share: float = 0.5) -> bool:
     return bool(np.count_nonzero(flags) > share * len(flags))
 
 
-def _impossible(bars: Floats, follows: Flags, names: dict[str, str], opens_too: bool) -> str | None:
-    open_, high, low, close = bars[:4]
-    below = (bars[:4] < low / _ROUNDING).sum(axis=1).tolist()
-    above = (bars[:4] > high * _ROUNDING).sum(axis=1).tolist()
-    stray_opens = below[0] + above[0] if opens_too else 0
-    is_previous = stray_opens > 0 and _mostly((open_[1:] == close[:-1])[follows[1:]], 0.9)
-    # Vendors do quote a third of a thin stock's opens and closes outside its range, so most must be.
-    for role, fault, count, share in (
-        ("high", "below the low", below[1], 0.2),
-        ("close", "outside the bar", below[3] + above[3], 0.5),
-        ("close", "below the low", below[3] - above[3], 0.2),  # adjusting for dividends only lowers it
-        ("open", "the previous close, and outside the bar", stray_opens if is_previous else 0, 0.1),
-        ("open", "outside the bar", stray_opens, 0.5),
+def _doubt_about_open(bars: Bars, follows: Flags, names: dict[str, str]) -> str | None:
+    """Some exchanges call the previous close the open, which then lies outside the bar after a gap."""
+    open_, high, low, close = bars.prices
+    outside = ((bars.prices < low / _ROUNDING) | (bars.prices > high * _ROUNDING)).sum(axis=1)
+    # A thin stock's closes lie outside its bars as often as its opens do.
+    if outside[0] - outside[3] <= len(bars) / 10 + 1 or not _mostly(
+        (open_[1:] == close[:-1])[follows[1:]], 0.9
     ):
-        if count > share * len(close) + 1:
-            remedy = "or to this if there is no other" if role == "open" else "adjusted as the other prices"
-            return (
-                f"the {role}, '{names[role]}', is {fault} in {count / len(close):.0%} of the bars. "
-                f"Set read.columns.{role} to the right column, {remedy}."
-            )
-    return None
+        return None
+    return (
+        f"the open, '{names['open']}', is the previous close, and often lies outside the bar. "
+        "Set read.columns.open to the right column, or to this if there is no other."
+    )
 
 
-def _doubt_about_order(bars: Floats, follows: Flags, names: dict[str, str]) -> str | None:
+def _doubt_about_order(bars: Bars, follows: Flags, names: dict[str, str]) -> str | None:
     """Only the fact that a bar opens near the last one's close tells the open from the close."""
-    open_, _, _, close = bars[:4]
-    as_read, swapped = abs(open_[1:] - close[:-1]), abs(close[1:] - open_[:-1])
+    open_, _, _, close = bars.prices
+    as_read = abs(open_[1:] - close[:-1])
+    swapped = abs(close[1:] - open_[:-1])
     votes = ((swapped - as_read) / (swapped + as_read))[follows[1:] & (swapped != as_read)]
     backing = votes.sum() / np.sqrt(votes @ votes)  # in standard errors
     # A guess needs the bars' support, and a header is believed unless they speak clearly against it.
@@ -98,6 +100,16 @@ def _doubt_about_order(bars: Floats, follows: Flags, names: dict[str, str]) -> s
         f"the bars do not show that column {first} is the open and {second} the close. If so, set "
         f"read.columns.open={first}. If not, set read.columns.open={second} read.columns.close={first}."
     )
+
+
+def _is_price(values: Floats, bars: Bars) -> Flags:
+    return (0.99 * bars.values[2] < values) & (values < 1.01 * bars.values[1])
+
+
+def _are_swapped(bars: Bars) -> bool:
+    """Huobi calls the volume and the amount by each other's names, as Bitstamp did in its early years."""
+    volume, amount = bars.candles[4:]
+    return _mostly(_is_price(volume / amount, bars) | _is_price(amount / volume, bars), 0.8)
 
 
 def _is_scaled_price(paid: Floats, price: Floats, follows: Flags) -> bool:

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
@@ -15,18 +16,21 @@ import pyarrow.compute as pc
 
 from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import parse_step
-from candlewick_data.read.cells import doubt_times, parse_cells
+from candlewick_data.read.cells.numbers import NumberParser
+from candlewick_data.read.cells.parsing import doubt_times, parse_cells
+from candlewick_data.read.cells.timestamps import TimestampParser
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.containers import read_container
-from candlewick_data.read.files import Source, file_system, without_day
-from candlewick_data.read.numbers import NumberParser
-from candlewick_data.read.platforms import QLIB_CLOSE, read_qlib
+from candlewick_data.read.errors import UnreadableError
+from candlewick_data.read.formats.columnar import read_frame
+from candlewick_data.read.formats.containers import read_container
+from candlewick_data.read.formats.files import FileGroup, file_system, without_day
+from candlewick_data.read.formats.platforms import QLIB_CLOSE, read_qlib
+from candlewick_data.read.formats.text import BLOCK_BYTES
 from candlewick_data.read.raw import RawTable
-from candlewick_data.read.text import BLOCK_BYTES
-from candlewick_data.read.timestamps import TimestampParser
+from candlewick_data.times.frequency import parse_step
 
-Tables = Iterator[tuple[str, RawTable]]  # each with its path
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FEW_ROWS_A_SYMBOL = 2_000
 _POOL_ROWS = 3_000_000
@@ -34,15 +38,6 @@ _DAMAGE = (
     *(OSError, EOFError, ValueError, KeyError, RecursionError, NotImplementedError),
     *(csv.Error, pa.ArrowException, ParseError, zipfile.BadZipFile, zlib.error, lzma.LZMAError),
 )
-
-
-class UnreadableError(CandlewickError):
-    def __init__(self, path: str, problem: str) -> None:
-        super().__init__(path, problem)
-        self.path, self.problem = path, problem
-
-    def __str__(self) -> str:
-        return f"Cannot read {self.path}: {self.problem}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,19 +57,26 @@ class Chunk:
     symbols: pa.DictionaryArray  # of each row, or None
     symbol: str | None  # of rows that have none
     labels: list[str]  # of categorical covariates
+    has_spare_columns: bool
 
 
-def read_chunks(source: Source, config: ReadConfig) -> Iterator[Chunk]:
+def read_chunks(source: FileGroup, config: ReadConfig) -> Iterator[Chunk]:
     for url in source.urls:
         tables = _tables(url, config)
         large = source.size > BLOCK_BYTES * len(source.urls)
-        yield from parse_tables(_ahead(tables) if large else tables, url, source.root, config)
+        yield from _parse_tables(_ahead(tables) if large else tables, url, source.root, config)
 
 
-def parse_tables(tables: Tables, path: str, root: str, config: ReadConfig) -> Iterator[Chunk]:
+def frame_chunks(frame: "pd.DataFrame", name: str, config: ReadConfig) -> Iterator[Chunk]:
+    """Yields the bars of a DataFrame, which messages call `name`."""
+    return _parse_tables(read_frame(frame, config), name, "", config)
+
+
+def _parse_tables(tables: Iterator[RawTable], path: str, root: str, config: ReadConfig) -> Iterator[Chunk]:
     parsers: dict[str, tuple[TimestampParser, NumberParser]] = {}
     try:
-        for member, raw in _by_frequency(tables):
+        for raw in _by_frequency(tables):
+            member = path + raw.member
             if member not in parsers:
                 parsers[member] = TimestampParser(config), NumberParser(config.decimal)
             times, numbers = parsers[member]
@@ -88,23 +90,25 @@ def parse_tables(tables: Tables, path: str, root: str, config: ReadConfig) -> It
             if len(bars):
                 encoded = None if symbols is None else symbols.combine_chunks().dictionary_encode()
                 origin = Origin(member, root, raw.names, raw.zone or times.zone)
-                yield Chunk(origin, bars, encoded, raw.symbol, labels)
+                yield Chunk(
+                    origin, bars, encoded, raw.symbol, labels, bool({*raw.header} - {"", *raw.names.values()})
+                )
     except (CandlewickError, *_DAMAGE) as error:
         raise UnreadableError(path, str(error)) from error
 
 
-def _by_frequency(tables: Tables) -> Tables:
+def _by_frequency(tables: Iterator[RawTable]) -> Iterator[RawTable]:
     """A table for each frequency that a column states. The frequency becomes part of the column's name."""
-    for member, raw in tables:
+    for raw in tables:
         if "frequency" not in raw.cells:
-            yield member, raw
+            yield raw
             continue
         stated = raw.cells["frequency"].cast(pa.string()).fill_null("")
         known = pa.array(filter(parse_step, stated.unique().to_pylist()), pa.string())
         stated = pc.if_else(pc.is_in(stated, known), stated, "")
         for frequency in stated.unique().to_pylist():
             names = raw.names | {"frequency": f"{raw.names['frequency']} {frequency}".strip()}
-            yield member, replace(raw.take(pc.indices_nonzero(pc.equal(stated, frequency))), names=names)
+            yield replace(raw.take(pc.indices_nonzero(pc.equal(stated, frequency))), names=names)
 
 
 def pooled(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
@@ -138,15 +142,15 @@ def _drain(pool: list[Chunk]) -> Chunk:
     return joined
 
 
-def _tables(url: str, config: ReadConfig) -> Tables:
+def _tables(url: str, config: ReadConfig) -> Iterator[RawTable]:
     if QLIB_CLOSE.fullmatch(url):
-        yield from ((url, raw) for raw in read_qlib(*file_system(url)))
+        yield from read_qlib(*file_system(url))
         return
     with io.BufferedReader(file_system(url)[0].open(url) if "://" in url else io.FileIO(url)) as stream:
         yield from read_container(stream, url, config)
 
 
-def _ahead(items: Tables) -> Tables:
+def _ahead(items: Iterator[RawTable]) -> Iterator[RawTable]:
     """Decodes the next chunk of a large file while the caller works on this one."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, items, None)

@@ -3,27 +3,36 @@
 import numpy as np
 
 from candlewick_data.bars import Flags, Floats, Integers
-from candlewick_data.frequency import DAY, HOUR, MINUTE, WEEK
+from candlewick_data.times.frequency import DAY, HOUR, MINUTE, WEEK
 
 _LEEWAY = 1.2  # for bars that are missing here and there
 _LONGEST_CLOSURE = 12 * DAY
 _MOST_HOLIDAYS = 5  # further trading days, as at the Chinese New Year
+_FEW_BARS = 5
+_SHORTEST_HALT = 14 * DAY
 _SHORTEST_BREAK = 30 * MINUTE
 
 
 def first_out_of_step(known: Integers, future: Integers, step: int) -> int | None:
     """The first future stamp that is far too soon or too late for its place, if any is."""
     timeline = np.append(known[-1], future)
+    gaps = np.diff(timeline)
     if step < DAY:
         past = (np.diff(known) / step)[known[1:] // DAY == known[:-1] // DAY]
-        ahead = np.where(_closures(known, timeline, step), 1, np.diff(timeline) / step)
+        ahead = np.where(_closures(known, timeline, step), 1, gaps / step)
     elif step == DAY:
-        past, ahead = _trading_days(known, known), _trading_days(known, timeline)
+        past = _trading_days(known, known)
+        ahead = _trading_days(known, timeline)
     else:
-        past, ahead = np.diff(known) / step, np.diff(timeline) / step
-    # A gap amid bars that are listed one by one is a pause that the user knows of.
-    prompt = ahead < 2 if step == DAY else np.diff(timeline) < 2 * step
-    ahead[1:-1][prompt[:-2] & prompt[2:] & (np.diff(timeline)[1:-1] <= _LONGEST_CLOSURE)] = 1
+        past = np.diff(known) / step
+        ahead = gaps / step
+    prompt = np.flatnonzero(ahead < 2 if step == DAY else gaps < 2 * step)
+    if len(prompt) >= max(2, len(gaps) / 4):
+        # Among bars that are listed one by one, a gap is a pause that the user knows of.
+        ahead[1 : prompt[-1]] = 1
+        # A late start is one only if it is a few missing bars or a halt. Else it skips bars that will trade.
+        if ahead[0] <= _FEW_BARS or gaps[0] > max(_SHORTEST_HALT, _FEW_BARS * step):
+            ahead[0] = 1
     # A thinly traded series skips bars, and volume bars have no fixed step.
     pace = max(float(np.quantile(np.append(past, 1), 0.95, method="lower")), 1)
     has_holidays = step == DAY and (np.diff(known) > DAY + HOUR).any()

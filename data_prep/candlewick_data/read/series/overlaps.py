@@ -8,7 +8,7 @@ import numpy as np
 
 from candlewick_data.bars import Bars, Flags, Floats
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.pieces import Piece
+from candlewick_data.read.series.pieces import Piece
 
 _FEW_BARS = 20
 _NUMBERED = re.compile(r"\(\d+\)\.")  # as a browser numbers downloads of one name, whatever is in them

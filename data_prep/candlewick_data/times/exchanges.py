@@ -9,7 +9,7 @@ import pandas as pd
 
 from candlewick_data.bars import Flags, Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, HOUR, MINUTE
+from candlewick_data.times.frequency import DAY, HOUR, MINUTE
 
 log = logging.getLogger(__name__)
 

@@ -1,7 +1,5 @@
 """The one number parser: currency signs, digit groups, decimal commas and K, M or B."""
 
-import math
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -9,13 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.raw import BadCellError, is_text, trimmed
+from candlewick_data.read.raw import SETTLED, BadCellError, is_text, trimmed
 
 _DECORATION = r"[\p{Sc}\s'’_]|^(?:[A-Z]{1,2}\$|Rs\.?|USD|EUR|GBP|CHF)|(?:USD|EUR|GBP|CHF|元|円)$"
 _MAGNITUDES = {"[kK]": "e3", "万": "e4", "[mM]": "e6", "亿": "e8", "[bB]": "e9", "T": "e12"}
 _MARKS = {"point": (r"\.", ","), "comma": (",", r"\.")}  # the decimal mark, and the one between groups
 _ASK = "Say which mark is the decimal one with read.decimal=point or read.decimal=comma."
-SETTLED = re.compile(r"\d{4}|\d,|\b0\.|\.\d\d?(?:\D|$)|\.\d+\.")  # a number that shows what its points are
 
 
 class NumberParser:
@@ -38,30 +35,27 @@ class NumberParser:
         return {role: _floats(cells) for role, cells in (columns | parsed).items()}
 
 
-def doubt_dots(columns: Iterable[pa.ChunkedArray], between_semicolons: bool) -> None:
-    """Refuses 1.005 if no number settles it, and it stands beside 985 or where commas may be decimal."""
-    texts = list(filter(is_text, columns))
-    if any(SETTLED.search(str(text[0])) for text in texts if len(text)):
+def doubt_dots(columns: dict[str, pa.ChunkedArray], separator: str) -> None:
+    """Refuses 1.005 if no number settles it, and the file gives a reason to take it for 1,005."""
+    texts = {role: cells for role, cells in columns.items() if is_text(cells) and len(cells)}
+    if any(SETTLED.search(str(text[0])) for text in texts.values()):  # spares most files the next search
         return
-    for text in texts:
-        dotted = pc.match_substring(text, ".")
-        whole = pc.match_substring_regex(text.filter(pc.invert(dotted)), "[1-9]")
-        if pc.any(dotted).as_py() and (between_semicolons or pc.any(whole).as_py()):
-            if not any(pc.any(pc.match_substring_regex(cells, SETTLED.pattern)).as_py() for cells in texts):
-                example = text.filter(dotted)[0]
-                raise CandlewickError(f"the point in '{example}' could mark thousands or decimals. {_ASK}")
-            return
+    if any(_any_match(text, SETTLED.pattern) for text in texts.values()):
+        return
+    # Currencies are quoted to three decimals, and without volume.
+    is_currency = "volume" not in texts or not _any_match(texts["volume"], "[1-9]")
+    for role, text in texts.items():
+        dotted = text.filter(pc.match_substring(text, "."))
+        if len(dotted) and (
+            _any_match(text, r"^[^.]*[1-9][^.]*$")  # it stands beside 985
+            or (separator == ";" and not is_currency)
+            or (role == "volume" and separator not in ("", ",") and _any_match(dotted, r"\.0*[1-9]"))
+        ):
+            raise CandlewickError(f"the point in '{dotted[0]}' could mark thousands or decimals. {_ASK}")
 
 
-def rough_number(cell: str) -> float:
-    """Good enough to tell a high from a low."""
-    with suppress(ValueError):
-        return float(cell)
-    digits = re.sub(r"[^\d.,eE-]", "", cell)
-    try:
-        return float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", "."))
-    except ValueError:
-        return math.nan
+def _any_match(text: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 
 def _floats(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -98,7 +92,7 @@ def _parse(text: pa.ChunkedArray, original: pa.ChunkedArray, role: str, decimal:
         raise BadCellError(row, f"the {role} '{original[row]}' is not a number with a decimal {decimal}")
     text = pc.replace_substring(text, "," if decimal == "point" else ".", "")
     text = pc.replace_substring(text, ",", ".")
-    if pc.any(pc.match_substring_regex(text, r"[^\d.]$")).as_py():
+    if _any_match(text, r"[^\d.]$"):
         for suffix, power in _MAGNITUDES.items():
             text = pc.replace_substring_regex(text, rf"([\d.]){suffix}$", rf"\1{power}")
     return text.cast(pa.float64())

@@ -9,7 +9,7 @@ from zoneinfo import available_timezones
 import numpy as np
 
 from candlewick_data.bars import Bars, Integers
-from candlewick_data.frequency import DAY, HOUR, MINUTE, infer_step
+from candlewick_data.times.frequency import DAY, HOUR, MINUTE, infer_step
 
 UTC = "UTC"
 NOTE = "candlewick.timezone"  # the key of `DataFrame.attrs` under which `read_candles` notes zones

@@ -12,11 +12,12 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, infer_step, name_of, parse_step, step_of
+from candlewick_data.read.cells.timestamps import ASK_FOR_ZONE, NAIVE
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.containers import ENDINGS
-from candlewick_data.read.pieces import Piece
+from candlewick_data.read.formats.containers import ENDINGS
+from candlewick_data.read.series.pieces import Piece
 from candlewick_data.tables import table
+from candlewick_data.times.frequency import DAY, infer_step, name_of, parse_step, step_of
 
 UNKNOWN = "unknown"
 P = TypeVar("P", bound=Piece)
@@ -82,6 +83,11 @@ def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
         found.setdefault((folder, given or "", "" if given else name, step), series).pieces += own
     for series in found.values():
         series.pieces.sort(key=lambda piece: (spans[piece.origin.path][1], piece.origin.path))
+        paths = {piece.origin.zone == NAIVE: piece.origin.path for piece in series.pieces}
+        if len(paths) > 1 and series.step < DAY and not config.timezone:
+            raise CandlewickError(
+                f"{paths[False]} has a time zone, but {paths[True]} has none. {ASK_FOR_ZONE}"
+            )
     return sorted(found.values(), key=lambda s: (s.asset_class, s.exchange, s.step, s.symbol, s.folder))
 
 

@@ -10,13 +10,15 @@ import pyarrow as pa
 from candlewick_data.bars import Bars
 from candlewick_data.covariates import labels_in
 from candlewick_data.errors import CandlewickError
-from candlewick_data.order import in_true_order, step_of_priced
-from candlewick_data.read.checks import checked
-from candlewick_data.read.chunks import Chunk, Origin, UnreadableError, pooled, read_chunks
+from candlewick_data.read.cells.checks import checked
+from candlewick_data.read.cells.chunks import Chunk, Origin, pooled, read_chunks
+from candlewick_data.read.cells.timestamps import NAIVE, OWN_OFFSETS
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.files import Source
-from candlewick_data.read.timestamps import NAIVE, OWN_OFFSETS
-from candlewick_data.zones import NotedZones, noted_zone
+from candlewick_data.read.errors import UnreadableError
+from candlewick_data.read.formats.files import FileGroup
+from candlewick_data.read.series.order import in_true_order, step_of_priced
+from candlewick_data.read.series.repeats import check_is_one_series
+from candlewick_data.times.zones import NotedZones, noted_zone
 
 T = TypeVar("T")
 
@@ -31,14 +33,18 @@ class Piece:
     step: int | None
     labels: list[str]  # of its categorical covariates
 
-    def fields(self) -> tuple[Origin, str | None, int, int, int, int | None, list[str]]:
-        return self.origin, self.symbol, self.rows, self.first, self.last, self.step, self.labels
+
+@dataclass(frozen=True, slots=True)
+class HeldPiece(Piece):
+    """A piece with its bars in memory."""
+
+    bars: Bars
 
 
-Pieces = Iterator[tuple[Piece, Bars]]
+Pieces = Iterator[HeldPiece]
 
 
-def read_source(source: Source, config: ReadConfig, collect: Callable[[Pieces], T]) -> tuple[T, list[str]]:
+def read_source(source: FileGroup, config: ReadConfig, collect: Callable[[Pieces], T]) -> tuple[T, list[str]]:
     """What `collect` makes of the pieces, and why any file was skipped. No row of such a file is in it."""
     skipped: list[str] = []
     while True:
@@ -48,9 +54,8 @@ def read_source(source: Source, config: ReadConfig, collect: Callable[[Pieces], 
             if not config.skip_unreadable:
                 raise
             skipped.append(str(error))
-            source = replace(
-                source, urls=[url for url in source.urls if not f"{error.path}/".startswith(f"{url}/")]
-            )
+            others = [url for url in source.urls if not f"{error.path}/".startswith(f"{url}/")]
+            source = replace(source, urls=others)
 
 
 def pieces_of(chunks: Iterable[Chunk], config: ReadConfig, noted: NotedZones = None) -> Pieces:
@@ -59,27 +64,22 @@ def pieces_of(chunks: Iterable[Chunk], config: ReadConfig, noted: NotedZones = N
         for symbol, rows in _by_symbol(chunk):
             zone = None if chunk.origin.zone in (NAIVE, OWN_OFFSETS) else chunk.origin.zone
             if rows.utc is None:
-                zone = zone or noted_zone(noted, symbol or chunk.symbol) or config.timezone
+                zone = zone or noted_zone(noted, symbol) or config.timezone
             try:
                 bars = in_true_order(rows, zone)
+                check_is_one_series(rows, bars)
             except CandlewickError as error:
                 raise UnreadableError(chunk.origin.path, str(error)) from error
-            if _mixes_series(bars):
-                raise UnreadableError(
-                    chunk.origin.path,
-                    "rows share a time but not a price. If it holds several series, name the column that "
-                    "tells them apart with read.columns.symbol=NAME, and any second one with "
-                    "read.columns.suffix=NAME. Name a column of times of day with read.columns.time=NAME.",
-                )
             span = bars.time.item(0), bars.time.item(-1)
-            step, labels = step_of_priced(bars), labels_in(bars.covariates, chunk.labels)
-            yield Piece(chunk.origin, symbol or chunk.symbol, len(bars), *span, step, labels), bars
+            labels = labels_in(bars.covariates, chunk.labels)
+            yield HeldPiece(chunk.origin, symbol, len(bars), *span, step_of_priced(bars), labels, bars)
 
 
 def _by_symbol(chunk: Chunk) -> Iterator[tuple[str | None, Bars]]:
-    bars, symbols = chunk.bars, chunk.symbols
+    bars = chunk.bars
+    symbols = chunk.symbols
     if symbols is None:
-        yield None, bars
+        yield chunk.symbol, bars
         return
     spellings = [*((name or "").strip() for name in symbols.dictionary.cast(pa.string()).to_pylist()), ""]
     indices = symbols.indices.cast(pa.int32())
@@ -93,15 +93,4 @@ def _by_symbol(chunk: Chunk) -> Iterator[tuple[str | None, Bars]]:
     ends = np.cumsum(np.bincount(codes)).tolist()
     for name, start, end in zip(numbers, [0, *ends], ends, strict=False):
         if end > start:
-            yield name or None, bars[start:end]
-
-
-def _mixes_series(bars: Bars) -> bool:
-    """A bar may be given again with revisions, but not often, and not at another level of prices."""
-    repeats = np.flatnonzero(bars.instants[1:] == bars.instants[:-1])
-    if not len(repeats):
-        return False
-    _, high, low, close = bars.prices[:, [repeats, repeats + 1]]
-    revised = np.count_nonzero((close[0] < close[1]) | (close[0] > close[1]))
-    apart = np.count_nonzero((low.max(axis=0) > 1.02 * high.min(axis=0)) & (low > 0).all(axis=0))
-    return bool(revised > max(len(bars) / 3, 4) or apart > len(bars) / 50)
+            yield name or chunk.symbol, bars[start:end]

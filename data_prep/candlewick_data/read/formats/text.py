@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -13,12 +14,15 @@ BLOCK_BYTES = 16 << 20
 MAX_LINE_BYTES = 1 << 20
 _NARROW = ["utf_8", "gb18030", "cp932", "cp1252"]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_IN_A_LATIN_WORD = re.compile(r"[A-Za-z][^ -~\s][a-z]")  # two accented letters pass for one Chinese character
 _REMEDY = "Name its encoding with read.encoding=NAME."
 
 
 def text_blocks(stream: IO[bytes], encoding: str | None, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
     """Whole lines, a block at a time. Only the last block may end without a newline."""
-    decoder, rest, more = None, b"", True
+    decoder = None
+    rest = b""
+    more = True
     while more:
         block = stream.read(BLOCK_BYTES)
         more = len(block) == BLOCK_BYTES
@@ -52,4 +56,9 @@ def _encoding_of(block: bytes) -> str:
     if not matches:
         raise CandlewickError(f"this is not text in a known encoding. {_REMEDY}")
     # Other encodings are hardly ever valid UTF-8 by chance, though a short word may score better in them.
-    return min(matches, key=lambda match: match.encoding != "utf_8").encoding
+    best = min(matches, key=lambda match: match.encoding != "utf_8").encoding
+    text = sample.decode(best, "replace")
+    if best in ("gb18030", "cp932") and _IN_A_LATIN_WORD.search(text) and not re.search(r"[^ -~\s]{2}", text):
+        return "cp1252"
+    # Common Chinese characters pass for half-width kana, but no kanji or full-width kana passes for them.
+    return "gb18030" if best == "cp932" and "\ufffd" not in sample.decode("gb2312", "replace") else best

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, HOUR, SECOND
 from candlewick_data.tables import table
-from candlewick_data.zones import zone_called
+from candlewick_data.times.frequency import DAY, HOUR, SECOND
+from candlewick_data.times.zones import zone_called
 
 if TYPE_CHECKING:
     import pandas as pd

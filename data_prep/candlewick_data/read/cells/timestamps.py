@@ -9,15 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from candlewick_data.bars import Integers
-from candlewick_data.dates import DAY_AND_CLOCK, MISSING, integers, parse_clock, parse_days, regular_order
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, SECOND
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import BadCellError, is_text, trimmed
-from candlewick_data.zones import UTC, wall_time
+from candlewick_data.times.dates import (
+    DAY_AND_CLOCK,
+    MISSING,
+    integers,
+    parse_clock,
+    parse_days,
+    regular_order,
+)
+from candlewick_data.times.frequency import DAY, SECOND
+from candlewick_data.times.zones import UTC, wall_time
 
 NAIVE = "as written"
 OWN_OFFSETS = "each timestamp's own offset"
+ASK_FOR_ZONE = "Say which zone the others are in, as with read.timezone=UTC."
 _JOINED_DAY_AND_CLOCK = r"^(\d{8}|\d\d[A-Za-z]{3}\d{4})[-:]?(\d\d:|\d{4})"
 _SPREADSHEET_UNIX_DAY = 25569
 
@@ -138,6 +146,8 @@ class TimestampParser:
         has_offset = (offsets != MISSING)[rows]
         utc = np.where(has_offset, time - offsets[rows], time)
         if not (has_offset | (days == MISSING)).all():  # such as dates, and then a quote with an offset
+            if not self._timezone and (time[~has_offset & (days != MISSING)] % DAY).any():
+                raise CandlewickError(f"only some timestamps have an offset. {ASK_FOR_ZONE}")
             converted = wall_time(utc, self._timezone) if self._timezone else time
             return Stamps(np.where(has_offset, converted, time))
         if (utc == time).all():

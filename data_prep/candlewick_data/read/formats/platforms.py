@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from fsspec import AbstractFileSystem
 
-from candlewick_data.bars import COLUMNS, PRICES
+from candlewick_data.bars import COLUMNS, PRICE_COLUMNS
 from candlewick_data.errors import CandlewickError
+from candlewick_data.read.columns.layout import UNNAMED
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.delimited import read_delimited
-from candlewick_data.read.layout import UNNAMED
+from candlewick_data.read.formats.delimited import read_delimited
 from candlewick_data.read.raw import RawTable, counting_from
 
 # An instrument's file of closes stands for all its files.
@@ -41,7 +41,7 @@ def read_qlib(system: AbstractFileSystem, path: str) -> Iterator[RawTable]:
     fields = {
         field: np.frombuffer(system.cat_file(file), "<f4")
         for field, file in zip(COLUMNS, field_paths, strict=True)
-        if field in PRICES or system.exists(file)
+        if field in PRICE_COLUMNS or system.exists(file)
     }
     spans = {(int(values[0]), len(values) - 1) if len(values) else (0, 0) for values in fields.values()}
     start, length = spans.pop()
@@ -74,10 +74,10 @@ def read_lean(stream: IO[bytes], path: str, member: str, config: ReadConfig) -> 
             day = np.datetime64(f"{match['day'][:4]}-{match['day'][4:6]}-{match['day'][6:]}", "ms")
             time = day + table.cells["timestamp"].cast(pa.int64()).to_numpy().astype("m8[ms]")
             table.cells["timestamp"] = pa.chunked_array([time])
-        prices = [table.cells[price].cast(pa.float64()) for price in PRICES]
+        prices = [table.cells[price].cast(pa.float64()) for price in PRICE_COLUMNS]
         whole = all(pc.all(pc.equal(pc.floor(price), price)).as_py() for price in prices)
         if whole and not _LEAN_UNSCALED.search(path) and (match or table.names["open"].startswith(UNNAMED)):
             table.cells |= {
-                name: pc.divide(price, 10_000) for name, price in zip(PRICES, prices, strict=True)
+                name: pc.divide(price, 10_000) for name, price in zip(PRICE_COLUMNS, prices, strict=True)
             }
         yield table

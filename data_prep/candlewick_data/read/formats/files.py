@@ -14,8 +14,8 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from candlewick_data.errors import CandlewickError, some_of
-from candlewick_data.read.containers import ENDINGS, UNREAD_ENDINGS, holds_candles
-from candlewick_data.read.platforms import QLIB_CLOSE, qlib_files
+from candlewick_data.read.formats.containers import ENDINGS, UNREAD_ENDINGS, holds_candles
+from candlewick_data.read.formats.platforms import QLIB_CLOSE, qlib_files
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _JOINED_FILES = 250
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class FileGroup:
     """What is read in one go: a file, or a run of small files whose names differ only in a day."""
 
     urls: list[str]
@@ -56,9 +56,9 @@ def file_system(url: str) -> tuple[AbstractFileSystem, str]:
     return system, path
 
 
-def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
+def find_sources(sources: str | Path | Sequence[str | Path]) -> list[FileGroup]:
     """The files of candles among files, folders and patterns, in order of name."""
-    found: dict[str, Source] = {}
+    found: dict[str, FileGroup] = {}
     for source in map(str, [sources] if isinstance(sources, str | Path) else sources):
         try:
             files = list(_files_of(source))
@@ -78,7 +78,7 @@ def warn_of_empty(urls: Sequence[str]) -> None:
         log.warning("No bars were found in %s.", some_of(urls))
 
 
-def _join_days(files: list[Source]) -> Iterator[Source]:
+def _join_days(files: list[FileGroup]) -> Iterator[FileGroup]:
     """A file a day may hold one bar of each symbol, which is too little to keep track of on its own."""
     if not files:
         raise CandlewickError("Name a file or a folder of candles.")
@@ -86,14 +86,14 @@ def _join_days(files: list[Source]) -> Iterator[Source]:
     for file in others:
         has_room = run.size + file.size <= _JOINED_BYTES and len(run.urls) < _JOINED_FILES
         if has_room and without_day(file.url) == without_day(run.url):
-            run = Source(run.urls + file.urls, run.root, run.size + file.size, run.version + file.version)
+            run = FileGroup(run.urls + file.urls, run.root, run.size + file.size, run.version + file.version)
         else:
             yield run
             run = file
     yield run
 
 
-def _files_of(source: str) -> Iterator[Source]:
+def _files_of(source: str) -> Iterator[FileGroup]:
     system, path = file_system(source)
     path = path.rstrip("/")
     local = isinstance(system, LocalFileSystem)
@@ -112,7 +112,7 @@ def _files_of(source: str) -> Iterator[Source]:
             parts = [listing[part] for part in (name, *qlib_files(name)) if part in listing]
             url, root = (name, start) if local else map(system.unstrip_protocol, (name, start))
             version = [str(part[key]) for part in parts for key in _VERSION_KEYS if key in part]
-            yield Source([url], root, sum(part["size"] or 0 for part in parts), version)
+            yield FileGroup([url], root, sum(part["size"] or 0 for part in parts), version)
 
 
 def walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:

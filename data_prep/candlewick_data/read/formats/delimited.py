@@ -5,22 +5,22 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, product
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from candlewick_data.bars import COLUMNS, PRICES
+from candlewick_data.bars import COLUMNS, PRICE_COLUMNS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.columns import Layout
+from candlewick_data.read.columns.layout import LINES_SEARCHED, NUMBER, find_layout, is_data, rough_number
+from candlewick_data.read.columns.names import Layout, is_header
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.layout import LINES_SEARCHED, NUMBER, find_layout, is_data
-from candlewick_data.read.numbers import SETTLED, rough_number
-from candlewick_data.read.raw import RawTable
-from candlewick_data.read.text import text_blocks
+from candlewick_data.read.formats.text import text_blocks
+from candlewick_data.read.raw import SETTLED, RawTable
 
 log = logging.getLogger(__name__)
 
@@ -29,19 +29,20 @@ _SAMPLE_BYTES = 1 << 16
 
 
 def read_delimited(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
-    layout, line, recent = None, 1, b""
+    layout = None
+    line = 1
+    recent = b""
     for block in text_blocks(stream, config.encoding):
         if layout is None:
             lines = block[: 16 * _SAMPLE_BYTES].splitlines(keepends=True)
-            head = lines[:LINES_SEARCHED]
-            marks = (mark for text in head for mark in _SEPARATORS if is_data(_cells(text, mark)))
-            separator = next(marks, None) or max(_SEPARATORS[:-1], key=b"".join(head).decode().count)
+            separator = _find_separator(lines[:LINES_SEARCHED], config)
             layout = find_layout(lines, partial(_cells, separator=separator), config)
             layout.separator = separator
             block = block[sum(map(len, lines[: layout.start])) :]
             line += layout.start
         recent = recent[-_SAMPLE_BYTES:] + block[-_SAMPLE_BYTES:]
-        if not block.endswith((b"\n", b"\r")) and block and _ends_in_a_cut(recent, layout):
+        may_be_cut = config.needed_prices and block and not block.endswith((b"\n", b"\r"))
+        if may_be_cut and _ends_in_a_cut(recent, layout):
             last = block.splitlines()[-1]
             block = block.removesuffix(last)
             if last[:1].isdigit() or last.count(separator.encode()) > 1:
@@ -49,6 +50,15 @@ def read_delimited(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
         if block and not block.isspace():
             yield from _parse(block, layout, line, config)
         line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+
+
+def _find_separator(lines: list[bytes], config: ReadConfig) -> str:
+    """The mark that makes a bar of some line, or a header if there are no prices, or else the commonest."""
+    for line, mark in product(lines, _SEPARATORS):
+        cells = _cells(line, mark)
+        if is_data(cells) if config.needed_prices else is_header(cells, config):
+            return mark
+    return max(_SEPARATORS[:-1], key=b"".join(lines).decode().count)
 
 
 def _cells(line: bytes, separator: str) -> list[str]:
@@ -65,11 +75,12 @@ def _ends_in_a_cut(text: bytes, layout: Layout) -> bool:
     roles = next((roles for roles in layout.roles.values() if len(cells) - 1 in roles.values()), None)
     if roles is None or line.endswith(b'"'):
         return False
-    prices = {roles[price]: rough_number(cells[roles[price]]) for price in PRICES}
+    prices = {roles[price]: rough_number(cells[roles[price]]) for price in PRICE_COLUMNS}
     is_price = len(cells) - 1 in prices
     if is_price and not prices[roles["low"]] <= prices[len(cells) - 1] <= prices[roles["high"]]:
         return True
-    shape, longer = _shape(cells[-1]), []
+    shape = _shape(cells[-1])
+    longer = []
     for row in (_cells(before, layout.separator) for before in reversed(lines)):
         if len(row) == len(cells) and (other := _shape(row[-1])).startswith(shape):
             if other == shape:
@@ -87,7 +98,8 @@ def _shape(cell: str) -> str:
 
 def _parse(block: bytes, layout: Layout, line: int, config: ReadConfig) -> Iterator[RawTable]:
     numeric = [at for at, role in layout.used.items() if role in COLUMNS]
-    notes, broken = {b""}, set[bytes]()
+    notes = {b""}
+    broken: set[bytes] = set()
 
     def on_odd_row(row: pyarrow.csv.InvalidRow) -> str:
         cells = [cell for cell in _cells(row.text.encode(), layout.separator) if cell]
@@ -121,4 +133,6 @@ def _parse(block: bytes, layout: Layout, line: int, config: ReadConfig) -> Itera
     if broken:
         number = next(number for number, text in enumerate(block.splitlines(), line) if text in broken)
         raise CandlewickError(f"line {number:,} does not have {layout.width} cells as the others do.")
-    yield from layout.tables({at: cells[str(at)] for at in layout.used}, locate)
+    quoted = re.search(rb',"\d+\.', block[:2048])
+    for table in layout.tables({at: cells[str(at)] for at in layout.used}, locate):
+        yield replace(table, separator='","' if quoted else layout.separator)

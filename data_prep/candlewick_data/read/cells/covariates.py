@@ -1,7 +1,4 @@
-"""Finds the columns of covariates, and parses their cells."""
-
-import difflib
-from collections.abc import Sequence
+"""Parses the cells of covariates."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,36 +6,10 @@ import pyarrow.compute as pc
 
 from candlewick_data.bars import Floats
 from candlewick_data.covariates import check_category_count, codes_of
-from candlewick_data.errors import CandlewickError
+from candlewick_data.read.cells.numbers import NumberParser
+from candlewick_data.read.columns.names import covariate_roles, role_of
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.numbers import NumberParser
 from candlewick_data.read.raw import BadCellError, is_text, trimmed
-
-
-class AbsentCovariateError(CandlewickError):
-    """Callers add the remedy that fits their command."""
-
-
-def role_of(name: str) -> str:
-    return f"covariate {name}"
-
-
-def covariate_roles(header: Sequence[str], config: ReadConfig) -> dict[str, int]:
-    """The position of each covariate that the header has. Case counts only if it tells columns apart."""
-    roles, exact = {}, [column.strip() for column in header]
-    folded = [column.casefold() for column in exact]
-    for name in config.covariate_names:
-        if name.casefold() in folded:
-            roles[role_of(name)] = exact.index(name) if name in exact else folded.index(name.casefold())
-        elif not config.fill_absent:
-            nearest = "".join(
-                f" Did you mean '{each}'?" for each in difflib.get_close_matches(name, exact, 1)
-            )
-            raise AbsentCovariateError(
-                f"there is no column for the covariate '{name}' among {', '.join(map(repr, exact[:20]))}."
-                f"{nearest} Correct the name, or add the column: empty cells count as missing."
-            )
-    return roles
 
 
 def parse_covariates(

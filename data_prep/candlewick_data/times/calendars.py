@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from candlewick_data.bars import Flags, Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.exchanges import Exchange
-from candlewick_data.frequency import DAY, HOUR, MINUTE, MONTH, SECOND, WEEK, infer_step
-from candlewick_data.zones import UTC, convert, instants_of, wall_time
+from candlewick_data.times.exchanges import Exchange
+from candlewick_data.times.frequency import DAY, HOUR, MINUTE, MONTH, SECOND, WEEK, infer_step
+from candlewick_data.times.zones import UTC, convert, instants_of, wall_time
 
 THURSDAY, FRIDAY, SATURDAY = 3, 4, 5
 LAST_DAY = np.datetime64("2262-01-01").astype(np.int64)  # nanoseconds overflow soon after

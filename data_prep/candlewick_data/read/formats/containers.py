@@ -7,14 +7,15 @@ import lzma
 import posixpath
 import zipfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import IO, Any
 
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.columnar import read_feather, read_parquet
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.delimited import read_delimited
-from candlewick_data.read.documents import read_json, read_json_lines, read_workbook
-from candlewick_data.read.platforms import is_lean, read_lean
+from candlewick_data.read.formats.columnar import read_feather, read_parquet
+from candlewick_data.read.formats.delimited import read_delimited
+from candlewick_data.read.formats.documents import read_json, read_json_lines, read_workbook
+from candlewick_data.read.formats.platforms import is_lean, read_lean
 from candlewick_data.read.raw import RawTable
 
 MAX_EXPANSION = 200
@@ -35,8 +36,8 @@ def holds_candles(path: str) -> bool:
     return parts[-1].endswith(ENDINGS) and not hidden and not parts[-1].startswith(("readme", "licen"))
 
 
-def read_container(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[tuple[str, RawTable]]:
-    """The tables in a file, each with its path, which goes on into an archive of several files."""
+def read_container(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[RawTable]:
+    """Yields the tables in a file, or in each file of an archive."""
     name, ending = posixpath.splitext(path.lower())
     if ending in UNREAD_ENDINGS:
         raise CandlewickError(f"{ending} is never read. Unpack it, or save the candles as CSV or Parquet.")
@@ -49,12 +50,12 @@ def read_container(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator
         if ending in (*_ARROW, ".xlsx"):  # their readers seek
             stream = io.BytesIO(stream.read())
     if ending == ".xlsx":
-        open_zip(stream)
-    yield from ((path, table) for table in _READERS.get(ending, read_delimited)(stream, config))
+        _open_zip(stream)
+    yield from _READERS.get(ending, read_delimited)(stream, config)
 
 
-def _read_zip(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[tuple[str, RawTable]]:
-    archive = open_zip(stream)
+def _read_zip(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[RawTable]:
+    archive = _open_zip(stream)
     members = sorted(filter(holds_candles, archive.namelist()))
     # HistData packs a report on gaps beside each file.
     members = [name for name in members if not (name.endswith(".txt") and f"{name[:-4]}.csv" in members)]
@@ -65,11 +66,11 @@ def _read_zip(stream: IO[bytes], path: str, config: ReadConfig) -> Iterator[tupl
             if is_lean(path, member):
                 tables = read_lean(inner, path, member, config)
             else:
-                tables = (table for _, table in read_container(inner, member, config))
-            yield from ((f"{path}/{member}" if len(members) > 1 else path, table) for table in tables)
+                tables = read_container(inner, member, config)
+            yield from (replace(table, member=f"/{member}" if len(members) > 1 else "") for table in tables)
 
 
-def open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
+def _open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
     """A member is never read past the size that it declares, so the declared sizes bound the work."""
     packed = stream.seek(0, io.SEEK_END)
     archive = zipfile.ZipFile(stream)

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from candlewick_data.read.columns import Layout, find_roles, is_header, roles_by_symbol
+from candlewick_data.read.columns.names import Layout, find_roles, is_header, roles_by_symbol
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import RawTable, counting_from
 
@@ -25,7 +25,8 @@ def read_parquet(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     layout = _layout(file.schema_arrow.names, config)
     if symbols := [layout.header[at] for at, role in layout.used.items() if role == "symbol"]:
         file = open_file(metadata=file.metadata, read_dictionary=symbols)
-    names, large = [layout.header[at] for at in layout.used], file.metadata.num_rows > 100_000
+    names = [layout.header[at] for at in layout.used]
+    large = file.metadata.num_rows > 100_000
     return _tables(file.iter_batches(_CHUNK_ROWS, columns=names, use_threads=large), layout)
 
 

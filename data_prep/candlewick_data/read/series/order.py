@@ -6,8 +6,8 @@ import numpy as np
 
 from candlewick_data.bars import Bars, Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, HOUR, infer_step
-from candlewick_data.zones import in_zone, zone_that_repeats
+from candlewick_data.times.frequency import DAY, HOUR, infer_step
+from candlewick_data.times.zones import in_zone, zone_that_repeats
 
 _EARLIEST_EVENING = 15 * HOUR
 _SHORTEST_MORNING_BREAK = 2 * HOUR
@@ -22,6 +22,7 @@ def in_true_order(rows: Bars, zone: str | None) -> Bars:
         return in_zone(rows, zone, step_of_priced(rows)) if zone else rows
     if np.count_nonzero(time[1:] < time[:-1]) > np.count_nonzero(time[1:] > time[:-1]):
         rows = rows[::-1]
+    _check_day_order(rows.time)
     rows = _nights_on_their_dates(rows)
     if not zone and rows.utc is None:
         _check_repeated_hours(rows)
@@ -34,7 +35,25 @@ def step_of_priced(bars: Bars) -> int | None:
     middle = len(closes) // 2
     if len(closes) > _CLOSES_SAMPLED and (np.abs(closes[middle : middle + _CLOSES_SAMPLED]) > 0).all():
         return infer_step(bars.instants)  # they are too few to matter
-    return infer_step(bars.instants[np.abs(closes) > 0])
+    priced = np.abs(closes) > 0
+    return infer_step(bars.instants[priced] if priced.any() else bars.instants)
+
+
+def _check_day_order(time: Integers) -> None:
+    """A spreadsheet of another country swaps day and month where it can, and leaves the other dates."""
+    back = np.count_nonzero(np.diff(time // DAY) < 0)
+    if not back:
+        return
+    days = time.view("M8[ns]").astype("M8[D]")
+    months = days.astype("M8[M]")
+    day = (days - months).astype(int) + 1
+    year, month = np.divmod(months.view(np.int64), 12)
+    swapped = np.where(day <= 12, day * 100 + month + 1, (month + 1) * 100 + day) + year * 10_000
+    if 4 * np.count_nonzero(np.diff(swapped) < 0) < back:
+        raise CandlewickError(
+            "the rows are in order only if day and month are swapped up to the 12th, as a spreadsheet may "
+            "do. Export the dates again, written like 2024-03-15."
+        )
 
 
 def _check_repeated_hours(rows: Bars) -> None:

@@ -1,5 +1,6 @@
-"""Which column holds what."""
+"""Finds the roles of columns from their names."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,10 +10,10 @@ from functools import cache, lru_cache
 
 import pyarrow as pa
 
-from candlewick_data.bars import PRICES
+from candlewick_data.bars import COLUMNS, PRICE_COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ROLES, ReadConfig
-from candlewick_data.read.covariates import covariate_roles
+from candlewick_data.read.errors import AbsentCovariateError
 from candlewick_data.read.raw import RawTable
 from candlewick_data.tables import table
 
@@ -40,7 +41,7 @@ class Layout:
         for symbol, roles in self.roles.items():
             columns = {role: cells[at] for role, at in roles.items()}
             names = {role: self.header[at] for role, at in roles.items()}
-            yield RawTable(columns, names, locate, symbol, self.header, self.separator)
+            yield RawTable(columns, names, locate, symbol, self.header)
 
 
 def find_roles(header: Row, config: ReadConfig) -> Roles:
@@ -53,16 +54,47 @@ def find_roles(header: Row, config: ReadConfig) -> Roles:
         position = _position(header, role, str(name))
         roles = {other: at for other, at in roles.items() if other != role and at != position}
         roles |= {} if position is None else {role: position}
-    if missing := [role for role in ("timestamp", *PRICES) if role not in roles]:
+    if "suffix" in config.columns and "suffix" in roles and "symbol" not in roles:
+        roles["symbol"] = roles.pop("suffix")
+    if not config.needed_prices:
+        if "timestamp" not in roles:
+            raise CandlewickError(f"none of {listed(header)} is known as a time. Call that column timestamp.")
+        return {role: at for role, at in roles.items() if role not in (*COLUMNS, "frequency")}
+    if missing := [role for role in ("timestamp", *config.needed_prices) if role not in roles]:
         garbled = "" if "".join(header).isascii() else " If the names are garbled, set read.encoding=NAME."
+        closes = " To use the closes alone, set read.closes_only=true." * (
+            {"timestamp", "close"} <= set(roles)
+        )
         raise CandlewickError(
             f"no column is known as {', '.join(missing)}. The columns are {listed(header)}. "
-            f"Say which it is with read.columns.{missing[0]}=NAME.{garbled}"
+            f"Say which it is with read.columns.{missing[0]}=NAME.{closes}{garbled}"
         )
     if "volume" not in roles | config.columns:
         unused = (name for at, name in enumerate(header) if at not in roles.values())
         if name := next((name for name in unused if _LIKE_VOLUME.search(_plain(name))), ""):
             raise CandlewickError(f"'{name}' may be the volume. Set read.columns.volume to it, or to none.")
+    return roles | dict.fromkeys(PRICE_COLUMNS, roles["close"]) if config.closes_only else roles
+
+
+def role_of(covariate: str) -> str:
+    """Returns the role of a covariate's column."""
+    return f"covariate {covariate}"
+
+
+def covariate_roles(header: Row, config: ReadConfig) -> Roles:
+    """Returns the position of each covariate in the header. Case counts only if it tells columns apart."""
+    exact = [column.strip() for column in header]
+    folded = [column.casefold() for column in exact]
+    roles = {}
+    for name in config.covariate_names:
+        if name.casefold() in folded:
+            roles[role_of(name)] = exact.index(name) if name in exact else folded.index(name.casefold())
+        elif not config.fill_absent:
+            hint = "".join(f" Did you mean '{each}'?" for each in difflib.get_close_matches(name, exact, 1))
+            raise AbsentCovariateError(
+                f"there is no column for the covariate '{name}' among {listed(exact)}.{hint} "
+                "Correct the name, or add the column: empty cells count as missing."
+            )
     return roles
 
 
@@ -76,15 +108,20 @@ def roles_by_symbol(header: Row, symbols: Row, config: ReadConfig) -> dict[str |
 
 
 def is_header(row: Row, config: ReadConfig) -> bool:
-    given = {_plain(str(name)) for name in config.columns.values() if not str(name).isdigit()}
-    return sum(name in given or name in _price_names() for name in map(_plain, row)) >= 2
+    """Returns whether a row names two prices, or a time and a wanted column if fewer are needed."""
+    wanted = {_plain(str(name)) for name in config.columns.values() if not str(name).isdigit()}
+    wanted |= _price_names() if config.needed_prices else set(map(_plain, config.covariate_names))
+    found = sum(_plain(name) in wanted for name in row)
+    if found and len(config.needed_prices) < 2:
+        return "timestamp" in named_roles((row[0], *filter(None, row[1:])))
+    return found >= 2
 
 
 @lru_cache(maxsize=256)
 def named_roles(header: tuple[str, ...]) -> Roles:
     names = [_plain(name) for name in header]
     roles: Roles = {}
-    for role in (*PRICES, "timestamp", "time", "symbol", "suffix", "frequency", "amount", "volume"):
+    for role in (*PRICE_COLUMNS, "timestamp", "time", "symbol", "suffix", "frequency", "amount", "volume"):
         free = [at for at in range(len(names)) if at not in roles.values()]
         found = (at for alias in _aliases()[role] for at in free if fnmatchcase(names[at], alias))
         if (at := next(found, None)) is not None:
@@ -117,7 +154,7 @@ def _aliases() -> dict[str, list[str]]:
 
 @cache
 def _price_names() -> frozenset[str]:
-    return frozenset(name for price in PRICES for name in _aliases()[price])
+    return frozenset(name for price in PRICE_COLUMNS for name in _aliases()[price])
 
 
 def listed(row: Row) -> str:

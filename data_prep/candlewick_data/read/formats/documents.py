@@ -3,18 +3,19 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, Any
 
 import pyarrow as pa
 
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.columns import is_header
+from candlewick_data.read.columns.layout import LINES_SEARCHED, find_layout
+from candlewick_data.read.columns.names import is_header
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.layout import LINES_SEARCHED, find_layout
+from candlewick_data.read.formats.text import text_blocks
 from candlewick_data.read.raw import RawTable, counting_from
-from candlewick_data.read.text import text_blocks
-from candlewick_data.zones import zones_of_tables
+from candlewick_data.times.zones import zones_of_tables
 
 MAX_DOCUMENT_BYTES = 200 << 20
 
@@ -26,9 +27,7 @@ def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     for block in text_blocks(stream, config.encoding, MAX_DOCUMENT_BYTES):
         text += block
         if len(text) > MAX_DOCUMENT_BYTES:
-            raise CandlewickError(
-                f"JSON may hold {MAX_DOCUMENT_BYTES >> 20} MB. Save it as JSON Lines (.jsonl)."
-            )
+            raise CandlewickError(f"JSON may hold {MAX_DOCUMENT_BYTES >> 20} MB. Save it as JSON Lines.")
     try:
         document = json.loads(text)
         found = list(_tables(document, config))
@@ -40,9 +39,7 @@ def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     zones = zones_of_tables(document, len(found))
     for name, zone, (_, rows) in zip(_symbols([place for place, _ in found]), zones, found, strict=True):
         for table in _read_rows(rows, config, counting_from(1, "record")):
-            table.symbol = name
-            table.zone = zone
-            yield table
+            yield replace(table, symbol=name, zone=zone)
 
 
 def read_json_lines(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
@@ -52,7 +49,8 @@ def read_json_lines(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]
 def _read_lines(blocks: Iterable[bytes], config: ReadConfig) -> Iterator[RawTable]:
     first = 1
     for block in blocks:
-        lines, records = block.splitlines(keepends=True), []
+        lines = block.splitlines(keepends=True)
+        records = []
         for number, line in enumerate(lines, first):
             try:
                 records.append(json.loads(line.decode()))

@@ -1,0 +1,1 @@
+"""From tables to bars: parses times and numbers, and checks the result."""

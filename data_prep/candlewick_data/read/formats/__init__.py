@@ -1,0 +1,1 @@
+"""From bytes to tables: finds files, and opens each kind."""

@@ -1,0 +1,1 @@
+"""From bars to named series: divides rows by symbol, and joins the files of each."""

@@ -1,0 +1,1 @@
+"""Time: frequencies, zones, dates in text, and the timestamps that follow a history."""
