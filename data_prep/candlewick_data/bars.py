@@ -17,6 +17,8 @@ Flags = NDArray[np.bool_]
 
 @dataclass(frozen=True, slots=True)
 class Bars:
+    """The times and values of one series, with its zone if that is known."""
+
     time: Integers  # [bars], nanoseconds of wall time. It steps back where summer time ends.
     values: Floats  # [columns, bars], so that each column is contiguous. Any covariates follow the six.
     utc: Integers | None = None  # [bars], the instants, if they are known. In UTC, it is `time` itself.
@@ -37,7 +39,7 @@ class Bars:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        """The instants are kept if all parts have them, and the zone if all share it."""
+        """Returns the parts end to end. Instants are kept if all have them, and the zone if all share it."""
         if len(parts) == 1:
             return parts[0]
         time = np.concatenate([part.time for part in parts])
@@ -55,21 +57,25 @@ class Bars:
 
     @property
     def prices(self) -> Floats:
+        """The opens, highs, lows and closes, as a view."""
         return self.values[: len(PRICE_COLUMNS)]
 
     @property
     def candles(self) -> Floats:
+        """The prices, volumes and amounts, as a view."""
         return self.values[: len(COLUMNS)]
 
     @property
     def covariates(self) -> Floats:
+        """The further columns, as a view."""
         return self.values[len(COLUMNS) :]
 
     def where(self, wanted: Flags | np.bool_) -> Self:
+        """Returns the wanted bars, without a copy if all are."""
         return self if wanted.all() else self[np.asarray(wanted)]
 
     def oldest_first(self) -> Self:
-        """Bars of equal time keep their order, which is read backwards if the bars come newest first."""
+        """Returns the bars sorted. Those of one time keep their order, reversed if all run backwards."""
         time = self.instants
         if len(self) < 2 or (time[1:] >= time[:-1]).all():
             return self
@@ -78,7 +84,7 @@ class Bars:
         return self[np.argsort(time, kind="stable")]
 
     def latest_versions(self) -> Self:
-        """Oldest first, with only the last bar given for each instant."""
+        """Returns the bars oldest first, with only the last one given for each instant."""
         if (self.instants[1:] > self.instants[:-1]).all():
             return self
         order = np.argsort(self.instants, kind="stable")

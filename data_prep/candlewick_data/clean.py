@@ -39,6 +39,8 @@ class Ledger:
 
 @dataclass
 class Cleaned:
+    """One series after cleaning: its segments, and what became of its other rows."""
+
     bars: Bars  # sorted and repaired, with the dropped ones still in place
     spans: list[tuple[int, int]]  # where each segment starts and stops
     ledger: Ledger
@@ -47,11 +49,12 @@ class Cleaned:
 
     @property
     def segments(self) -> list[Bars]:
+        """The stretches of bars that training may use."""
         return [self.bars[start:stop] for start, stop in self.spans]
 
 
 def priced_bars(rows: Bars) -> Bars:
-    """Oldest first. Of rows with one time, the last with prices counts."""
+    """Returns the rows that have a price, oldest first. Of rows with one time, the last counts."""
     return _not_empty(rows).latest_versions()
 
 

@@ -1,3 +1,5 @@
+"""The errors that users see."""
+
 from collections.abc import Sequence
 
 MOST_NAMED = 5
@@ -12,6 +14,6 @@ class Interrupted(CandlewickError):  # noqa: N818
 
 
 def some_of(names: Sequence[str]) -> str:
-    """A list that is short enough for a message."""
+    """Returns a list that is short enough for a message."""
     more = len(names) - MOST_NAMED
     return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -38,7 +38,7 @@ def replacing(folder: Path) -> Iterator[Path]:
 
 
 def names_in(folder: Path) -> set[str]:
-    """What a folder holds, apart from what a fresh disk or a killed `replacing` leaves in it."""
+    """Returns the names in a folder, apart from what a fresh disk or a killed `replacing` leaves in it."""
     names = {path.name for path in folder.iterdir()} if folder.exists() else set()
     return names - {"lost+found", *_SCRATCH}
 

@@ -18,7 +18,7 @@ class Limits:
     excluded: float | None = None  # an end that is not allowed itself
 
     def allows(self, value: Any) -> bool:
-        """Whether the value is within the limits, or is no number."""
+        """Returns whether the value is within the limits, or is no number."""
         if not isinstance(value, int | float):
             return True
         return self.low <= value <= self.high and value not in (self.excluded, math.inf)
@@ -39,7 +39,7 @@ class OneOf:
         self.names = names
 
     def allows(self, value: Any) -> bool:
-        """Whether the value is one of the names."""
+        """Returns whether the value is one of the names."""
         return value in self.names
 
     def __str__(self) -> str:

@@ -17,6 +17,8 @@ from candlewick_data.times.frequency import name_of, step_of
 
 @dataclass(frozen=True, order=True)
 class Group:
+    """The series of one class, exchange and frequency, which training samples with one weight."""
+
     asset_class: str
     exchange: str
     frequency: str
@@ -25,6 +27,8 @@ class Group:
 
 @dataclass
 class MixtureConfig:
+    """The settings under `mixture`: how often training samples each group."""
+
     # A group's three weights multiply. One that is not named is 1, and 0 leaves the group out.
     classes: dict[str, float] = field(default_factory=lambda: {"crypto": 2.0, "futures": 2.0, "forex": 2.0})
     exchanges: dict[str, float] = field(default_factory=dict)
@@ -41,7 +45,7 @@ class MixtureConfig:
 
 
 def group_shares(groups: Sequence[Group], bars_per_group: ArrayLike, config: MixtureConfig) -> Floats:
-    """The probability of sampling each group, given its training bars."""
+    """Returns the probability of sampling each group, given its training bars."""
     check_names(groups, config)
     frequencies = {name_of(step_of(name)): weight for name, weight in config.frequencies.items()}
     weights = np.array(

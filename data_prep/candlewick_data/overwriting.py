@@ -12,7 +12,7 @@ from candlewick_data.read.formats.files import file_system, walk
 
 
 def would_read(source: str | Path, files: Sequence[Path]) -> Path | None:
-    """The first of these local files that reading the source takes in, now or once it has been written."""
+    """Returns the first of these local files that reading the source takes in, now or once it is written."""
     if not files or "://" in str(source).removeprefix("file://"):
         return None
     system, path = file_system(str(source))
@@ -34,7 +34,8 @@ def would_read(source: str | Path, files: Sequence[Path]) -> Path | None:
 
 def _real_paths(starts: Iterable[Path]) -> tuple[set[Path], set[Path]]:
     """The files at or under these paths, and the folders that were searched. Links may lead anywhere."""
-    files, folders = set[Path](), set[Path]()
+    files = set[Path]()
+    folders = set[Path]()
     for start in starts:
         listed = [Path(name) for name, _ in walk(str(start))] if start.is_dir() else [start]
         files.update(map(Path.resolve, listed))

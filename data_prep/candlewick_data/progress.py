@@ -21,7 +21,8 @@ def show_messages() -> None:
     for package in ("candlewick", "candlewick_data"):
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)
-        logger.handlers, logger.propagate = [_Messages()], False
+        logger.handlers = [_Messages()]
+        logger.propagate = False
 
 
 @contextmanager
@@ -46,7 +47,9 @@ class Progress:
     """A context manager that counts towards `total`. It is silent unless INFO messages are shown."""
 
     def __init__(self, label: str, total: int, done: int = 0) -> None:
-        self.label, self.total, self.done = label, total, done
+        self.label = label
+        self.total = total
+        self.done = done
         self._first: tuple[float, int] | None = None  # the time and the count after the first advance
         self._last_line = time.monotonic()
         console = Console(stderr=True)
@@ -69,6 +72,7 @@ class Progress:
             self._bar.stop()
 
     def advance(self, count: int = 1, note: str = "") -> None:
+        """Counts finished work, and shows the time that is left."""
         self.done += count
         now = time.monotonic()
         # The pace leaves out the first piece of work, which may hold a minute of compilation.

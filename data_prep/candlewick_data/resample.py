@@ -1,11 +1,13 @@
 """Builds coarser bars from finer ones, within trading sessions that are found from the bars themselves."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 
 from candlewick_data.bars import Bars, Integers
 from candlewick_data.errors import CandlewickError
+from candlewick_data.limits import OneOf, check_limits
 from candlewick_data.times.frequency import DAY, HOUR, MINUTE, MONTH, WEEK, step_of
 from candlewick_data.times.zones import instants_of, wall_time
 
@@ -15,24 +17,26 @@ _FIRST_MONDAY = 4 * DAY
 
 @dataclass
 class ResampleConfig:
+    """The settings under `resample`: the coarser frequencies to build."""
+
     to: list[str] = field(default_factory=list)
     # Whether intraday timestamps mark the `start` or the `end` of their bars.
-    stamped_at: str = "start"
+    stamped_at: Annotated[str, OneOf("start", "end")] = "start"
 
     def __post_init__(self) -> None:
-        if self.stamped_at not in ("start", "end"):
-            raise CandlewickError(f"resample.stamped_at is '{self.stamped_at}'. Use start or end.")
+        check_limits(self, "resample.")
         for frequency in self.to:
             if step_of(frequency) > DAY and step_of(frequency) not in (WEEK, MONTH):
                 raise CandlewickError(f"resample.to cannot build {frequency}. Above 1d there are 1w and 1mo.")
 
 
 def can_build(coarse: int, fine: int) -> bool:
+    """Returns whether bars of the fine step add up to bars of the coarse one."""
     return coarse > fine and (coarse % fine == 0 or fine <= DAY <= coarse)
 
 
 def resample(rows: Bars, fine: int, coarse: int, stamped_at: str = "start") -> Bars:
-    """No intraday bar spans a break between sessions. Days, weeks and months are stamped at their start."""
+    """Returns coarser bars. None spans a break in trading, and days or more are stamped at their start."""
     bars = rows.where(((rows.prices > 0) & (rows.prices < np.inf)).all(axis=0)).latest_versions()
     if not len(bars):
         return bars
@@ -60,7 +64,7 @@ def resample(rows: Bars, fine: int, coarse: int, stamped_at: str = "start") -> B
 
 
 def aggregate(bars: Bars, stamps: Integers) -> Bars:
-    """One bar for each run of equal stamps."""
+    """Returns one bar for each run of equal stamps."""
     firsts = np.flatnonzero(np.append(True, stamps[1:] != stamps[:-1]))
     open_, high, low, close = bars.prices
     traded = np.where((bars.values[4:] > 0) & (bars.values[4:] < np.inf), bars.values[4:], 0)

@@ -31,7 +31,7 @@ _OTHER_NAMES = {
 
 
 def read_settings(file: str | Path | None = None, overrides: Sequence[str] = ()) -> dict[str, Any]:
-    """The settings of a YAML file, or of the shipped recipe of that name, with overrides on top."""
+    """Returns the settings of a YAML file, or of the shipped recipe of that name, with overrides on top."""
     for override in overrides:
         if "=" not in override:
             raise CandlewickError(f"'{override}' is not a setting. Write settings as key=value.")
@@ -47,7 +47,7 @@ def read_settings(file: str | Path | None = None, overrides: Sequence[str] = ())
 
 
 def build_settings(schema: type[Schema], *layers: Mapping[str, Any]) -> Schema:
-    """An instance of a dataclass, with each layer of settings checked and laid over its defaults."""
+    """Returns an instance of a dataclass, with each layer of settings checked and laid over its defaults."""
     for layer in layers:
         check_keys(layer, schema)
     try:
@@ -77,7 +77,7 @@ def check_keys(settings: Mapping[str, Any], *schemas: type, prefix: str = "") ->
 
 
 def flatten(settings: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Nested settings as (dotted key, value) pairs."""
+    """Yields nested settings as (dotted key, value) pairs."""
     for key, value in settings.items():
         if isinstance(value, Mapping) and value:
             yield from flatten(value, f"{prefix}{key}.")

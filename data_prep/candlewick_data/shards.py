@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow.parquet
+from numpy.typing import NDArray
 
 from candlewick_data.bars import COLUMNS, Floats, Integers
 from candlewick_data.covariates import Held
@@ -26,12 +27,11 @@ MANIFEST = "manifest.json"
 INDEX = "index.parquet"
 MAX_OPEN_FILES = 128
 _REMEDY = "Copy it again, or run `candlewick prepare` again."
-_BAR_BYTES = 8 * len(COLUMNS)
 
 
 @dataclass(frozen=True)
 class Segments:
-    """Parallel arrays. Training bars come before `validation_start`, and test bars from `test_start`."""
+    """The index, as parallel arrays. Validation bars run from `validation_start` to `test_start`."""
 
     group: Integers
     bars: Integers
@@ -56,9 +56,8 @@ class Shards:
                 "Make shards from candle files with `candlewick prepare CANDLES --out SHARDS`. "
                 "If that was stopped, run it again."
             )
-        self.manifest = manifest = parse_manifest(
-            (self.folder / MANIFEST).read_bytes(), f"{folder}/{MANIFEST}"
-        )
+        manifest = parse_manifest((self.folder / MANIFEST).read_bytes(), f"{folder}/{MANIFEST}")
+        self.manifest = manifest
         self.version: int = manifest["version"]
         self.hashes: dict[str, str] = {name: file["hash"] for name, file in manifest["files"].items()}
         self.fingerprint = hash_of(self.hashes, manifest["groups"])
@@ -77,38 +76,25 @@ class Shards:
         self._files = _OpenFiles([f"{self.folder.resolve()}/{name}" for name in self.hashes if name != INDEX])
 
     def read(self, segment: int, start: int, stop: int) -> tuple[Integers, Floats]:
-        """Wall times [bars] in nanoseconds, and values [bars, 6]."""
-        index, count, shard = self.segments, stop - start, self._shard_of(segment, start, stop)
-        file = self._files[shard]
-        time, values = np.empty(count, np.int64), np.empty((count, len(COLUMNS)))
-        size = os.preadv(file, (time.data,), index.time_offset.item(segment) + 8 * start)
-        size += os.preadv(file, (values.data,), index.bars_offset.item(segment) + _BAR_BYTES * start)
-        if size != (8 + _BAR_BYTES) * count:
-            raise self._cut_short(shard)
-        return time, values
+        """Returns the wall times [bars] in nanoseconds, and the values [bars, 6], of part of a segment."""
+        time = self._read(self.segments.time_offset, segment, start, stop, np.int64)
+        return time, self._read(self.segments.bars_offset, segment, start, stop, np.float64, len(COLUMNS))
 
     def read_instants(self, segment: int, start: int, stop: int) -> Integers | None:
-        """Nanoseconds in UTC [bars], which align series of any zones. None if the segment has no zone."""
-        shard, instants = self._shard_of(segment, start, stop), np.empty(stop - start, np.int64)
+        """Returns nanoseconds in UTC [bars], which align series of any zones, or None without a zone."""
         if self.zones[segment] is None:
             return None
-        offset = self._utc_offset.item(segment) + 8 * start
-        if os.preadv(self._files[shard], (instants.data,), offset) != instants.nbytes:
-            raise self._cut_short(shard)
-        return instants
+        return self._read(self._utc_offset, segment, start, stop, np.int64)
 
     def read_covariates(self, segment: int, start: int, stop: int) -> dict[str, Floats]:
-        """Each covariate's values [bars]. A missing one is NaN, and a label is its code."""
+        """Returns each covariate's values [bars]. A missing one is NaN, and a label is its code."""
         if not self.covariates:
             return {}
-        shard, values = self._shard_of(segment, start, stop), np.empty((stop - start, len(self.covariates)))
-        offset = self._covariates_offset.item(segment) + 8 * len(self.covariates) * start
-        if os.preadv(self._files[shard], (values.data,), offset) != values.nbytes:
-            raise self._cut_short(shard)
+        values = self._read(self._covariates_offset, segment, start, stop, np.float64, len(self.covariates))
         return dict(zip(self.covariates, values.T, strict=True))
 
     def symbols(self) -> list[str]:
-        """The symbol of each segment."""
+        """Returns the symbol of each segment."""
         return list(pyarrow.parquet.ParquetFile(self.folder / INDEX).read(["symbol"])["symbol"].to_pylist())
 
     @cached_property
@@ -119,7 +105,7 @@ class Shards:
         return list(pyarrow.parquet.ParquetFile(self.folder / INDEX).read(["zone"])["zone"].to_pylist())
 
     def last_validation_bar(self) -> str | None:
-        """The time of the latest real bar in the validation split."""
+        """Returns the time of the latest real bar in the validation split."""
         segments = self.segments
         is_real = np.array([not group.synthetic for group in self.groups])[segments.group]
         validated = np.flatnonzero(is_real & (segments.test_start > segments.validation_start))
@@ -147,13 +133,18 @@ class Shards:
     def _utc_offset(self) -> Integers:
         return _read_index(self.folder / INDEX, ["utc_offset"]).ravel()
 
-    def _shard_of(self, segment: int, start: int, stop: int) -> int:
+    def _read(
+        self, offsets: Integers, segment: int, start: int, stop: int, kind: type, *width: int
+    ) -> NDArray[Any]:
+        """Rows `start` to `stop` of one of a segment's arrays."""
         if not 0 <= start <= stop <= self.segments.bars.item(segment):
             raise IndexError(f"Bars {start} to {stop} are outside segment {segment}.")
-        return self.segments.shard.item(segment)
-
-    def _cut_short(self, shard: int) -> CandlewickError:
-        return CandlewickError(f"{self._files.paths[shard]} was cut short while in use. {_REMEDY}")
+        shard = self.segments.shard.item(segment)
+        rows: NDArray[Any] = np.empty((stop - start, *width), kind)
+        offset = offsets.item(segment) + start * rows.strides[0]
+        if os.preadv(self._files[shard], (rows.data,), offset) != rows.nbytes:
+            raise CandlewickError(f"{self._files.paths[shard]} was cut short while in use. {_REMEDY}")
+        return rows
 
     def _stamp(self, name: str) -> str:
         status = self._check_size(name, self.manifest["files"][name]["size"])
@@ -176,6 +167,7 @@ class Shards:
 
 
 def parse_manifest(text: bytes, where: str) -> dict[str, Any]:
+    """Returns a manifest's content, and refuses one that is damaged or too new."""
     try:
         manifest: dict[str, Any] = json.loads(text)
         ours = manifest["format"] == FORMAT
@@ -197,6 +189,7 @@ def parse_manifest(text: bytes, where: str) -> dict[str, Any]:
 
 
 def format_manifest(content: dict[str, Any]) -> bytes:
+    """Returns the bytes of a manifest, with its format, version and hash."""
     content = {"format": FORMAT, "version": VERSION, "columns": list(COLUMNS)} | content
     return json.dumps(content | {"hash": hash_of(content)}, indent=1).encode()
 
@@ -204,7 +197,8 @@ def format_manifest(content: dict[str, Any]) -> bytes:
 def _read_index(path: Path, names: list[str]) -> Integers:
     """[names, segments], a batch at a time, so that the index is in memory only once."""
     file = pyarrow.parquet.ParquetFile(path, pre_buffer=False)
-    columns, start = np.empty((len(names), file.metadata.num_rows), np.int64), 0
+    columns = np.empty((len(names), file.metadata.num_rows), np.int64)
+    start = 0
     for batch in file.iter_batches(8192, columns=names, use_threads=False):
         # to_numpy would import pandas.
         columns[:, start : start + len(batch)] = [np.from_dlpack(batch[name]) for name in names]

@@ -16,7 +16,7 @@ LANDMARKS = 40
 
 @dataclass
 class SplitConfig:
-    """A date that is not given is chosen to leave a tenth of the bars to validation, and a tenth to test."""
+    """The settings under `split`. Dates that are not given leave a tenth each to validation and test."""
 
     validation_from: str | None = None
     test_from: str | None = None
@@ -29,6 +29,7 @@ class SplitConfig:
             )
 
     def given(self) -> tuple[int | None, int | None]:
+        """Returns the two dates in nanoseconds, or None for one that is not set."""
         return _parse("validation_from", self.validation_from), _parse("test_from", self.test_from)
 
 
@@ -47,12 +48,12 @@ def choose_dates(times: Integers, weights: Floats, config: SplitConfig) -> tuple
 
 
 def first_stamp(boundary: int, step: int) -> int:
-    """The earliest stamp of a bar that reaches a boundary: a week that begins before it may end after it."""
+    """Returns the earliest stamp of a bar that reaches a boundary, as a week may begin before it."""
     return boundary - max(step - DAY, 0) - DAY * (step > 7 * DAY)  # a month may have 31 days
 
 
 def quantiles(times: Integers, weights: Floats, shares: Floats) -> Integers:
-    """The earliest times that have these shares of the weight before them."""
+    """Returns the earliest times that have these shares of the weight before them."""
     order = np.argsort(times, kind="stable")
     before = np.cumsum(weights[order]) - weights[order]
     at = np.searchsorted(before, shares * weights.sum() * (1 - 1e-9))
@@ -60,11 +61,12 @@ def quantiles(times: Integers, weights: Floats, shares: Floats) -> Integers:
 
 
 def landmarks_of(time: Integers) -> Integers:
-    """Evenly spread timestamps, which stand for a whole series when the dates are chosen."""
+    """Returns evenly spread timestamps, which stand for a whole series when the dates are chosen."""
     return time[np.arange(LANDMARKS) * len(time) // LANDMARKS]
 
 
 def iso(time: int) -> str:
+    """Returns a time as text, with its time of day unless that is midnight."""
     return str(np.datetime_as_string(np.datetime64(time, "ns"), "D" if time % DAY == 0 else "s"))
 
 

@@ -20,13 +20,13 @@ _COPIES_AT_ONCE = 8
 
 
 def holds_shards(sources: Sequence[str | Path]) -> bool:
-    """Whether the sources are one finished set of shards, rather than candles."""
+    """Returns whether the sources are one finished set of shards, rather than candles."""
     system, path = file_system(str(sources[0]))
     return len(sources) == 1 and all(system.isfile(f"{path}/{name}") for name in (MANIFEST, INDEX))
 
 
 def open_shards(source: str | Path, local_dir: str | Path | None = None, verify: bool = True) -> Shards:
-    """In place, or from a copy under `local_dir`. Shards at a URL are always copied."""
+    """Opens shards in place, or from a copy under `local_dir`. Shards at a URL are always copied."""
     if local_dir or "://" in str(source):
         source = stage_shards(source, local_dir or Path(tempfile.gettempdir()) / "candlewick-shards")
     shards = Shards(source)
@@ -36,7 +36,7 @@ def open_shards(source: str | Path, local_dir: str | Path | None = None, verify:
 
 
 def stage_shards(source: str | Path, local_dir: str | Path) -> Path:
-    """The folder of a verified copy under `local_dir`. The first caller copies, and any others wait."""
+    """Returns the folder of a verified copy under `local_dir`. The first caller copies, and others wait."""
     system, remote = file_system(str(source))
     try:
         text = system.cat_file(f"{remote}/{MANIFEST}")
@@ -65,7 +65,8 @@ def stage_shards(source: str | Path, local_dir: str | Path) -> Path:
         for draft in folder.glob(DRAFTS):
             draft.unlink()
         missing = {name: file for name, file in manifest["files"].items() if not _has(folder / name, file)}
-        needed, free = sum(file["size"] for file in missing.values()), shutil.disk_usage(folder).free
+        needed = sum(file["size"] for file in missing.values())
+        free = shutil.disk_usage(folder).free
         if needed > free:
             raise CandlewickError(
                 f"The shards need {needed / 1e9:.1f} GB, and {local_dir} has {free / 1e9:.1f} free. "

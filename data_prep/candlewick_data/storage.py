@@ -15,11 +15,12 @@ _BLOCK_BYTES = 1 << 20
 
 
 def hash_of(*facts: Any) -> str:
-    """A hash of anything that JSON can hold."""
+    """Returns a hash of anything that JSON can hold."""
     return xxhash.xxh3_128_hexdigest(json.dumps(facts, sort_keys=True).encode())
 
 
 def hash_file(path: Path) -> str:
+    """Returns the hash of a file's bytes."""
     digest = xxhash.xxh3_128()
     with path.open("rb", buffering=0) as file:
         while block := file.read(_BLOCK_BYTES):
@@ -28,6 +29,7 @@ def hash_file(path: Path) -> str:
 
 
 def draft_in(folder: Path) -> Path:
+    """Returns a new hidden name in a folder, for a file that is still being written."""
     return folder / f".{uuid.uuid4().hex}.draft"
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from candlewick_data.bars import Bars, Floats, Integers
 from candlewick_data.errors import CandlewickError
+from candlewick_data.limits import Share, check_limits
 from candlewick_data.resample import aggregate
 from candlewick_data.times.frequency import DAY, HOUR, WEEK, step_of
 
@@ -17,22 +18,21 @@ _WAVES = 32  # that make up a Gaussian process
 
 @dataclass
 class SyntheticConfig:
+    """The settings under `synthetic`: how many generated bars to add, and of what kind."""
+
     bars: int = 0
     frequencies: list[str] = field(default_factory=lambda: ["1min", "5min", "15min", "1h", "4h", "1d"])
     seed: int = 0
-    patterns: float = 0.3  # the share of series whose price is partly predictable
+    patterns: Share = 0.3  # the share of series whose price is partly predictable
 
     def __post_init__(self) -> None:
-        if self.bars < 0 or self.seed < 0:
-            raise CandlewickError("synthetic.bars and synthetic.seed cannot be negative.")
-        if not 0 <= self.patterns <= 1:
-            raise CandlewickError("synthetic.patterns must be from 0 to 1.")
+        check_limits(self, "synthetic.")
         if not self.frequencies or max(map(step_of, self.frequencies)) > WEEK:
             raise CandlewickError("synthetic.frequencies needs at least one frequency, and none above 1w.")
 
 
 def synthetic_market(config: SyntheticConfig, number: int, step: int, length: int = BARS_PER_SERIES) -> Bars:
-    """One series. Its market's character, from its hours to its volatility, is drawn with it."""
+    """Returns one series. Its market's character, from its hours to its volatility, is drawn with it."""
     rng = np.random.default_rng([config.seed, number])
     time, day_phase = _timetable(rng, step, length)
     usual = min(rng.uniform(0.1, 0.9) * np.sqrt(step / _YEAR), 0.06)  # the deviation of a bar's return
@@ -101,11 +101,10 @@ def _gaussian_process(rng: np.random.Generator, length: int) -> Floats:
 
     waves = frequencies()
     for _ in range(rng.integers(4)):
-        waves = (
-            waves + frequencies()
-            if rng.random() < 0.5
-            else np.where(rng.random(_WAVES) < 0.5, waves, frequencies())
-        )
+        if rng.random() < 0.5:
+            waves = waves + frequencies()
+        else:
+            waves = np.where(rng.random(_WAVES) < 0.5, waves, frequencies())
     at = np.arange(length)
     pattern = np.cos(np.outer(waves, at) + rng.uniform(0, 2 * np.pi, (_WAVES, 1))).sum(axis=0)
     return np.asarray(pattern * np.sqrt(2 / _WAVES) + rng.normal() * at / length)

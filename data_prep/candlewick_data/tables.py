@@ -10,4 +10,5 @@ from candlewick_data.settings import CONFIGS
 
 @cache
 def table(name: str) -> Any:
+    """Returns the content of configs/NAME.yaml."""
     return yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())

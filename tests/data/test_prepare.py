@@ -241,19 +241,42 @@ def test_workers_end_with_their_job(stop):
         assert job.communicate(timeout=60)[0] == ""  # the pipe closes only when every worker has gone
 
 
-def test_a_script_without_a_main_guard_gets_processes_and_no_torch(sources, out, tmp_path):
+def test_a_script_without_a_main_guard_gets_processes_and_only_writers_import_torch(sources, out, tmp_path):
     (script := tmp_path / "script.py").write_text(
         "import sys\n"
-        "from candlewick_data.prepare import PrepareConfig, job, prepare\n"
-        "prepare(sys.argv[1], sys.argv[2] + '-alone')\n"
+        "from candlewick_data.prepare import inspection, job, prepare\n"
+        "inspection.inspect(sys.argv[1])\n"
         "job._WORTH_PROCESSES = 0\n"
-        "print(prepare(sys.argv[1], sys.argv[2], PrepareConfig(shard_rows=6000, workers=2)).ledger.kept)\n"
+        "print(prepare(sys.argv[1], sys.argv[2], {'shard_rows': 6000, 'workers': 2}).ledger.kept)\n"
         "print({'torch', 'webdataset'} & sys.modules.keys())\n"
     )
-    assert subprocess.check_output([sys.executable, script, sources, out], text=True).split() == [
-        "7200",
-        "set()",
-    ]
+    printed = subprocess.check_output([sys.executable, script, sources, out], text=True)
+    assert printed.split() == ["7200", "set()"]
+
+
+def test_settings_may_be_nested_or_a_config(sources, tmp_path):
+    prepare(sources, tmp_path / "nested", settings={"split": {"test_from": "2020-01-20"}, "shard_rows": 6000})
+    prepare(sources, tmp_path / "config", config=settings("split.test_from=2020-01-20", SMALL_SHARDS))
+    assert Shards(tmp_path / "nested").test_from == "2020-01-20"
+    assert contents(tmp_path / "nested") == contents(tmp_path / "config")
+    with pytest.raises(CandlewickError, match="Did you mean 'shard_rows'"):
+        prepare(sources, tmp_path / "misspelt", {"shard_row": 1})
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "workers=0",
+        "read.decimal=dot",
+        "cleaning.halt_days=-1",
+        "cleaning.frequencies.1h.min_bars=1",
+        "resample.stamped_at=middle",
+        "synthetic.patterns=2",
+    ],
+)
+def test_a_setting_out_of_range_is_named(setting):
+    with pytest.raises(CandlewickError, match=f"^{setting.partition('=')[0]} must be"):
+        settings(setting)
 
 
 def test_a_very_long_series_is_cleaned_in_parts(tmp_path, out, monkeypatch):

@@ -26,6 +26,8 @@ Findings = dict[str, Integers]  # by reason, the places of the bars
 
 @dataclass
 class Judgement:
+    """What the judge found in one series, and the bars as it mended them."""
+
     bars: Bars  # repaired and filled in, with those that are left out still in place
     left_out: Findings = field(default_factory=dict)  # the close is missing, wrong or stale
     filled: Findings = field(default_factory=dict)  # the close is sound, and another value was made up
@@ -34,14 +36,14 @@ class Judgement:
     real_jumps: list[int] = field(default_factory=list)  # opens past the jump limit that are no splits
 
     def flags(self, *reasons: str) -> Flags:
-        """The bars that are left out for these reasons, or for any."""
+        """Returns the bars that are left out for these reasons, or for any."""
         flags = np.zeros(len(self.bars), bool)
         for reason in self.left_out.keys() & (reasons or self.left_out.keys()):
             flags[self.left_out[reason]] = True
         return flags
 
     def scales(self) -> Floats:
-        """For each bar, what splits have multiplied its prices by since the first."""
+        """Returns, for each bar, what splits have multiplied its prices by since the first."""
         ratios = np.ones(len(self.bars))
         ratios[list(self.splits)] = list(self.splits.values())
         return ratios.cumprod()
@@ -60,7 +62,7 @@ def judge(bars: Bars, step: int, config: CleaningConfig, *, spread: bool = False
 
 
 def runs(flags: Flags, least: int, below: float = math.inf) -> Flags:
-    """The flags that are in a run of at least `least`, and fewer than `below`."""
+    """Returns the flags that are in a run of at least `least`, and fewer than `below`."""
     if np.count_nonzero(flags) < least:
         return np.zeros(len(flags), bool)
     padded = np.concatenate([[False], flags, [False]])
@@ -73,6 +75,7 @@ def runs(flags: Flags, least: int, below: float = math.inf) -> Flags:
 
 
 def illiquid_runs(bars: Bars, rules: FrequencyRules) -> Flags:
+    """Returns which bars are in a run without volume that is too long."""
     # A long stretch of moving prices without volume is a market that reports none, not one that is idle.
     return runs(bars.values[4] == 0, rules.max_zero_volume + 1, below=min(rules.min_bars, len(bars)))
 
@@ -82,7 +85,10 @@ class _Case:
 
     def __init__(self, bars: Bars, rules: FrequencyRules, max_range: float, spread: bool) -> None:
         self.judgement = Judgement(bars)
-        self.given, self.rules, self.max_range, self.spread = bars, rules, max_range, spread
+        self.given = bars
+        self.rules = rules
+        self.max_range = max_range
+        self.spread = spread
         open_, high, low, close = bars.prices
         self.floor = -np.inf if spread else 0
         enclosed = (low <= open_) & (open_ <= high) & (low <= close) & (close <= high)
@@ -137,7 +143,8 @@ class _Case:
             self._leave_out(BAD_TICK, rows[spreads.far_from_neighbours(bars)])
             return
         max_jump = self.rules.max_jump
-        wrong, strays = list[int](), list[int]()
+        wrong = list[int]()
+        strays = list[int]()
         for at, usual_range in ticks.suspects(bars, self.impossible[self.live], max_jump):
             if wrong and at <= wrong[-1]:
                 continue
@@ -168,7 +175,8 @@ class _Case:
             return
         at = odd.nonzero()[0]
         prices = self.judgement.bars.prices[:, at]
-        highest, lowest = prices.max(axis=0), prices.min(axis=0)
+        highest = prices.max(axis=0)
+        lowest = prices.min(axis=0)
         if (loose := (highest > prices[1]) | (lowest < prices[2])).any():
             self._writable()[1:3, at] = highest, lowest
             _note(self.judgement.repaired, NOT_ENCLOSED, at[loose])
@@ -207,7 +215,9 @@ def _note(findings: Findings, reason: str, at: Integers) -> None:
 
 def _fill(values: Floats, at: Integers, wrong: Flags, previous_closes: Floats) -> None:
     """Replaces the wrong opens, highs and lows [3, bars] with the least that the other prices allow."""
-    prices, volume, amount = values[:4, at], values[4, at], values[5, at]
+    prices = values[:4, at]
+    volume = values[4, at]
+    amount = values[5, at]
     # An amount that the reader made from the prices shares their fault.
     derived = np.isclose(amount, volume * prices.mean(axis=0)) | ~np.isfinite(prices).all(axis=0)
     prices[:3][wrong] = np.nan

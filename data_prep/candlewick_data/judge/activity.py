@@ -12,17 +12,18 @@ BURST = 3  # times the usual volume or range
 
 
 def distance(price: float, other: float) -> float:
+    """Returns how far apart two prices are, as the size of their log ratio."""
     return abs(math.log(price / other))
 
 
 def true_ranges(bars: Bars, at: Integers) -> Floats:
-    """The log distance between the extremes of each of these bars and the close before it."""
+    """Returns the log distance between the extremes of each of these bars and the close before it."""
     prices = np.array([column[at] for column in bars.prices] + [bars.values[3][np.maximum(at - 1, 0)]])
     return np.asarray(np.log(prices.max(axis=0) / prices.min(axis=0)))
 
 
 def usual_ranges(bars: Bars, at: Integers) -> Floats:
-    """The median true range of the bars that moved before each of these, or NaN if too few did.
+    """Returns the median true range of the bars that moved before each of these, or NaN if too few did.
 
     The first bars of a series have nothing before them, and take that of its start.
     """
@@ -35,7 +36,7 @@ def usual_ranges(bars: Bars, at: Integers) -> Floats:
 
 
 def relative_volume(bars: Bars, at: int, count: int = 1) -> float:
-    """The median volume of `count` bars from this one over that of the bars before, or NaN without any."""
+    """Returns the median volume of `count` bars from this one over that before, or NaN without any."""
     volume = bars.values[4]
     start = max(at - USUAL_BARS, 0)
     return _median_traded(volume[at : at + count]) / _median_traded(volume[start : start + USUAL_BARS])

@@ -10,6 +10,8 @@ from candlewick_data.judge.spreads import is_spread
 
 
 class Context(NamedTuple):
+    """The bars that a model reads before an origin, and how they were chosen."""
+
     bars: Bars  # the sound ones, at the scale of the last
     rows: Integers  # their places in the past that was judged
     judgement: Judgement  # of the end of that past
@@ -19,7 +21,7 @@ class Context(NamedTuple):
 def sound_context(
     past: Bars, length: int, step: int, config: CleaningConfig, spreads: bool = False
 ) -> Context:
-    """The last `length` sound bars, or all there are. Without `spreads`, their prices are positive."""
+    """Returns the last `length` sound bars, or all there are. Without `spreads`, prices are positive."""
     read = length + 2 * USUAL_BARS
     while True:
         latest = past[-read:]

@@ -14,7 +14,7 @@ VOLUME_TOLERANCE = 1.5
 
 
 def is_jump(bars: Bars, at: int, max_jump: float) -> bool:
-    """Whether the open is past the limit, and the close stays away from the old level too."""
+    """Returns whether the open is past the limit, and the close stays away from the old level too."""
     open_, _, _, close = bars.prices
     return bool(
         at > 0
@@ -24,7 +24,7 @@ def is_jump(bars: Bars, at: int, max_jump: float) -> bool:
 
 
 def is_split(bars: Bars, at: int, usual_range: float) -> bool:
-    """Whether a jump is an ordinary bar at a new scale: a ratio of splits, or one that volume follows."""
+    """Returns whether a jump is an ordinary bar at a new scale: at a ratio of splits, or as volume shows."""
     open_, high, low, close = bars.prices
     if not REAL_GAPS[0] < open_[at] / close[at - 1] < REAL_GAPS[1]:
         return True

@@ -15,6 +15,8 @@ from candlewick_data.times.frequency import DAY, step_of
 
 @dataclass
 class FrequencyRules:
+    """The limits for bars of one frequency, which configs/cleaning.yaml explains."""
+
     min_bars: Annotated[int, Limits(2)]
     max_jump: float
     max_zero_volume: int
@@ -27,7 +29,7 @@ def _shipped_rules() -> dict[str, FrequencyRules]:
 
 @dataclass
 class CleaningConfig:
-    """The defaults, and what each means, are in configs/cleaning.yaml."""
+    """The settings under `cleaning`. Their defaults and meanings are in configs/cleaning.yaml."""
 
     halt_days: float = field(default_factory=lambda: table("cleaning")["halt_days"])
     halt_bars: int = field(default_factory=lambda: table("cleaning")["halt_bars"])
@@ -41,7 +43,7 @@ class CleaningConfig:
 
     @classmethod
     def recorded_in(cls, manifest: Mapping[str, Any]) -> Self:
-        """The rules of shards or a bundle. Releases that recorded none assumed the defaults."""
+        """Returns the rules of shards or a bundle. Releases that recorded none assumed the defaults."""
         if "cleaning" not in manifest:
             return cls()
         try:
@@ -55,21 +57,23 @@ class CleaningConfig:
             ) from error
 
     def changed(self, settings: Mapping[str, Any] | None) -> Self:
-        """With the values of `cleaning.*` settings in place of its own."""
+        """Returns a copy with the values of `cleaning.*` settings in place of its own."""
         return build_settings(type(self), asdict(self), settings) if settings else self
 
     def nearest(self, step: int) -> str:
+        """Returns the listed frequency that is nearest to a step."""
         return _nearest(tuple(self.frequencies), step)
 
     def rules(self, step: int) -> FrequencyRules:
+        """Returns the limits for bars of this step."""
         return self.frequencies[self.nearest(step)]
 
     def longest_gap(self, step: int) -> int:
-        """The most nanoseconds between two bars that are no halt."""
+        """Returns the most nanoseconds between two bars that are no halt."""
         return max(int(self.halt_days * DAY), self.halt_bars * step)
 
     def with_min_bars(self, most: int) -> Self:
-        """The same rules, except that a segment needs no more than this many bars."""
+        """Returns the same rules, except that a segment needs no more than this many bars."""
         frequencies = {
             name: replace(rules, min_bars=min(rules.min_bars, most))
             for name, rules in self.frequencies.items()

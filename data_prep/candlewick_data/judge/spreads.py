@@ -13,7 +13,7 @@ NEIGHBOURS = 5  # on each side
 
 
 def is_spread(bars: Bars) -> bool:
-    """Whether negative prices traded, as opposed to marking missing ones."""
+    """Returns whether negative prices traded, as opposed to marking missing ones."""
     open_, high, low, close = bars.prices
     if not (low < 0).any():
         return False
@@ -25,7 +25,7 @@ def is_spread(bars: Bars) -> bool:
 
 
 def far_from_neighbours(bars: Bars) -> Flags:
-    """The bars with a price far from the median close around them."""
+    """Returns the bars with a price far from the median close around them."""
     padded = np.pad(bars.prices[3], NEIGHBOURS, mode="reflect")
     levels = np.median(sliding_window_view(padded, 2 * NEIGHBOURS + 1), axis=1)
     return np.asarray((np.abs(bars.prices - levels) > FAR * _usual_range(bars)).any(axis=0))

@@ -27,7 +27,7 @@ VOLUME_SPIKE = 20  # times the most that any neighbour traded
 
 
 def suspects(bars: Bars, impossible: Flags, max_jump: float) -> list[tuple[int, float]]:
-    """The few bars that could hold a bad tick or a jump, each with its usual range."""
+    """Returns the few bars that could hold a bad tick or a jump, each with its usual range."""
     open_, high, low, close = bars.prices
     gaps = open_[1:] / close[:-1]
     least = 1 + 0.75 * LEAST_GAP * max_jump
@@ -53,7 +53,7 @@ def suspects(bars: Bars, impossible: Flags, max_jump: float) -> list[tuple[int, 
 
 
 def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> int:
-    """How many bars in a row, from this one, have a close that never traded."""
+    """Returns how many bars in a row, from this one, have a close that never traded."""
     open_, high, low, close = bars.prices
     if _lies_outside(bars, at, usual_range):
         return 1
@@ -86,7 +86,7 @@ def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> in
 
 
 def stray_prices(bars: Bars, at: int, usual_range: float, max_jump: float, max_range: float) -> list[bool]:
-    """Whether the open, the high and the low are far from both of the sound closes around them."""
+    """Returns whether the open, the high and the low are far from both of the sound closes around them."""
     open_, high, low, close = bars.prices[:, at].tolist()
     previous = bars.values[3, at - 1] if at else close
     bottom, top = min(previous, close), max(previous, close)
@@ -104,7 +104,7 @@ def stray_prices(bars: Bars, at: int, usual_range: float, max_jump: float, max_r
 
 
 def volume_spikes(bars: Bars) -> Integers:
-    """The bars whose volume or amount dwarfs that of all their neighbours, while the price is calm."""
+    """Returns the bars whose volume or amount dwarfs that of their neighbours, while the price is calm."""
     traded = bars.candles[4:]
     least = VOLUME_SPIKE * traded
     peaks = traded > 0

@@ -17,6 +17,7 @@ from candlewick_data.progress import Progress
 from candlewick_data.read.config import ROLES
 from candlewick_data.read.formats.files import WORK_FOLDER, find_sources, warn_of_empty
 from candlewick_data.read.series.naming import Series
+from candlewick_data.settings import Settings
 from candlewick_data.shards import INDEX, MANIFEST, Shards
 from candlewick_data.split import iso
 
@@ -25,6 +26,8 @@ _MOST_SHOWN = 20
 
 @dataclass
 class Inspection:
+    """What `inspect` found. Its text is the report that the command prints."""
+
     series: list[Series[ParkedPiece]]
     ledgers: list[Ledger]  # one for each series
     unreadable: list[str]
@@ -35,7 +38,8 @@ class Inspection:
 
     def _layouts(self) -> list[str]:
         origins = {piece.origin.path: piece.origin for series in self.series for piece in series.pieces}
-        texts, examples = Counter[str](), dict[str, str]()
+        texts: Counter[str] = Counter()
+        examples: dict[str, str] = {}
         for path, origin in origins.items():
             absent = {"volume": "none, so 0", "amount": "none, so volume × mean price"}
             names = absent | {role: repr(name) for role, name in origin.columns.items()}
@@ -66,15 +70,17 @@ class Inspection:
             for series, ledger in pairs[:_MOST_SHOWN]
         ]
         header = ["Symbol", "Class", "Exchange", "Frequency", "First", "Last", "Rows", "Kept"]
-        more = f"\nand {len(pairs) - len(rows):,} more series, which lose no more rows" * (
-            len(pairs) > len(rows)
-        )
-        return format_table([header, *rows], left=6) + more
+        table = format_table([header, *rows], left=6)
+        if more := len(pairs) - len(rows):
+            table += f"\nand {more:,} more series, which lose no more rows"
+        return table
 
 
-def inspect(sources: str | Path | Sequence[str | Path], config: PrepareConfig | None = None) -> Inspection:
-    """Goes on past unreadable files, and lists them all."""
-    config = config or PrepareConfig()
+def inspect(
+    sources: str | Path | Sequence[str | Path], settings: Settings | PrepareConfig | None = None
+) -> Inspection:
+    """Reads and cleans candles without writing shards. It goes on past unreadable files, and lists them."""
+    config = PrepareConfig.of(settings)
     config = replace(config, read=replace(config.read, skip_unreadable=True))
     listed = find_sources(sources)
     with TemporaryDirectory() as scratch:
@@ -94,6 +100,7 @@ def inspect(sources: str | Path | Sequence[str | Path], config: PrepareConfig | 
 
 
 def is_prepared(source: str) -> bool:
+    """Returns whether `prepare` wrote this folder, even if it did not finish."""
     return Path(source, WORK_FOLDER).is_dir() or all(
         Path(source, name).is_file() for name in (MANIFEST, INDEX)
     )
@@ -103,19 +110,10 @@ def inspect_shards(folder: str | Path) -> str:
     """Verifies shards, and lists their groups."""
     shards = Shards(folder)
     shards.verify()
-    rows = [
-        [
-            *astuple(row.group)[:3],
-            f"{row.training:,}",
-            f"{row.validation:,}",
-            f"{row.test:,}",
-            f"{row.share:.1%}",
-        ]
-        for row in summarise_groups(shards.groups, vars(shards.segments), shards.mixture)
-    ]
-    table = format_table(
-        [["Class", "Exchange", "Frequency", "Training", "Validation", "Test", "Weighted"], *rows], left=3
-    )
+    rows = [["Class", "Exchange", "Frequency", "Training", "Validation", "Test", "Weighted"]]
+    for row in summarise_groups(shards.groups, vars(shards.segments), shards.mixture):
+        rows.append([*astuple(row.group)[:3], *row.counts(), f"{row.share:.1%}"])
+    table = format_table(rows, left=3)
     dates = f"Validation from {shards.validation_from}, test from {shards.test_from}."
     covariates = "".join(
         f"Covariate {each['name']}: {len(each['categories']) if each['categories'] else 'numeric'}"

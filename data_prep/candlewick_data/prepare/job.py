@@ -40,7 +40,7 @@ class Portion:
     count: int = 1
 
     def of(self, items: Sequence[T]) -> Sequence[T]:
-        """Take it of all items, not the pending ones, which other jobs are changing."""
+        """Returns this job's items. Give it all, not the pending ones, which other jobs are changing."""
         return items[self.index :: self.count]
 
 
@@ -49,19 +49,25 @@ WHOLE = Portion()
 
 @dataclass(frozen=True)
 class Task:
+    """A piece of work for one worker."""
+
     run: Callable[[], None]
     items: int  # the files that it reads, or the series that it cleans
 
 
 class Job:
+    """One run of `prepare`, which picks up whatever work its workspace already holds."""
+
     def __init__(self, sources: Sequence[FileGroup], workspace: Workspace, config: PrepareConfig) -> None:
-        self.sources, self.workspace, self.config = sources, workspace, config
+        self.sources = sources
+        self.workspace = workspace
+        self.config = config
         self.readings = load_readings(sources, workspace, config.read)
         self._shards = load_shards(workspace)
         self._done = dict.fromkeys(STAGES, 0)
 
     def tasks(self, stage: str, portion: Portion = WHOLE) -> list[Task]:
-        """`read` takes new and changed files, and `reread` the older files of the same series."""
+        """Returns a stage's work: `read` takes new and changed files, and `reread` others of their series."""
         if stage == "write":
             return self._writes(portion)
         wanted = self._unread() if stage == "read" else self._to_read_again()
@@ -70,6 +76,7 @@ class Job:
         return [Task(partial(read, batch), sum(len(source.urls) for source in batch)) for batch in batches]
 
     def run(self, stage: str, portion: Portion = WHOLE) -> None:
+        """Does this portion of a stage's work, in parallel."""
         if not (tasks := self.tasks(stage, portion)):
             return
         _run_in_parallel(STAGES[stage], tasks, self.config.workers or joblib.cpu_count())
@@ -81,6 +88,7 @@ class Job:
             vars(self).pop("plan", None)
 
     def merge(self) -> Summary:
+        """Finishes the set of shards, and removes the working files."""
         warn_of_empty(self.empty())
         shards = [self._shards[signature] for signature in self.plan]
         summary = merge(shards, self.skipped(), self.workspace.out, self.config)
@@ -91,13 +99,16 @@ class Job:
         return summary
 
     def skipped(self) -> list[str]:
+        """Returns why each skipped file could not be read."""
         return sorted(reason for reading in self.readings.values() for reason in reading.skipped)
 
     def empty(self) -> list[str]:
+        """Returns the files that held no bars."""
         held = {url for url, reading in self.readings.items() if reading.pieces or reading.skipped}
         return [url for source in self.sources if source.url not in held for url in source.urls]
 
     def series(self) -> list[Series[ParkedPiece]]:
+        """Returns the series of all files, which must have been read."""
         if unread := self._unread():
             raise CandlewickError(f"{min(unread)} came or changed while the job ran. Run the command again.")
         pieces = (piece for source in self.sources for piece in self.readings[source.url].pieces)
@@ -105,6 +116,7 @@ class Job:
 
     @cached_property
     def plan(self) -> dict[str, list[Part]]:
+        """The parts of each shard, by its signature."""
         plan = plan_shards(self.series(), self.config)
         if groups := {group for parts in plan.values() for part in parts for group in part.groups}:
             check_names(groups, self.config.mixture)
@@ -124,13 +136,12 @@ class Job:
         }
 
     def _writes(self, portion: Portion) -> list[Task]:
-        earlier, tasks = self._earlier(), []
+        earlier = self._earlier()
+        tasks = []
         largest_first = sorted(self.plan.items(), key=lambda shard: -sum(part.rows for part in shard[1]))
         for signature, parts in portion.of(largest_first):
             if signature not in self._shards:
-                copied = {
-                    part.signature: earlier[part.signature] for part in parts if part.signature in earlier
-                }
+                copied = {key: earlier[key] for key in earlier.keys() & {part.signature for part in parts}}
                 write = partial(write_shard, signature, parts, copied, self.workspace, self.config)
                 tasks.append(Task(write, len(parts) - len(copied)))
         return tasks
@@ -185,4 +196,5 @@ def _batches(sources: Sequence[FileGroup]) -> Iterator[list[FileGroup]]:
         size += source.size + _FILE_COST * len(source.urls)
         if size >= _BATCH_BYTES or source is sources[-1]:
             yield batch
-            batch, size = [], 0
+            batch = []
+            size = 0

@@ -27,6 +27,7 @@ from candlewick_data.times.frequency import step_of
 
 
 def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: PrepareConfig) -> Summary:
+    """Splits the written segments by date, publishes the index and the manifest, and sums them up."""
     outcomes = [outcome for shard in shards for outcome in shard.outcomes]
     if not config.read.skip_unreadable and (misread := misread_series(outcomes)):
         raise refusal(misread)
@@ -67,13 +68,12 @@ def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: Prepar
 
 
 def publish(out: Path, index: dict[str, Any], files: dict[str, Any], facts: dict[str, Any]) -> None:
-    """The manifest comes last: without it, a folder is not a finished set."""
+    """Writes the index and then the manifest, without which a folder is not a finished set."""
     columns = {name: pa.array(column) for name, column in index.items()}
     columns |= {name: columns[name].cast(pa.timestamp("ns")) for name in ("first", "last")}
     columns["zone"] = columns["zone"].cast(pa.string())
-    pyarrow.parquet.write_table(
-        pa.table(columns), buffer := pa.BufferOutputStream(), compression="zstd", row_group_size=1 << 16
-    )
+    buffer = pa.BufferOutputStream()
+    pyarrow.parquet.write_table(pa.table(columns), buffer, compression="zstd", row_group_size=1 << 16)
     parquet = buffer.getvalue().to_pybytes()
     files = files | {INDEX: {"size": len(parquet), "hash": xxhash.xxh3_128_hexdigest(parquet)}}
     contents = {out / INDEX: parquet, out / MANIFEST: format_manifest(facts | {"files": files})}
@@ -104,10 +104,11 @@ def _index_rows(
                 stamps = [first_stamp(date, step_of(outcome.group.frequency)) for date in dates]
                 for segment in outcome.segments:
                     time_at = partial(_time_at, tar.fileno(), segment)
+                    is_real = not outcome.group.synthetic
                     validation, test = (
-                        segment.bars
-                        if outcome.group.synthetic or segment.last < stamp
-                        else bisect_left(range(segment.bars), stamp, key=time_at)
+                        bisect_left(range(segment.bars), stamp, key=time_at)
+                        if is_real and segment.last >= stamp
+                        else segment.bars
                         for stamp in stamps
                     )
                     yield segment._asdict() | {
@@ -116,9 +117,7 @@ def _index_rows(
                         "shard": number,
                         "validation_start": validation,
                         "test_start": test,
-                        "last_training_bar": time_at(validation - 1)
-                        if validation and not outcome.group.synthetic
-                        else None,
+                        "last_training_bar": time_at(validation - 1) if validation and is_real else None,
                     }
 
 

@@ -42,19 +42,20 @@ class Part:
 
     @property
     def groups(self) -> list[Group]:
-        """Its own, then those that are built from it."""
+        """Its own group, then those that are built from it."""
         return [self.group, *(replace(self.group, frequency=name_of(step)) for step in self.coarser)]
 
     def load(self, config: PrepareConfig) -> Bars:
+        """Returns its rows in the series' zone, or generates them if it is synthetic."""
         if self.group.synthetic:
             bars = synthetic_market(config.synthetic, self.number, step_of(self.group.frequency))
             missing = np.full((len(config.read.covariate_names), len(bars)), np.nan)
             return Bars(bars.time, np.vstack([bars.values, missing]))
-        step, timezone = step_of(self.group.frequency), config.read.timezone
+        step = step_of(self.group.frequency)
+        timezone = config.read.timezone
         if not self.span:
-            return join_pieces(
-                self.pieces, in_one_zone([each.load() for each in self.pieces], step, timezone)
-            )
+            parts = in_one_zone([piece.load() for piece in self.pieces], step, timezone)
+            return join_pieces(self.pieces, parts)
         # The span is in the series' zone, which may be up to a day from that of a piece.
         start, stop = self.span
         nearby = [_between(piece.load(), start - DAY, stop + DAY) for piece in self.pieces]
@@ -67,7 +68,7 @@ def _between(bars: Bars, start: int, stop: int) -> Bars:
 
 
 def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> dict[str, list[Part]]:
-    """The parts of each shard, under a signature of all that decides its bytes.
+    """Returns the parts of each shard, under a signature of all that decides its bytes.
 
     Whether a shard ends after a series depends on that series' name, not on a running total.
     So a new series changes the shard that it falls in, and leaves the others as they are.
@@ -78,7 +79,8 @@ def plan_shards(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -> 
         _signed_parts(found, config), key=lambda p: (p.group, p.symbol, p.span or (), p.signature)
     ):
         shards[-1].append(part)
-        filled += (cost := part.rows + _SERIES_COST)
+        cost = part.rows + _SERIES_COST
+        filled += cost
         draw = int(hash_of(vars(part.group), part.symbol)[:8], 16) / 16**8
         if draw < cost / config.shard_rows or filled >= 3 * config.shard_rows:
             shards.append([])
@@ -119,11 +121,9 @@ def _signed_parts(found: Sequence[Series[ParkedPiece]], config: PrepareConfig) -
 
 
 def span_of(series: Series[ParkedPiece], timezone: str | None) -> tuple[int, int]:
-    """The first and the last time of a series, in its zone."""
-    first, last = (
-        min(series.pieces, key=lambda each: each.first),
-        max(series.pieces, key=lambda each: each.last),
-    )
+    """Returns the first and the last time of a series, in its zone."""
+    first = min(series.pieces, key=lambda piece: piece.first)
+    last = max(series.pieces, key=lambda piece: piece.last)
     if not timezone:
         return first.first, last.last
     start, end = in_one_zone([first.load(), last.load()], series.step, timezone)
@@ -131,19 +131,17 @@ def span_of(series: Series[ParkedPiece], timezone: str | None) -> tuple[int, int
 
 
 def parts_of(series: Series[ParkedPiece]) -> Iterator[Part]:
-    """Not yet signed. A long series is divided at midnights, into parts of about equal rows."""
+    """Yields a series whole, or divided at midnights if it is very long. The parts are not yet signed."""
     group = Group(series.asset_class, series.exchange, series.frequency)
     whole = Part("", group, series.symbol, series.rows, series.pieces)
     count = math.ceil(whole.rows / MAX_PART_ROWS)
     if count == 1:
         yield whole
         return
-    times = np.concatenate(
-        [np.linspace(piece.first, piece.last, 64).astype(np.int64) for piece in whole.pieces]
-    )
+    times = np.concatenate([np.linspace(each.first, each.last, 64) for each in whole.pieces]).astype(np.int64)
     weights = np.repeat([piece.rows / 64 for piece in whole.pieces], 64)
     midnights = quantiles(times, weights, np.arange(1, count) / count) // DAY * DAY
-    first, last = min(piece.first for piece in whole.pieces), max(piece.last for piece in whole.pieces)
+    first, last = span_of(series, timezone=None)
     for start, stop in pairwise(sorted({first - DAY, *midnights[midnights > first].tolist(), last + DAY})):
         if pieces := [each for each in whole.pieces if each.first < stop + DAY and each.last >= start - DAY]:
             yield replace(whole, rows=whole.rows // count, pieces=pieces, span=(start, stop))

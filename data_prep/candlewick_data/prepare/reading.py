@@ -25,6 +25,8 @@ from candlewick_data.storage import hash_of
 
 @dataclass(frozen=True, slots=True)
 class ParkedPiece(Piece):
+    """A piece whose rows wait in a working file between the two passes."""
+
     columns: int
     zone: str | None
     utc: str  # `none` if the instants are unknown, `time` if they equal it, or `parked` after the values
@@ -33,6 +35,7 @@ class ParkedPiece(Piece):
     rows_file: str
 
     def load(self) -> Bars:
+        """Returns its rows, checked against their hash."""
         words = np.empty((1 + self.columns + (self.utc == "parked"), self.rows), np.int64)
         descriptor = os.open(self.rows_file, os.O_RDONLY)
         try:
@@ -58,6 +61,7 @@ class Reading:
 
 
 def read_batch(sources: Sequence[FileGroup], workspace: Workspace, config: ReadConfig) -> None:
+    """Reads some files, parks their rows, and records what each held."""
     name = uuid.uuid4().hex
     entries = {}
     failure = None
@@ -81,7 +85,7 @@ def read_batch(sources: Sequence[FileGroup], workspace: Workspace, config: ReadC
 def load_readings(
     sources: Sequence[FileGroup], workspace: Workspace, config: ReadConfig
 ) -> dict[str, Reading]:
-    """By URL, for the sources that were read as they now are."""
+    """Returns by URL what each source held, if it has not changed since it was read."""
     current = dict(zip(_signatures(sources, config), sources, strict=True))
     readings: dict[str, Reading] = {}
     for name, record in load_records(workspace.reads):

@@ -14,21 +14,35 @@ from candlewick_data.prepare.writing import Outcome
 
 
 @dataclass
-class GroupSummary:
-    group: Group
+class _Splits:
     training: int
     validation: int
     test: int
     share: float  # of training windows
 
+    @property
+    def bars(self) -> int:
+        return self.training + self.validation + self.test
+
+    def counts(self) -> list[str]:
+        return [f"{bars:,}" for bars in (self.training, self.validation, self.test)]
+
+
+@dataclass
+class GroupSummary(_Splits):
+    """The bars of one group in each split."""
+
+    group: Group
+
 
 def summarise_groups(
     groups: Sequence[Group], index: Mapping[str, Any], mixture: MixtureConfig
 ) -> list[GroupSummary]:
+    """Returns each group's bars by split, and its share of training windows."""
     ends = [np.bincount(index["group"], index[end]) for end in ("validation_start", "test_start", "bars")]
     sizes = np.diff(ends, axis=0, prepend=0).astype(int)
     shares = group_shares(groups, sizes[0], mixture)
-    return list(map(GroupSummary, groups, *sizes.tolist(), shares.tolist()))
+    return list(map(GroupSummary, *sizes.tolist(), shares.tolist(), groups))
 
 
 def misread_series(outcomes: Sequence[Outcome]) -> list[str]:
@@ -37,21 +51,17 @@ def misread_series(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 @dataclass
-class Totals:
-    name: str
-    training: int
-    validation: int
-    test: int
-    natural_share: float  # of training bars
-    share: float
+class Subtotal(_Splits):
+    """The bars in each split of all groups that share a name, such as their asset class."""
 
-    @property
-    def bars(self) -> int:
-        return self.training + self.validation + self.test
+    name: str
+    natural_share: float  # of training bars
 
 
 @dataclass
 class Summary:
+    """What `prepare` kept, dropped and wrote. Its text is the report that the command prints."""
+
     folder: Path
     validation_from: str
     test_from: str
@@ -65,6 +75,7 @@ class Summary:
 
     @property
     def ledger(self) -> Ledger:
+        """What became of the rows of all series."""
         return sum((outcome.ledger for outcome in self.outcomes), Ledger())
 
     @property
@@ -75,12 +86,12 @@ class Summary:
             years.update({} if outcome.group.synthetic else outcome.years)
         return {int(year): bars for year, bars in sorted(years.items())}
 
-    def totals(self, name_of: Callable[[Group], str] = lambda group: group.asset_class) -> list[Totals]:
-        """By asset class, or by any other name of a group, largest first."""
+    def totals(self, name_of: Callable[[Group], str] = lambda group: group.asset_class) -> list[Subtotal]:
+        """Returns the bars by asset class, or by any other name of a group, largest first."""
         training = sum(row.training for row in self.groups)
-        totals: dict[str, Totals] = {}
+        totals: dict[str, Subtotal] = {}
         for row in self.groups:
-            total = totals.setdefault(name_of(row.group), Totals(name_of(row.group), 0, 0, 0, 0, 0))
+            total = totals.setdefault(name_of(row.group), Subtotal(0, 0, 0, 0, name_of(row.group), 0))
             total.training += row.training
             total.validation += row.validation
             total.test += row.test
@@ -89,6 +100,7 @@ class Summary:
         return sorted(totals.values(), key=lambda total: -total.bars)
 
     def warnings(self) -> Iterator[str]:
+        """Yields a message for each thing that was skipped, and for each class that a split lacks."""
         yield from (f"Skipped. {reason}" for reason in (*self.skipped, *misread_series(self.outcomes)))
         for total in self.totals():
             lacking = [split for split in ("training", "validation", "test") if not getattr(total, split)]
@@ -96,17 +108,7 @@ class Summary:
                 yield f"The class '{total.name}' has no {' or '.join(lacking)} bars."
 
     def __str__(self) -> str:
-        classes = [
-            [
-                t.name,
-                f"{t.training:,}",
-                f"{t.validation:,}",
-                f"{t.test:,}",
-                f"{t.natural_share:.1%}",
-                f"{t.share:.1%}",
-            ]
-            for t in self.totals()
-        ]
+        classes = [[t.name, *t.counts(), f"{t.natural_share:.1%}", f"{t.share:.1%}"] for t in self.totals()]
         made = {
             "built from finer bars": sum(o.ledger.rows for o in self.outcomes if o.built),
             "synthetic": sum(o.ledger.rows for o in self.outcomes if o.group.synthetic),
@@ -123,6 +125,7 @@ class Summary:
 
 
 def format_ledger(ledger: Ledger, made: dict[str, int] | None = None) -> str:
+    """Returns a ledger as a table. `made` counts the rows that came from no file, by kind."""
     counts = {
         "Rows in": ledger.rows,
         **{f"  of which {kind}": rows for kind, rows in (made or {}).items() if rows},
@@ -137,7 +140,7 @@ def format_ledger(ledger: Ledger, made: dict[str, int] | None = None) -> str:
 
 
 def format_table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
-    """Columns of text, of which the first `left` are aligned to the left."""
+    """Returns rows as columns of text, of which the first `left` are aligned to the left."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join(f"{cell:{'<' if at < left else '>'}{widths[at]}}" for at, cell in enumerate(row)).rstrip()

@@ -15,7 +15,7 @@ RECIPE = 3
 
 
 class Workspace:
-    """Takes a new or empty folder, or one that `prepare` made."""
+    """The folder that `prepare` writes to. It must be new, empty, or one that `prepare` made."""
 
     def __init__(self, out: str | Path) -> None:
         if "://" in str(out):
@@ -48,11 +48,13 @@ class Workspace:
 
 
 def save_record(folder: Path, name: str, record: Any) -> None:
+    """Saves a record of finished work, whole or not at all."""
     with writing(folder / f"{name}.json") as file:
         file.write(json.dumps(record).encode())
 
 
 def load_records(folder: Path) -> Iterator[tuple[str, Any]]:
+    """Yields the name and content of each record that is whole."""
     for path in sorted(folder.glob("*.json")):
         try:
             yield path.stem, json.loads(path.read_bytes())

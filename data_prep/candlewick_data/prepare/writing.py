@@ -25,6 +25,8 @@ _YEARS = np.arange("1678", "2262", dtype="M8[Y]").astype("M8[ns]").view(np.int64
 
 
 class Segment(NamedTuple):
+    """Where one stretch of clean bars lies in its shard."""
+
     bars: int
     first: int
     last: int
@@ -62,21 +64,23 @@ class Outcome:
     categories: dict[str, list[str]] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
+        """Returns its fields as JSON can hold them."""
         return vars(self) | {"group": vars(self.group), "ledger": vars(self.ledger)}
 
     @classmethod
     def from_json(cls, facts: dict[str, Any]) -> Self:
-        segments = [Segment(*segment) for segment in facts["segments"]]
-        typed: dict[str, Any] = {
-            "group": Group(**facts["group"]),
-            "ledger": Ledger(**facts["ledger"]),
-            "segments": segments,
-        }
-        return cls(**facts | typed)
+        """Returns the outcome that `to_json` described."""
+        outcome = cls(**facts)
+        outcome.group = Group(**facts["group"])
+        outcome.ledger = Ledger(**facts["ledger"])
+        outcome.segments = [Segment(*segment) for segment in facts["segments"]]
+        return outcome
 
 
 @dataclass
 class Shard:
+    """One written tar, and what became of the parts in it."""
+
     name: str | None  # None if cleaning left nothing to write
     size: int
     hash: str
@@ -90,18 +94,17 @@ Earlier = dict[str, tuple[str | None, list[Outcome]]]  # by part: the shard that
 def write_shard(
     signature: str, parts: Sequence[Part], earlier: Earlier, workspace: Workspace, config: PrepareConfig
 ) -> None:
-    """Parts that an earlier shard holds are copied from it, not read and cleaned again."""
+    """Cleans parts and writes them to one tar. Those that an earlier shard holds are copied from it."""
     draft = draft_in(workspace.work)
     tar = TarOfSegments(draft)
     outcomes: list[Outcome] = []
     pictured: set[str] = set()
     try:
         for part in parts:
-            results = (
-                _copy(workspace.out, *earlier[part.signature])
-                if part.signature in earlier
-                else _clean(part, config, pictured)
-            )
+            if part.signature in earlier:
+                results = _copy(workspace.out, *earlier[part.signature])
+            else:
+                results = _clean(part, config, pictured)
             for outcome, segments in results:
                 facts = vars(outcome.group) | {"symbol": outcome.symbol}
                 facts |= {"covariates": list(outcome.observed)} if outcome.observed else {}
@@ -117,14 +120,12 @@ def write_shard(
     status = draft.stat()
     if name:
         draft.replace(workspace.out / name)
-    shard = vars(Shard(name, status.st_size, digest, status.st_mtime_ns, []))
-    save_record(
-        workspace.shards, signature, shard | {"outcomes": [outcome.to_json() for outcome in outcomes]}
-    )
+    shard = Shard(name, status.st_size, digest, status.st_mtime_ns, outcomes)
+    save_record(workspace.shards, signature, vars(shard) | {"outcomes": list(map(Outcome.to_json, outcomes))})
 
 
 def load_shards(workspace: Workspace) -> dict[str, Shard]:
-    """The shards that were finished and are still sound, by signature."""
+    """Returns the shards that were finished and are still sound, by signature."""
     shards = {}
     for signature, record in load_records(workspace.shards):
         shard = Shard(**record | {"outcomes": list(map(Outcome.from_json, record["outcomes"]))})
@@ -160,15 +161,13 @@ def _copy(folder: Path, name: str | None, outcomes: list[Outcome]) -> Results:
 
 
 def _clean(part: Part, config: PrepareConfig, pictured: set[str]) -> Results:
-    rows, own_step = part.load(config), step_of(part.group.frequency)
+    rows = part.load(config)
+    own_step = step_of(part.group.frequency)
     for group in part.groups:
         step = step_of(group.frequency)
         built = step != own_step
-        cleaned = clean(
-            resample(rows, own_step, step, config.resample.stamped_at) if built else rows,
-            step,
-            config.cleaning,
-        )
+        bars = resample(rows, own_step, step, config.resample.stamped_at) if built else rows
+        cleaned = clean(bars, step, config.cleaning)
         segments = cleaned.segments
         time = np.concatenate([np.zeros(0, np.int64), *(segment.time for segment in segments)])
         years = np.diff(np.searchsorted(time, _YEARS))
@@ -197,12 +196,6 @@ def _clean(part: Part, config: PrepareConfig, pictured: set[str]) -> Results:
 def _picture(cleaned: Cleaned, cut: int) -> Cut:
     start = max(cut - _BARS_AROUND_A_CUT, 0)
     bars = cleaned.bars[start : cut + _BARS_AROUND_A_CUT]
-    kept = [
-        any(first <= at < stop for first, stop in cleaned.spans) for at in range(start, start + len(bars))
-    ]
-    return {
-        "time": int(cleaned.bars.time[cut]),
-        "at": cut - start,
-        "prices": bars.prices.T.tolist(),
-        "kept": kept,
-    }
+    places = range(start, start + len(bars))
+    kept = [any(first <= at < stop for first, stop in cleaned.spans) for at in places]
+    return Cut(time=int(cleaned.bars.time[cut]), at=cut - start, prices=bars.prices.T.tolist(), kept=kept)

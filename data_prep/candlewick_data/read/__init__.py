@@ -33,12 +33,13 @@ Candles: TypeAlias = "str | Path | Sequence[str | Path] | pd.DataFrame"
 
 
 def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -> "pd.DataFrame":
-    """Candles from a file, folder, URL or DataFrame, oldest first. The options are those of `ReadConfig`.
+    """Returns the candles of a file, folder, URL or DataFrame, oldest first.
 
     The columns are timestamp, open, high, low, close, volume and amount, after `symbol` if there are
     several series, and then any covariates. Rows without prices are left out, and of rows with one instant
     the last is kept. Rows that lack only some of their prices are kept if `incomplete` is true.
-    Timestamps are naive wall time, and `attrs` notes their zone if it is known.
+    Timestamps are naive wall time, and `attrs` notes their zone if it is known. The options are those of
+    `ReadConfig`.
     """
     import pandas as pd
 
@@ -73,6 +74,7 @@ def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -
 
 
 def rows_of(series: Series[HeldPiece], config: ReadConfig) -> Bars:
+    """Returns the rows of all a series' pieces, in one zone."""
     parts = in_one_zone([piece.bars for piece in series.pieces], series.step, config.timezone)
     return join_pieces(series.pieces, parts)
 

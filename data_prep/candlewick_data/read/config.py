@@ -17,13 +17,13 @@ ReadSettings = Mapping[str, Any]  # the keywords of `read_candles`
 
 
 def spelling(settings: ReadSettings) -> ReadSettings:
-    """How times, numbers and text are written, which also holds for tables with other columns."""
+    """Returns the settings on how times, numbers and text are written, which hold for other tables too."""
     return {key: settings[key] for key in ("day_first", "decimal", "encoding", "timezone") if key in settings}
 
 
 @dataclass
 class ReadConfig:
-    """Settles what a source leaves open. Files rarely need any of it."""
+    """The settings under `read`, which settle what a source leaves open. Files rarely need any."""
 
     # A role's column, by name or by position from 1. `none` leaves the role empty.
     columns: dict[str, str] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class ReadConfig:
 
     @classmethod
     def of(cls, settings: ReadSettings) -> Self:
-        """Checking settings takes milliseconds, which a forecast of many series would spend on each."""
+        """Returns the config of these settings. Without any, it skips the checks, which are slow."""
         return build_settings(cls, settings) if settings else cls()
 
     @property
@@ -73,10 +73,11 @@ class ReadConfig:
 
     @property
     def covariate_names(self) -> list[str]:
+        """The names of all covariates, in the order of their columns in the bars."""
         return sorted({*map(str, self.covariates), *map(str, self.categorical)})
 
     def keeping(self, covariates: Iterable[str], categorical: Iterable[str] = ()) -> Self:
-        """With these covariates as well."""
+        """Returns a copy that keeps these covariates as well."""
         return replace(
             self, covariates=[*self.covariates, *covariates], categorical=[*self.categorical, *categorical]
         )

@@ -14,6 +14,8 @@ SETTLED = re.compile(r"\d{4}|\d,|\b0\.|\.\d\d?(?:\D|$)|\.\d+\.")  # a number tha
 
 @dataclass
 class RawTable:
+    """Columns that have their roles, but whose cells are not yet parsed."""
+
     cells: dict[str, pa.ChunkedArray]  # by role
     names: dict[str, str]  # what the source calls each role
     locate: Callable[[int], str]  # a row's place in the source, such as "line 7"
@@ -24,6 +26,7 @@ class RawTable:
     member: str = ""  # such as /a.csv, in an archive of several files
 
     def take(self, rows: pa.Array) -> "RawTable":
+        """Returns some of the rows, which keep their places in the source."""
         cells = {role: column.take(rows) for role, column in self.cells.items()}
         return replace(self, cells=cells, locate=lambda row: self.locate(rows[row].as_py()))
 
@@ -37,15 +40,17 @@ class BadCellError(Exception):
 
 
 def counting_from(first: int, noun: str = "row") -> Callable[[int], str]:
+    """Returns a function that names the place of a row, where the first has this number."""
     return lambda row: f"{noun} {first + row:,}"
 
 
 def is_text(cells: pa.ChunkedArray) -> bool:
+    """Returns whether a column holds strings."""
     return cells.type in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def trimmed(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Text without padding, and null where it stands for no value."""
+    """Returns cells as text without padding, and null where they stand for no value."""
     text = cells.cast(pa.string())
     if pc.all(pc.string_is_ascii(text)).as_py() is False:
         text = pc.utf8_normalize(text, "NFKC")  # wide digits and unbreakable spaces

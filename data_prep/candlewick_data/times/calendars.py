@@ -26,7 +26,7 @@ def future_timestamps(
     exchange: str | None = None,
     zones: Sequence[str | None] | None = None,
 ) -> NDArray[np.datetime64]:
-    """[series, horizon], in the wall time of each history. `zones` are the histories', where known."""
+    """Returns the next timestamps [series, horizon], in the wall time and any zone of each history."""
     recent = [history[-MOST_BARS_READ:].astype("datetime64[ns]").tobytes() for history in histories]
     keys = list(zip(recent, zones or [None] * len(recent), strict=True))
     market = None if exchange is None else Exchange(exchange)
@@ -76,16 +76,13 @@ def _sessions_after(
         )
     local = wall_time(instants, exchange.zone)
     # A fixed offset may be the exchange's own, and some vendors write its wall time as if it were UTC.
-    if (
-        zone is None
-        or (zone != UTC and (local == time).all())
-        or (
-            zone == UTC
-            and exchange.is_another_zones(local, step)
-            and not exchange.is_another_zones(time, step)
-        )
-    ):
-        zone, local = exchange.zone, time
+    is_own_offset = zone != UTC and (local == time).all()
+    is_false_utc = (
+        zone == UTC and exchange.is_another_zones(local, step) and not exchange.is_another_zones(time, step)
+    )
+    if zone is None or is_own_offset or is_false_utc:
+        zone = exchange.zone
+        local = time
     return convert(_by_pattern(local, exchange.zone, horizon, step, exchange), exchange.zone, zone)
 
 
@@ -126,7 +123,8 @@ def _periods_after(known: Integers, horizon: int, step: int) -> Integers:
         return _months_after(days, horizon, round(step / MONTH)) * DAY + clock
     latest = days[-2:]
     if step % WEEK == 0:
-        usual, weekdays = np.bincount(_weekday(days)).argmax(), _weekday(latest)
+        usual = np.bincount(_weekday(days)).argmax()
+        weekdays = _weekday(latest)
         ends_the_week = (usual in (THURSDAY, FRIDAY)) & (weekdays < usual)
         latest = latest - (weekdays - usual) % 7 + 7 * ends_the_week
     last = latest[0] if (latest[-1] - latest[0]) * DAY < step else latest[-1]
@@ -164,7 +162,8 @@ def _summer_time(clocks: Integers, clock: int) -> Flags:
 
 def _without_quote(known: Integers, step: int) -> Integers:
     """Bars on whole minutes may end with a quote that has the time of the last trade. It gets its bar's."""
-    earlier, last = known[-_LATEST_STAMPS:-1], known[-1]
+    earlier = known[-_LATEST_STAMPS:-1]
+    last = known[-1]
     if step < MINUTE or len(earlier) < 2 or (earlier % MINUTE).any() or not last % MINUTE:
         return known
     return np.unique(np.append(known[:-1], last - (last - earlier[-1]) % step))
@@ -189,11 +188,13 @@ def _weekly_pattern(known: Integers, times: Integers, step: int) -> Flags:
     """[weekday, time of day]: whether there was a bar at least half as often as at the most regular time."""
     days = np.arange(known[0] // DAY, known[-1] // DAY + 1)
     slots = days[:, None] * DAY + times
-    bars, chances = np.isin(slots, known), (slots >= known[0]) & (slots <= known[-1])
+    bars = np.isin(slots, known)
+    chances = (slots >= known[0]) & (slots <= known[-1])
     for halt in np.flatnonzero(np.diff(known) > WEEK):
         chances &= (slots <= known[halt]) | (slots >= known[halt + 1])
     on_weekday = (_weekday(days) == np.arange(7)[:, None]).astype(float)
-    seen, possible = on_weekday @ bars, on_weekday @ chances
+    seen = on_weekday @ bars
+    possible = on_weekday @ chances
 
     # A weekday with little evidence is taken to be like the days that traded.
     trading = bars.any(axis=1)

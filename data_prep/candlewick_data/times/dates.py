@@ -37,18 +37,21 @@ _EARLIEST, _YEAR_2050, _LATEST = np.array(["1678", "2050", "2262"], "M8[s]").vie
 
 
 class Moment(NamedTuple):
+    """A time as it was written, with any offset or zone."""
+
     time: int  # as written
     offset: int  # from UTC, or MISSING
     zone: str | None = None  # if only its name is given
 
     @classmethod
     def of(cls, stamp: "pd.Timestamp") -> Self:
+        """Returns the moment of a pandas timestamp."""
         time = stamp.tz_localize(None).as_unit("ns").value
         return cls(time, time - stamp.value if stamp.tzinfo else MISSING)
 
 
 def parse_moment(text: str) -> Moment:
-    """A date that a user typed, with any time of day and offset. Raises ValueError if it is unclear."""
+    """Parses a date that a user typed, with any time and offset. Raises ValueError if it is unclear."""
     import pandas as pd
 
     text = text.strip()
@@ -66,7 +69,7 @@ def parse_moment(text: str) -> Moment:
 
 
 def parse_date(text: str, setting: str) -> int:
-    """The nanoseconds of a boundary such as `since`, which applies to each series in its own wall time."""
+    """Returns the nanoseconds of a boundary such as `since`, which is in each series' own wall time."""
     try:
         moment = parse_moment(text)
         if moment.offset != MISSING or moment.zone:
@@ -79,14 +82,14 @@ def parse_date(text: str, setting: str) -> int:
 
 
 def parse_days(spellings: Sequence[str], orders: Sequence[str]) -> dict[str, Integers]:
-    """The midnights under each order, such as dmy, with MISSING where it gives no real date."""
+    """Returns the midnights under each order, such as dmy, with MISSING where it gives no real date."""
     plain = pa.array(map(_plain, spellings), pa.string())
     clear = _filled(np.full(len(plain), MISSING), plain, _CLEAR + _MONTHS)
     return {order: _filled(clear.copy(), plain, _BY_ORDER[order]) for order in orders}
 
 
 def regular_order(readings: dict[str, Integers], intraday: bool, example: str) -> str:
-    """The order of day, month and year that spaces the bars regularly, among those that give real dates."""
+    """Returns the order of day, month and year that spaces the bars regularly, among those given."""
 
     def is_regular(days: Integers) -> bool:
         gaps = np.diff(np.unique(days))
@@ -108,14 +111,15 @@ def regular_order(readings: dict[str, Integers], intraday: bool, example: str) -
 
 @lru_cache(maxsize=1 << 17)
 def parse_clock(text: str) -> Moment | None:
-    """A time of day, counted from midnight."""
+    """Returns a time of day, counted from midnight, or None if the text is not one."""
     import pandas as pd
 
     if not (match := _CLOCK.fullmatch(text or "00")):
         return None
     digits, half, zone, offset = match.groups("")
     if zone.upper() in ("Z", "UTC", "GMT"):  # pandas would take UTC+9 to be west of Greenwich
-        zone, offset = "", offset or "Z"
+        zone = ""
+        offset = offset or "Z"
     ends_the_day = bool(re.fullmatch("24[:0.]*", digits))
     digits = "00" if ends_the_day else re.sub(r"^(\d{6})[.,]?(?=\d)", r"\1.", digits)
     try:
@@ -127,6 +131,7 @@ def parse_clock(text: str) -> Moment | None:
 
 
 def integers(values: pa.Array | pa.ChunkedArray) -> Integers:
+    """Returns an Arrow column as whole numbers, with MISSING for null."""
     numbers = values.cast(pa.int64())
     return np.asarray((numbers.fill_null(MISSING) if numbers.null_count else numbers).to_numpy())
 

@@ -19,6 +19,8 @@ _MOST_BARS = 0.85  # the share of a history that lies in the sessions if it is i
 
 
 class Exchange:
+    """The trading calendar of one exchange."""
+
     def __init__(self, name: str) -> None:
         import exchange_calendars  # slow to import
 
@@ -37,7 +39,7 @@ class Exchange:
         self._warned = False
 
     def trades_at(self, future: Integers, known: Integers, step: int) -> Flags:
-        """Whether each future bar takes place. Bars past the calendar's last year are taken to."""
+        """Returns whether each future bar takes place. Bars past the calendar's last year are taken to."""
         start, end = self._years(known[0], future[-1])
         uncovered = (future < start.value) | (future >= end.value + DAY)
         if uncovered.any() and not self._warned:
@@ -58,7 +60,7 @@ class Exchange:
         return np.asarray(uncovered | extended | _overlaps(edges, future - lag, step))
 
     def is_another_zones(self, known: Integers, step: int) -> bool:
-        """Whether intraday bars miss the sessions, but would lie in them if their clock were shifted."""
+        """Returns whether intraday bars miss the sessions, but would lie in them on another clock."""
         start, end = self._years(known[0], known[-1])
         if start >= end or known[-1] - known[0] < DAY:
             return False
@@ -100,5 +102,6 @@ def _days_to_session(known: Integers, sessions: Integers) -> int:
 
 
 def _overlaps(edges: Integers, starts: Integers, step: int) -> Flags:
-    before, after = np.searchsorted(edges, starts, "right"), np.searchsorted(edges, starts + step, "left")
+    before = np.searchsorted(edges, starts, "right")
+    after = np.searchsorted(edges, starts + step, "left")
     return np.asarray((before % 2 == 1) | (after > before))

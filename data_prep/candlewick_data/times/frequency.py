@@ -31,7 +31,7 @@ _STEPS_SAMPLED = 2048
 
 @lru_cache(maxsize=4096)
 def parse_step(text: str) -> int | None:
-    """The step that a word such as 5min, 5m, M5 or daily stands for, if it stands for one."""
+    """Returns the step that a word such as 5min, 5m, M5 or daily stands for, if it stands for one."""
     word = re.sub(r"^(\d+)M$", lambda m: "1mo" if m[1] == "1" else m[0], text).lower()
     word = re.sub(r"^(mn|[mhdw])(\d{1,2})$", r"\2\1", word)
     for unit, spellings in _SPELLINGS.items():
@@ -42,17 +42,19 @@ def parse_step(text: str) -> int | None:
 
 
 def step_of(frequency: str) -> int:
+    """Returns the nanoseconds of a frequency, and refuses a word that is none."""
     if (step := parse_step(frequency)) is None:
         raise CandlewickError(f"'{frequency}' is not a frequency. Write it like 5min, 1h, 1d, 1w or 1mo.")
     return step
 
 
 def name_of(step: int) -> str:
+    """Returns the frequency that a step stands for, such as 5min."""
     return next(f"{step // size}{unit}" for unit, size in _UNITS.items() if step % size == 0)
 
 
 def infer_step(time: Integers) -> int | None:
-    """The spacing of sorted timestamps: the smallest that is common, as nights and weekends are larger."""
+    """Returns the spacing of sorted timestamps: the smallest that is common, as nights are larger."""
     if len(time) < 2:
         return None
     stride = max(len(time) // _STEPS_SAMPLED, 1)

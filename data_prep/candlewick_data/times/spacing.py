@@ -14,7 +14,7 @@ _SHORTEST_BREAK = 30 * MINUTE
 
 
 def first_out_of_step(known: Integers, future: Integers, step: int) -> int | None:
-    """The first future stamp that is far too soon or too late for its place, if any is."""
+    """Returns the first future stamp that is far too soon or too late for its place, if any is."""
     timeline = np.append(known[-1], future)
     gaps = np.diff(timeline)
     if step < DAY:
@@ -49,7 +49,8 @@ def _closures(known: Integers, timeline: Integers, step: int) -> Flags:
     """The gaps of an intraday timeline in which the market may have been closed."""
     paused = np.diff(known) > step
     opens = known[1:][paused] % DAY
-    gaps, clocks = np.diff(timeline), timeline[1:] % DAY
+    gaps = np.diff(timeline)
+    clocks = timeline[1:] % DAY
     overnight = timeline[1:] // DAY > timeline[:-1] // DAY
     # In UTC, an open moves by an hour with summer time.
     opening = np.isin(clocks, opens) | (

@@ -34,22 +34,26 @@ _ABBREVIATIONS = {
 
 
 class ZonesBySymbol(dict[str, str | None]):
+    """The zone of each series in a DataFrame."""
+
     def __deepcopy__(self, memo: Any) -> Self:
         """pandas copies a frame's `attrs` at every step, which is slow for thousands of symbols."""
         return self
 
 
 def noted_zone(noted: NotedZones, symbol: str | None) -> str | None:
+    """Returns the zone that a DataFrame's note gives a symbol."""
     return noted.get(symbol or "") if isinstance(noted, Mapping) else noted
 
 
 @cache
 def zone_names() -> frozenset[str]:
+    """Returns the names of all time zones."""
     return frozenset(available_timezones())
 
 
 def zone_called(name: str) -> str | None:
-    """The zone that a vendor means by a name such as US/Eastern or EST, if it is clear."""
+    """Returns the zone that a vendor means by a name such as US/Eastern or EST, if it is clear."""
     for zone, abbreviations in _ABBREVIATIONS.items():
         if name.upper() in abbreviations:
             return zone
@@ -57,7 +61,7 @@ def zone_called(name: str) -> str | None:
 
 
 def zones_of_tables(reply: Any, tables: int) -> list[str | None]:
-    """The zone of each table in a JSON document, if it names one for all or one for each."""
+    """Returns the zone of each table in a JSON document, if it names one for all or one for each."""
     named = _zones_named_in(reply)
     if len(named) == tables:
         return [*named]
@@ -65,6 +69,7 @@ def zones_of_tables(reply: Any, tables: int) -> list[str | None]:
 
 
 def wall_time(instants: Integers, zone: str) -> Integers:
+    """Returns what the clocks of a zone showed at these instants."""
     if zone == UTC:
         return instants
     # pandas follows summer time rules that Arrow's time zone reader stops at.
@@ -74,7 +79,7 @@ def wall_time(instants: Integers, zone: str) -> Integers:
 
 
 def instants_of(time: Integers, zone: str) -> Integers:
-    """The instants of wall times that are in their true order.
+    """Returns the instants of wall times that are in their true order.
 
     A repeated hour's second pass starts where the times step back. If there is only one pass, it is the one
     that spaces the bars more evenly. A time that the clocks skipped becomes the first instant after it.
@@ -93,7 +98,9 @@ def instants_of(time: Integers, zone: str) -> Integers:
     suspects = np.flatnonzero(np.diff(instants - time, append=DAY))
     if (localise(time[suspects], second_pass=True) == instants[suspects]).all():
         return instants
-    instants, later, step = instants.copy(), localise(time, second_pass=True), infer_step(time) or 0
+    instants = instants.copy()
+    later = localise(time, second_pass=True)
+    step = infer_step(time) or 0
     repeated = np.flatnonzero(later != instants)
     for rows in np.split(repeated, np.flatnonzero(np.abs(np.diff(time[repeated])) >= HOUR) + 1):
         steps_back = np.flatnonzero(np.diff(time[rows]) <= 0)
@@ -106,18 +113,18 @@ def instants_of(time: Integers, zone: str) -> Integers:
 
 
 def zone_that_repeats(time: Integers) -> str | None:
-    """A market's zone in which the clocks showed one of these wall times twice."""
+    """Returns a market's zone in which the clocks showed one of these wall times twice."""
     twice = np.repeat(np.unique(time), 2)
     return next((zone for zone in _MARKET_ZONES if np.diff(instants_of(twice, zone))[::2].any()), None)
 
 
 def convert(time: Integers, source: str, target: str) -> Integers:
-    """Wall times in their true order, from one zone to another."""
+    """Converts wall times that are in their true order from one zone to another."""
     return time if source == target else wall_time(instants_of(time, source), target)
 
 
 def in_zone(bars: Bars, zone: str, step: int | None) -> Bars:
-    """Bars with their wall time in a zone. Naive ones are taken to be in it, and dates stay as they are."""
+    """Returns bars with their wall time in a zone. Naive ones are taken to be in it, and dates are kept."""
     if bars.zone == zone:
         return bars
     if bars.utc is None:
@@ -131,7 +138,7 @@ def in_zone(bars: Bars, zone: str, step: int | None) -> Bars:
 
 
 def in_one_zone(parts: Sequence[Bars], step: int, timezone: str | None) -> list[Bars]:
-    """The parts of a series in `timezone`, or else in their own zone, or in UTC if they have several."""
+    """Returns the parts of a series in `timezone`, or else in their own zone, or in UTC if they differ."""
     zoned = [part for part in parts if part.utc is not None and len(part)]
     if not zoned:
         return list(parts)

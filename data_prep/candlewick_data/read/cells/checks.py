@@ -16,7 +16,7 @@ _ROUNDING = 1.0001  # adjusted prices are rounded each on its own
 
 @np.errstate(all="ignore")
 def checked(chunk: Chunk, config: ReadConfig) -> Chunk:
-    """The chunk, with an amount only if that is one. Prices in the wrong roles are refused."""
+    """Returns the chunk with an amount only if that is one, and refuses prices in the wrong roles."""
     if not config.needed_prices:
         return chunk
     names = chunk.origin.columns
@@ -39,7 +39,7 @@ def checked(chunk: Chunk, config: ReadConfig) -> Chunk:
         return chunk
     values = chunk.bars.values
     if "volume" not in config.columns and _are_swapped(bars[known]):
-        rows = ~(_is_price(values[5] / values[4], chunk.bars) & ~_is_price(values[4] / values[5], chunk.bars))
+        rows = _is_price(values[4] / values[5], chunk.bars) | ~_is_price(values[5] / values[4], chunk.bars)
         values[4:6, rows] = values[[5, 4]][:, rows]
         names = names | {"volume": names["amount"], "amount": names["volume"]}
     elif not _is_scaled_price(paid[known], price[known], follows[known]):
@@ -103,7 +103,8 @@ def _doubt_about_order(bars: Bars, follows: Flags, names: dict[str, str]) -> str
 
 
 def _is_price(values: Floats, bars: Bars) -> Flags:
-    return (0.99 * bars.values[2] < values) & (values < 1.01 * bars.values[1])
+    _, high, low, _ = bars.prices
+    return np.asarray((0.99 * low < values) & (values < 1.01 * high))
 
 
 def _are_swapped(bars: Bars) -> bool:

@@ -52,6 +52,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Chunk:
+    """Parsed rows of one file, which may belong to many symbols."""
+
     origin: Origin
     bars: Bars
     symbols: pa.DictionaryArray  # of each row, or None
@@ -61,6 +63,7 @@ class Chunk:
 
 
 def read_chunks(source: FileGroup, config: ReadConfig) -> Iterator[Chunk]:
+    """Yields the parsed rows of each file in a group."""
     for url in source.urls:
         tables = _tables(url, config)
         large = source.size > BLOCK_BYTES * len(source.urls)

@@ -23,6 +23,7 @@ Parsed = tuple[Bars, pa.ChunkedArray | None, list[str]]
 
 
 def parse_cells(raw: RawTable, times: TimestampParser, numbers: NumberParser, config: ReadConfig) -> Parsed:
+    """Returns the bars in a raw table, leaving out its notes. An error names the line of a bad cell."""
     cells = raw.cells
     if config.closes_only and "close" in cells:  # Qlib's fields have no header to say so in
         cells = cells | dict.fromkeys(PRICE_COLUMNS, cells["close"])

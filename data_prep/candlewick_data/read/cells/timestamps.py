@@ -31,6 +31,8 @@ _SPREADSHEET_UNIX_DAY = 25569
 
 
 class Stamps(NamedTuple):
+    """A column of parsed timestamps."""
+
     time: Integers  # as written, with MISSING where there is none
     utc: Integers | None = None
 

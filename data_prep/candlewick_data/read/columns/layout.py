@@ -31,7 +31,7 @@ Line = TypeVar("Line")
 
 
 def find_layout(lines: Sequence[Line], split: Callable[[Line], Row], config: ReadConfig) -> Layout:
-    """The header is above the first line of numbers."""
+    """Returns where a table's data starts and what its columns hold, from any header above the numbers."""
     head = lines[:LINES_SEARCHED]
     start = next((at for at, line in enumerate(head) if is_data(split(line))), len(head))
     above = [split(line) for line in head[:start]]
@@ -68,11 +68,12 @@ def _check_last_column_is_named(rows: Sequence[Row], header: int) -> None:
 
 
 def is_data(row: Row) -> bool:
+    """Returns whether a row has enough numbers to be a bar."""
     return len(row) >= 5 and sum(bool(NUMBER.fullmatch(cell)) for cell in row) >= 4 and not _is_symbols(row)
 
 
 def rough_number(cell: str) -> float:
-    """Good enough to tell a high from a low."""
+    """Returns the number in a cell, well enough to tell a high from a low, or NaN."""
     with suppress(ValueError):
         return float(cell)
     digits = re.sub(r"[^\d.,eE-]", "", cell)
@@ -142,7 +143,9 @@ def _traded(columns: Floats, high: Floats, low: Floats, close: Floats) -> list[s
         return bool(within.sum() > 0.8 * len(within) or alike.sum() > max(0.5 * len(alike), _FEW_ROWS))
 
     def is_volume(at: int) -> bool:
-        values, is_last, enough = columns[at], at == len(columns) - 1, len(close) > _FEW_ROWS
+        values = columns[at]
+        is_last = at == len(columns) - 1
+        enough = len(close) > _FEW_ROWS
         if (values < 0).any() or (is_price(values) and (enough or not is_last)):
             return False
         # Rounding may hide the moves of an adjusted close, but no volume keeps so near the price.

@@ -25,6 +25,8 @@ _LIKE_VOLUME = re.compile(r"volume|(vol|qty|qnty|quantity)$")
 
 @dataclass
 class Layout:
+    """Where a table's data starts, and the role of each column."""
+
     header: Row
     roles: dict[str | None, Roles]  # under None, or under each symbol of a wide table
     start: int = 0  # the first line of data
@@ -33,11 +35,13 @@ class Layout:
 
     @property
     def used(self) -> dict[int, str]:
+        """The role of each column that has one, by position."""
         return {at: role for roles in self.roles.values() for role, at in roles.items()}
 
     def tables(
         self, cells: Mapping[int, pa.ChunkedArray], locate: Callable[[int], str]
     ) -> Iterator[RawTable]:
+        """Yields these columns by role, as one table or as one for each symbol of a wide table."""
         for symbol, roles in self.roles.items():
             columns = {role: cells[at] for role, at in roles.items()}
             names = {role: self.header[at] for role, at in roles.items()}
@@ -45,7 +49,7 @@ class Layout:
 
 
 def find_roles(header: Row, config: ReadConfig) -> Roles:
-    """The roles of a header's columns. A missing time or price is refused."""
+    """Returns the roles of a header's columns. A missing time or price is refused."""
     covariates = covariate_roles(header, config)
     # A covariate called `value` or `time_to_expiry` must not be taken for the amount or the time.
     free = ("other" if at in covariates.values() else name for at, name in enumerate(header))
@@ -99,7 +103,7 @@ def covariate_roles(header: Row, config: ReadConfig) -> Roles:
 
 
 def roles_by_symbol(header: Row, symbols: Row, config: ReadConfig) -> dict[str | None, Roles]:
-    """The roles in a wide table, whose first column is the time and whose others each belong to a symbol."""
+    """Returns the roles in a wide table, where each column after the time belongs to a symbol."""
     found: dict[str | None, Roles] = {}
     for symbol in dict.fromkeys(symbols[1:]):
         own = [name if at == 0 or symbols[at] == symbol else "other" for at, name in enumerate(header)]
@@ -119,6 +123,7 @@ def is_header(row: Row, config: ReadConfig) -> bool:
 
 @lru_cache(maxsize=256)
 def named_roles(header: tuple[str, ...]) -> Roles:
+    """Returns the position of each role that a header names in a vendor's words."""
     names = [_plain(name) for name in header]
     roles: Roles = {}
     for role in (*PRICE_COLUMNS, "timestamp", "time", "symbol", "suffix", "frequency", "amount", "volume"):
@@ -158,4 +163,5 @@ def _price_names() -> frozenset[str]:
 
 
 def listed(row: Row) -> str:
+    """Returns the start of a row, for a message."""
     return ", ".join(repr(cell[:30]) for cell in row[:20])

@@ -20,6 +20,7 @@ _TWO_LEVELS = re.compile(r"\('(.+)', '(.+)'\)")  # as pandas spells a column of 
 
 
 def read_parquet(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
+    """Returns the tables of a Parquet file, a batch of rows at a time."""
     open_file = partial(pyarrow.parquet.ParquetFile, stream, pre_buffer=False, buffer_size=1 << 20)
     file = open_file()
     layout = _layout(file.schema_arrow.names, config)
@@ -31,11 +32,13 @@ def read_parquet(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
 
 
 def read_feather(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
+    """Returns the tables of a Feather file, a batch of rows at a time."""
     file = pa.ipc.open_file(stream)
     return _tables(map(file.get_batch, range(file.num_record_batches)), _layout(file.schema.names, config))
 
 
 def read_frame(frame: "pd.DataFrame", config: ReadConfig) -> Iterator[RawTable]:
+    """Yields the tables of a DataFrame, whose index counts among its columns."""
     columns: dict[str, Any] = {}
     for name, column in frame.items():
         columns.setdefault(str(name), column.array)

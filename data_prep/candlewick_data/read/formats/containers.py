@@ -30,7 +30,7 @@ UNREAD_ENDINGS = (".xls", ".ods", ".zst", ".7z", ".rar", ".tar", ".h5", ".pkl", 
 
 
 def holds_candles(path: str) -> bool:
-    """Whether a file that is found in a folder or an archive should be read."""
+    """Returns whether a file that is found in a folder or an archive should be read."""
     parts = path.lower().split("/")
     hidden = any(part.startswith((".", "~$", "__macosx")) for part in parts)
     return parts[-1].endswith(ENDINGS) and not hidden and not parts[-1].startswith(("readme", "licen"))
@@ -89,7 +89,8 @@ class _Expansion(io.RawIOBase):
     """A decompressed stream that stops once it has grown past the limit."""
 
     def __init__(self, unpacked: io.BufferedIOBase, packed: IO[bytes]) -> None:
-        self._unpacked, self._packed = unpacked, packed
+        self._unpacked = unpacked
+        self._packed = packed
 
     def readinto(self, buffer: Any) -> int:
         count = self._unpacked.readinto(memoryview(buffer)[: 1 << 20])

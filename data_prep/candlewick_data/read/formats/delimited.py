@@ -29,6 +29,7 @@ _SAMPLE_BYTES = 1 << 16
 
 
 def read_delimited(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
+    """Yields the tables of a CSV file or the like, a block at a time."""
     layout = None
     line = 1
     recent = b""

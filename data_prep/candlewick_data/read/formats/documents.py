@@ -23,6 +23,7 @@ _Place = tuple[str, ...]  # the keys and symbols that a table stands under
 
 
 def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
+    """Yields each table of bars in a JSON document, at any depth."""
     text = b""
     for block in text_blocks(stream, config.encoding, MAX_DOCUMENT_BYTES):
         text += block
@@ -43,6 +44,7 @@ def read_json(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
 
 
 def read_json_lines(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
+    """Returns the tables of a file with one record on each line, a block at a time."""
     return _read_lines(text_blocks(stream, config.encoding), config)
 
 
@@ -62,7 +64,7 @@ def _read_lines(blocks: Iterable[bytes], config: ReadConfig) -> Iterator[RawTabl
 
 
 def read_workbook(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
-    """Every sheet that has a header, or else the first. Several such sheets are a symbol each."""
+    """Yields every sheet that has a header, or else the first. Several such sheets are a symbol each."""
     import openpyxl
 
     sheets = {}

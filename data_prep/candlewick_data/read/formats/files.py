@@ -39,14 +39,17 @@ class FileGroup:
 
     @property
     def url(self) -> str:
+        """The first file, which stands for the group."""
         return self.urls[0]
 
 
 def without_day(path: str) -> str:
+    """Returns a path without any date of a day in it."""
     return _DAY.sub("", path)
 
 
 def file_system(url: str) -> tuple[AbstractFileSystem, str]:
+    """Returns the fsspec file system of a path or URL, and the path within it."""
     if "://" not in url:
         return LocalFileSystem(), Path(os.path.abspath(Path(url).expanduser())).as_posix()  # noqa: PTH100
     try:
@@ -57,7 +60,7 @@ def file_system(url: str) -> tuple[AbstractFileSystem, str]:
 
 
 def find_sources(sources: str | Path | Sequence[str | Path]) -> list[FileGroup]:
-    """The files of candles among files, folders and patterns, in order of name."""
+    """Returns the files of candles among files, folders and patterns, in order of name."""
     found: dict[str, FileGroup] = {}
     for source in map(str, [sources] if isinstance(sources, str | Path) else sources):
         try:
@@ -73,7 +76,7 @@ def find_sources(sources: str | Path | Sequence[str | Path]) -> list[FileGroup]:
 
 
 def warn_of_empty(urls: Sequence[str]) -> None:
-    """A file without bars may be a holiday's or hold metadata, but so looks a download that failed."""
+    """Names the files without bars. One may be a holiday's, but so looks a download that failed."""
     if urls:
         log.warning("No bars were found in %s.", some_of(urls))
 
@@ -102,7 +105,8 @@ def _files_of(source: str) -> Iterator[FileGroup]:
         raise CandlewickError(f"There is no file or folder at {source}.")
     for start in starts:
         if system.isfile(start):
-            listing, chosen = {start: system.info(start)}, [start]
+            listing = {start: system.info(start)}
+            chosen = [start]
         else:
             listing = dict(walk(start)) if local else system.find(start, detail=True)
             chosen = _candle_files(start, list(listing))
@@ -116,7 +120,7 @@ def _files_of(source: str) -> Iterator[FileGroup]:
 
 
 def walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Follows links to folders, as fsspec does not, and enters each folder once."""
+    """Yields the files under a folder. Unlike fsspec it follows links, and it enters each folder once."""
     seen = set()
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         if (real := os.path.realpath(parent)) in seen or WORK_FOLDER in folders:

@@ -27,7 +27,7 @@ _LEAN_UNSCALED = re.compile(r"/(crypto|cryptofuture|forex|cfd|future|index)/[^/]
 
 
 def qlib_files(path: str) -> list[str]:
-    """The calendar and the fields of the instrument whose closes are at `path`. None for other paths."""
+    """Returns the calendar and the fields of the Qlib instrument whose closes are at `path`, if any."""
     if not (match := QLIB_CLOSE.fullmatch(path)):
         return []
     fields = [f"{posixpath.dirname(path)}/{field}.{match['frequency']}.bin" for field in COLUMNS]
@@ -35,7 +35,7 @@ def qlib_files(path: str) -> list[str]:
 
 
 def read_qlib(system: AbstractFileSystem, path: str) -> Iterator[RawTable]:
-    """Each field is float32: its first position in the calendar, then its values."""
+    """Yields one instrument's table. A field is float32: its first place in the calendar, then its values."""
     calendar_path, *field_paths = qlib_files(path)
     calendar = _calendar(system, calendar_path, system.ukey(calendar_path))
     fields = {
@@ -60,11 +60,12 @@ def _calendar(system: AbstractFileSystem, path: str, version: str) -> pa.Chunked
 
 
 def is_lean(path: str, member: str) -> bool:
+    """Returns whether a member of a zip file is named as Lean names them."""
     return bool(LEAN_MEMBER.fullmatch(member) or _LEAN_IN_HUNDREDTHS_OF_CENTS.search(path))
 
 
 def read_lean(stream: IO[bytes], path: str, member: str, config: ReadConfig) -> Iterator[RawTable]:
-    """A day's file counts milliseconds from midnight, and shares are priced in hundredths of cents."""
+    """Yields Lean's tables, which count milliseconds from midnight and price shares in 1/10,000 dollars."""
     match = LEAN_MEMBER.fullmatch(member)
     if match:  # Quotes hold the bid's prices first, and no volume.
         header = b"timestamp,open,high,low,close" + (b",volume" if match["kind"] == "trade" else b"")
@@ -74,10 +75,8 @@ def read_lean(stream: IO[bytes], path: str, member: str, config: ReadConfig) -> 
             day = np.datetime64(f"{match['day'][:4]}-{match['day'][4:6]}-{match['day'][6:]}", "ms")
             time = day + table.cells["timestamp"].cast(pa.int64()).to_numpy().astype("m8[ms]")
             table.cells["timestamp"] = pa.chunked_array([time])
-        prices = [table.cells[price].cast(pa.float64()) for price in PRICE_COLUMNS]
-        whole = all(pc.all(pc.equal(pc.floor(price), price)).as_py() for price in prices)
+        prices = {name: table.cells[name].cast(pa.float64()) for name in PRICE_COLUMNS}
+        whole = all(pc.all(pc.equal(pc.floor(price), price)).as_py() for price in prices.values())
         if whole and not _LEAN_UNSCALED.search(path) and (match or table.names["open"].startswith(UNNAMED)):
-            table.cells |= {
-                name: pc.divide(price, 10_000) for name, price in zip(PRICE_COLUMNS, prices, strict=True)
-            }
+            table.cells |= {name: pc.divide(price, 10_000) for name, price in prices.items()}
         yield table

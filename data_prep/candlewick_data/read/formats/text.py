@@ -19,7 +19,7 @@ _REMEDY = "Name its encoding with read.encoding=NAME."
 
 
 def text_blocks(stream: IO[bytes], encoding: str | None, longest: int = MAX_LINE_BYTES) -> Iterator[bytes]:
-    """Whole lines, a block at a time. Only the last block may end without a newline."""
+    """Yields whole lines of UTF-8, a block at a time. Only the last block may end without a newline."""
     decoder = None
     rest = b""
     more = True
@@ -49,9 +49,11 @@ def text_blocks(stream: IO[bytes], encoding: str | None, longest: int = MAX_LINE
 def _encoding_of(block: bytes) -> str:
     """Judged by the lines that are not ASCII, but for the last, which may end within a character."""
     lines = [line for line in block.splitlines(keepends=True) if not line.isascii()]
-    sample, candidates = b"".join(lines[:-1][:50] or lines), _NARROW
+    sample = b"".join(lines[:-1][:50] or lines)
+    candidates = _NARROW
     if block[:2048].count(0) > min(len(block), 2048) / 8:
-        sample, candidates = block[: min(len(block), 2048) // 4 * 4], _WIDE
+        sample = block[: min(len(block), 2048) // 4 * 4]
+        candidates = _WIDE
     matches = charset_normalizer.from_bytes(sample, 1, len(sample), math.inf, cp_isolation=candidates)
     if not matches:
         raise CandlewickError(f"this is not text in a known encoding. {_REMEDY}")

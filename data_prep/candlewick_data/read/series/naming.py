@@ -38,6 +38,8 @@ _PARTITION = re.compile(r"/(?:symbol|ticker)=([^/]+)/", re.IGNORECASE)
 
 @dataclass
 class Series(Generic[P]):
+    """The pieces of one symbol at one frequency, with their labels."""
+
     asset_class: str
     exchange: str
     step: int
@@ -47,15 +49,17 @@ class Series(Generic[P]):
 
     @property
     def frequency(self) -> str:
+        """The name of its step, such as 5min."""
         return name_of(self.step)
 
     @property
     def rows(self) -> int:
+        """The rows of all its pieces."""
         return sum(piece.rows for piece in self.pieces)
 
 
 def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
-    """Pieces are one series if they share a folder, a symbol and a frequency, dates in paths aside."""
+    """Returns pieces as series: those that share a folder, a symbol and a frequency, dates aside."""
     by_path: dict[str, list[P]] = defaultdict(list)
     for piece in pieces:
         by_path[piece.origin.path].append(piece)
@@ -64,7 +68,8 @@ def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
     names = {path: _undated(path, *span) for path, span in spans.items()}
     starts = Counter((names[path], first) for path, (first, _) in spans.items())
     for path in sorted(by_path, key=lambda path: (spans[path][1], path)):
-        undated, first = names[path], spans[path][0]
+        undated = names[path]
+        first = spans[path][0]
         # Downloads of one growing history start together, and contracts do not.
         if starts[undated, first] == 1 and _names_an_expiry(name := _ENDINGS.sub("", path), first):
             undated = name
@@ -93,9 +98,7 @@ def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
 
 def _undated(path: str, first: int, last: int) -> str:
     """A path without its dates. A bare 2020 or 200011 may be a ticker, unless the bars lie in that year."""
-    first_year, last_year = (
-        1970 + int(np.datetime64(time, "ns").astype("M8[Y]").astype(int)) for time in (first, last)
-    )
+    first_year, last_year = np.array([first, last], "M8[ns]").astype("M8[Y]").astype(int) + 1970
     within_a_year = last - first <= 367 * DAY
 
     def drop(match: re.Match[str]) -> str:
@@ -142,9 +145,8 @@ def _symbol(undated: str) -> str:
     for name in reversed(undated.split("/")):
         name = name.removesuffix(" Historical Data")
         words = [word for word in re.split(r"(?=[-_ ,])", name) if word.strip("-_ ,")]
-        name = "".join(w for at, w in enumerate(words) if not (at and parse_step(w.strip("-_ ,")))).strip(
-            "-_ ,."
-        )
+        words[1:] = [word for word in words[1:] if not parse_step(word.strip("-_ ,"))]
+        name = "".join(words).strip("-_ ,.")
         if name and name.lower() not in table("vendors")["plain_names"]:
             return name.encode(errors="backslashreplace").decode()  # a file's name need not be UTF-8
     return UNKNOWN
@@ -153,11 +155,8 @@ def _symbol(undated: str) -> str:
 @lru_cache(maxsize=1024)
 def _labels(folder: str, root: str) -> tuple[str, str, int | None]:
     """Reads <class>/<exchange>/<frequency>/. Above the source's own folder, the class must be a known one."""
-    known = {
-        alias: name
-        for name, aliases in table("vendors")["asset_classes"].items()
-        for alias in (name, *aliases)
-    }
+    classes = table("vendors")["asset_classes"]
+    known = {alias: name for name in classes for alias in (name, *classes[name])}
     parts = folder.split("/")
     for at in reversed(range(len(parts) - 2)):
         asset_class, exchange, frequency = parts[at : at + 3]

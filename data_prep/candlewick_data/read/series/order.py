@@ -16,7 +16,7 @@ _STRAY_REPEATS = 4  # beside one a year. More are revisions, or several series.
 
 
 def in_true_order(rows: Bars, zone: str | None) -> Bars:
-    """Sorting comes last, as only the file's order tells nights from days, or a repeated hour's passes."""
+    """Returns rows oldest first, after using the file's order to place nights and repeated hours."""
     time = rows.instants
     if (time[1:] > time[:-1]).all():
         return in_zone(rows, zone, step_of_priced(rows)) if zone else rows
@@ -30,7 +30,7 @@ def in_true_order(rows: Bars, zone: str | None) -> Bars:
 
 
 def step_of_priced(bars: Bars) -> int | None:
-    """Rows without a price, such as dividends, may fall between the bars."""
+    """Returns the spacing of the bars that have a price. Rows such as dividends may fall between them."""
     closes = bars.values[3]
     middle = len(closes) // 2
     if len(closes) > _CLOSES_SAMPLED and (np.abs(closes[middle : middle + _CLOSES_SAMPLED]) > 0).all():

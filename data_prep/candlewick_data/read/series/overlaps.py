@@ -17,7 +17,7 @@ _FINEST_ROUNDING = 1e-5  # of a price, which may have been float32 or cut to six
 
 
 def join_pieces(pieces: Sequence[Piece], parts: Sequence[Bars]) -> Bars:
-    """The rows of one series. Overlaps may be revised or adjusted, but must move alike."""
+    """Returns the rows of one series. Overlaps may be revised or adjusted, but must move alike."""
     for (older, before), (newer, after) in pairwise(zip(pieces, parts, strict=True)):
         paths = " and ".join(dict.fromkeys((older.origin.path, newer.origin.path)))
         problem = None
@@ -38,8 +38,10 @@ def join_pieces(pieces: Sequence[Piece], parts: Sequence[Bars]) -> Bars:
 def _jump_between(first: Bars, second: Bars) -> bool:
     if not (len(first) and len(second)):
         return False
-    bars, seam = Bars.join([first, second]), len(first) - 1
-    moves, gaps = abs(np.diff(np.log(bars.values[3].clip(min=1e-12)))), abs(np.diff(bars.time))
+    bars = Bars.join([first, second])
+    seam = len(first) - 1
+    moves = abs(np.diff(np.log(bars.values[3].clip(min=1e-12))))
+    gaps = abs(np.diff(bars.time))
     usual = np.nanmedian(moves) * np.sqrt(gaps[seam] / max(np.median(gaps), 1))
     return bool(moves[seam] > max(10 * usual, 0.1))
 

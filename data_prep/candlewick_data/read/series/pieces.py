@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Piece:
+    """A run of one symbol's rows from one file."""
+
     origin: Origin
     symbol: str | None  # None if only the path can tell
     rows: int
@@ -45,7 +47,7 @@ Pieces = Iterator[HeldPiece]
 
 
 def read_source(source: FileGroup, config: ReadConfig, collect: Callable[[Pieces], T]) -> tuple[T, list[str]]:
-    """What `collect` makes of the pieces, and why any file was skipped. No row of such a file is in it."""
+    """Returns what `collect` makes of a group's pieces, and why any file was skipped whole."""
     skipped: list[str] = []
     while True:
         try:
@@ -59,7 +61,7 @@ def read_source(source: FileGroup, config: ReadConfig, collect: Callable[[Pieces
 
 
 def pieces_of(chunks: Iterable[Chunk], config: ReadConfig, noted: NotedZones = None) -> Pieces:
-    """All rows that have a time, oldest first within each piece. A missing price is NaN."""
+    """Yields the rows of each symbol in each chunk, checked and oldest first. A missing price is NaN."""
     for chunk in (checked(each, config) for each in pooled(chunks)):
         for symbol, rows in _by_symbol(chunk):
             zone = None if chunk.origin.zone in (NAIVE, OWN_OFFSETS) else chunk.origin.zone
