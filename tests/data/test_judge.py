@@ -190,3 +190,15 @@ def test_any_run_of_wrong_closes_between_sound_opens_is_left_out():
 def test_a_last_close_that_soars_is_believed_only_on_enormous_volume(burst, is_real):
     candles = scaled(scaled(stock(), 99, ["high", "close"], 5.5), 99, "volume", burst)
     assert (BAD_TICK not in judge(as_bars(candles), DAY, CleaningConfig()).left_out) == is_real
+
+
+def test_a_long_end_at_a_scale_that_no_split_has_is_left_out():
+    judgement = judge(as_bars(scaled(stock(), slice(70, None), PRICES, 6e6)), DAY, CleaningConfig())
+    assert list(judgement.left_out[BAD_TICK]) == list(range(70, 100))
+
+
+def test_a_gap_at_a_splits_ratio_is_a_crash_if_the_bar_itself_ranges_as_far():
+    candles = scaled(scaled(stock(), 99, PRICES, 1 / 3), 99, "volume", 4)
+    assert list(judge(as_bars(candles), DAY, CleaningConfig()).splits) == [99]
+    crash = scaled(scaled(candles, 99, "high", 1.7), 99, "low", 0.7)
+    assert judge(as_bars(crash), DAY, CleaningConfig()).real_jumps == [99]

@@ -45,7 +45,10 @@ def is_split(bars: Bars, at: int, usual_range: float) -> bool:
         and len(bars) - at >= FEWEST_USUAL_BARS
         and distance(relative_volume(bars, at, USUAL_BARS), shares) < math.log(ratio) / 2
     )
-    if distance(high[at], low[at]) > BURST * usual_range:
+    own_range = distance(high[at], low[at])
+    if own_range > BURST * usual_range:
+        if own_range > math.log(ratio) / 2:  # the price moves as far within the bar, as in a crash
+            return False
         volume_fits = distance(volume, shares) < math.log(VOLUME_TOLERANCE)
         return bool(usual_ratio and (volume_fits or volume_follows))
     return bool(usual_ratio or volume_follows)

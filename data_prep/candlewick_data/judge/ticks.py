@@ -22,6 +22,7 @@ SLIP, LEAP = 3, 8
 LEAST_GAP, LEAST_WICK = 1 / 6, 1 / 2
 CERTAIN_LEAP = math.log(1.8)  # is a leap in the wildest market
 WILD_MOVE = math.log(4)
+LARGEST_RESCALING = 10_000  # no reverse split raises a price further
 WILD_BURST = 10  # times the usual volume, to bear out a wild move that no later bar can
 VOLUME_SPIKE = 20  # times the most that any neighbour traded
 
@@ -142,7 +143,8 @@ def _lies_outside(bars: Bars, at: int, usual_range: float) -> bool:
 def _ends_in_other_units(bars: Bars, at: int, level: float) -> bool:
     """Whether the last few bars are at another scale, as pence for pounds, that volume does not follow."""
     closes = bars.values[3, at:]
-    if len(closes) > LONGEST_BAD_RUN or min(distance(close, level) for close in closes) < WILD_MOVE:
+    longest = at if closes[0] > LARGEST_RESCALING * level else LONGEST_BAD_RUN
+    if len(closes) > longest or min(distance(close, level) for close in closes) < WILD_MOVE:
         return False
     shares = level / closes[0]  # for each old one, if it were a split
     volume = relative_volume(bars, at, len(closes))
