@@ -13,6 +13,7 @@ from candlewick_data.prepare import planning, prepare
 from candlewick_data.prepare.inspection import inspect
 from candlewick_data.read import read_candles
 from candlewick_data.shards import Shards
+from candlewick_data.times.calendars import future_timestamps
 from candlewick_data.times.dates import parse_date
 from candlewick_data.times.frequency import HOUR
 from candlewick_data.times.spacing import first_out_of_step
@@ -308,3 +309,12 @@ def test_naive_times_beside_zoned_ones_need_a_setting(tmp_path, names):
     with pytest.raises(CandlewickError, match=r"read\.timezone="):
         read_candles(tmp_path)
     assert list(read_candles(tmp_path, timezone=NEW_YORK).timestamp) == list(candles.timestamp)
+
+
+@pytest.mark.parametrize("zone", [NEW_YORK, "Europe/London", "Asia/Tokyo"])
+@pytest.mark.parametrize("last", ["2020-03-13", "2020-04-01", "2020-11-04"])
+def test_a_session_in_utc_keeps_the_hours_that_summer_time_has_just_given_it(zone, last):
+    days = pd.bdate_range(end=pd.Timestamp(last) + pd.offsets.BDay(2), periods=42)
+    local = pd.DatetimeIndex([day + pd.Timedelta(hours=hour) for day in days for hour in range(9, 16)])
+    times = local.tz_localize(zone).tz_convert("UTC").tz_localize(None).to_numpy("M8[ns]")
+    np.testing.assert_array_equal(future_timestamps([times[:-14]], 14, zones=["UTC"])[0], times[-14:])

@@ -20,7 +20,7 @@ class RawTable:
     names: dict[str, str]  # what the source calls each role
     locate: Callable[[int], str]  # a row's place in the source, such as "line 7"
     symbol: str | None = None
-    header: Sequence[str] = ()  # unused columns too
+    spare: Sequence[str] = ()  # the names of the columns that have no role
     separator: str = ""  # between the numbers of a line, with any quotes around them
     zone: str | None = None  # if the source names one
     member: str = ""  # such as /a.csv, in an archive of several files

@@ -10,7 +10,7 @@ from candlewick_data.bars import Flags, Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.times.exchanges import Exchange
 from candlewick_data.times.frequency import DAY, HOUR, MINUTE, MONTH, SECOND, WEEK, infer_step
-from candlewick_data.times.zones import UTC, convert, instants_of, wall_time
+from candlewick_data.times.zones import UTC, convert, instants_of, wall_time, zone_of_sessions
 
 THURSDAY, FRIDAY, SATURDAY = 3, 4, 5
 LAST_DAY = np.datetime64("2262-01-01").astype(np.int64)  # nanoseconds overflow soon after
@@ -66,6 +66,8 @@ def _sessions_after(
     if exchange is None:
         never_closes = instants[-1] - instants[0] <= 1.02 * step * (len(instants) - 1)
         clock = UTC if never_closes or zone is None else zone
+        if zone == UTC and not never_closes:
+            clock = zone_of_sessions(instants)
         return convert(_by_pattern(wall_time(instants, clock), clock, horizon, step), clock, zone or UTC)
 
     time = wall_time(instants, zone or UTC)

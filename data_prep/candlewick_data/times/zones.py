@@ -9,7 +9,7 @@ from zoneinfo import available_timezones
 import numpy as np
 
 from candlewick_data.bars import Bars, Integers
-from candlewick_data.times.frequency import DAY, HOUR, MINUTE, infer_step
+from candlewick_data.times.frequency import DAY, HOUR, MINUTE, WEEK, infer_step
 
 UTC = "UTC"
 NOTE = "candlewick.timezone"  # the key of `DataFrame.attrs` under which `read_candles` notes zones
@@ -116,6 +116,15 @@ def zone_that_repeats(time: Integers) -> str | None:
     """Returns a market's zone in which the clocks showed one of these wall times twice."""
     twice = np.repeat(np.unique(time), 2)
     return next((zone for zone in _MARKET_ZONES if np.diff(instants_of(twice, zone))[::2].any()), None)
+
+
+def zone_of_sessions(instants: Integers) -> str:
+    """Returns a market's zone whose summer time explains a shift in the hours of these bars, or else UTC."""
+
+    def times_of_week(zone: str) -> float:
+        return len(np.unique(wall_time(instants, zone) % WEEK)) * (0.95 if zone == UTC else 1)
+
+    return min((UTC, *_MARKET_ZONES), key=times_of_week)
 
 
 def convert(time: Integers, source: str, target: str) -> Integers:

@@ -1,5 +1,6 @@
 """Checks a reading against the candles' own arithmetic."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from candlewick_data.read.cells.chunks import Chunk
 from candlewick_data.read.columns.layout import UNNAMED
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.errors import UnreadableError
+from candlewick_data.times.frequency import MINUTE
 
 _ROUNDING = 1.0001  # adjusted prices are rounded each on its own
 
@@ -21,11 +23,15 @@ def checked(chunk: Chunk, config: ReadConfig) -> Chunk:
         return chunk
     names = chunk.origin.columns
     bars, follows = _sample(chunk)
-    problem = None
     if misreading := find_misreading(chunk.bars):
-        problem = explain(f"with '{names[misreading.roles[0]]}' as the {misreading.roles[0]}, it", misreading)
-    elif "open" not in config.columns:
-        problem = _doubt_about_open(bars, follows, names) if chunk.has_spare_columns else None
+        role = misreading.roles[0]
+        raise UnreadableError(
+            chunk.origin.path, explain(f"with '{names[role]}' as the {role}, it", misreading)
+        )
+    problem = None if "timestamp" in config.columns else _doubt_about_times(chunk)
+    if "open" not in config.columns:
+        if chunk.spare:
+            problem = problem or _doubt_about_open(bars, follows, names)
         problem = problem or _doubt_about_order(bars, follows, names)
     if problem:
         raise UnreadableError(chunk.origin.path, problem)
@@ -67,6 +73,18 @@ def _sample(chunk: Chunk) -> tuple[Bars, Flags]:
 
 def _mostly(flags: Flags, share: float = 0.5) -> bool:
     return bool(np.count_nonzero(flags) > share * len(flags))
+
+
+def _doubt_about_times(chunk: Chunk) -> str | None:
+    """Some vendors give the time of each bar's last trade, beside that of the bar."""
+    time = chunk.bars.time[:100]
+    other = next((name for name in chunk.spare if re.search("(?i)date|time", name)), None)
+    if not other or len(set(time[:20] % MINUTE)) <= 3 or np.median(np.diff(np.unique(time))) <= MINUTE / 2:
+        return None
+    return (
+        f"the times in '{chunk.origin.columns['timestamp']}' are uneven, as those of trades are. Name the "
+        f"column with the time of the bar, such as '{other}', with read.columns.timestamp=NAME."
+    )
 
 
 def _doubt_about_open(bars: Bars, follows: Flags, names: dict[str, str]) -> str | None:

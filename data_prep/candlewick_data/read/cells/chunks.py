@@ -5,7 +5,7 @@ import io
 import lzma
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.cells.numbers import NumberParser
-from candlewick_data.read.cells.parsing import doubt_times, parse_cells
+from candlewick_data.read.cells.parsing import parse_cells
 from candlewick_data.read.cells.timestamps import TimestampParser
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.errors import UnreadableError
@@ -59,7 +59,7 @@ class Chunk:
     symbols: pa.DictionaryArray  # of each row, or None
     symbol: str | None  # of rows that have none
     labels: list[str]  # of categorical covariates
-    has_spare_columns: bool
+    spare: Sequence[str]  # the names of the columns that have no role
 
 
 def read_chunks(source: FileGroup, config: ReadConfig) -> Iterator[Chunk]:
@@ -85,17 +85,13 @@ def _parse_tables(tables: Iterator[RawTable], path: str, root: str, config: Read
             times, numbers = parsers[member]
             try:
                 bars, symbols, labels = parse_cells(raw, times, numbers, config)
-                if "timestamp" not in config.columns:
-                    doubt_times(bars.time, raw)
             except CandlewickError:
                 path = member
                 raise
             if len(bars):
                 encoded = None if symbols is None else symbols.combine_chunks().dictionary_encode()
                 origin = Origin(member, root, raw.names, raw.zone or times.zone)
-                yield Chunk(
-                    origin, bars, encoded, raw.symbol, labels, bool({*raw.header} - {"", *raw.names.values()})
-                )
+                yield Chunk(origin, bars, encoded, raw.symbol, labels, raw.spare)
     except (CandlewickError, *_DAMAGE) as error:
         raise UnreadableError(path, str(error)) from error
 

@@ -1,6 +1,5 @@
 """Turns the cells of a raw table into bars."""
 
-import re
 from contextlib import suppress
 
 import numpy as np
@@ -16,7 +15,6 @@ from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import BadCellError, RawTable, trimmed
 from candlewick_data.tables import table
 from candlewick_data.times.dates import MISSING
-from candlewick_data.times.frequency import MINUTE
 
 # The rows that have a time, their symbols if a column gives them, and the labels of categorical covariates.
 Parsed = tuple[Bars, pa.ChunkedArray | None, list[str]]
@@ -36,17 +34,6 @@ def parse_cells(raw: RawTable, times: TimestampParser, numbers: NumberParser, co
         return _parse({role: column.take(rows) for role, column in cells.items()}, times, numbers, config)
     except BadCellError as error:
         raise CandlewickError(f"{raw.locate(int(rows[error.row]))}: {error}.") from error
-
-
-def doubt_times(time: Integers, raw: RawTable) -> None:
-    """Refuses the time of each bar's last trade, if another column may have the time of the bar."""
-    if len(set((time[:20] % MINUTE).tolist())) > 3 and np.median(np.diff(np.unique(time[:100]))) > MINUTE / 2:
-        for name in raw.header:
-            if re.search("(?i)date|time", name) and name not in raw.names.values():
-                raise CandlewickError(
-                    f"the times in '{raw.names['timestamp']}' are uneven, as those of trades are. Name the "
-                    f"column with the time of the bar, such as '{name}', with read.columns.timestamp=NAME."
-                )
 
 
 def _data_rows(cells: dict[str, pa.ChunkedArray]) -> Integers:

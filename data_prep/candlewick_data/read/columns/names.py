@@ -42,10 +42,12 @@ class Layout:
         self, cells: Mapping[int, pa.ChunkedArray], locate: Callable[[int], str]
     ) -> Iterator[RawTable]:
         """Yields these columns by role, as one table or as one for each symbol of a wide table."""
+        used = self.used
+        spare = [name for at, name in enumerate(self.header) if name and at not in used]
         for symbol, roles in self.roles.items():
             columns = {role: cells[at] for role, at in roles.items()}
             names = {role: self.header[at] for role, at in roles.items()}
-            yield RawTable(columns, names, locate, symbol, self.header)
+            yield RawTable(columns, names, locate, symbol, spare)
 
 
 def find_roles(header: Row, config: ReadConfig) -> Roles:
