@@ -14,7 +14,7 @@ VOLUME_TOLERANCE = 1.5
 
 
 def is_jump(bars: Bars, at: int, max_jump: float) -> bool:
-    """Whether the open is past the limit, and the close stays away from the old level too."""
+    """Returns whether the open is past the limit, and the close stays away from the old level too."""
     open_, _, _, close = bars.prices
     return bool(
         at > 0
@@ -24,7 +24,7 @@ def is_jump(bars: Bars, at: int, max_jump: float) -> bool:
 
 
 def is_split(bars: Bars, at: int, usual_range: float) -> bool:
-    """Whether a jump is an ordinary bar at a new scale: a ratio of splits, or one that volume follows."""
+    """Returns whether a jump is an ordinary bar at a new scale: at a ratio of splits, or as volume shows."""
     open_, high, low, close = bars.prices
     if not REAL_GAPS[0] < open_[at] / close[at - 1] < REAL_GAPS[1]:
         return True
@@ -45,7 +45,10 @@ def is_split(bars: Bars, at: int, usual_range: float) -> bool:
         and len(bars) - at >= FEWEST_USUAL_BARS
         and distance(relative_volume(bars, at, USUAL_BARS), shares) < math.log(ratio) / 2
     )
-    if distance(high[at], low[at]) > BURST * usual_range:
+    own_range = distance(high[at], low[at])
+    if own_range > BURST * usual_range:
+        if own_range > math.log(ratio) / 2:  # the price moves as far within the bar, as in a crash
+            return False
         volume_fits = distance(volume, shares) < math.log(VOLUME_TOLERANCE)
         return bool(usual_ratio and (volume_fits or volume_follows))
     return bool(usual_ratio or volume_follows)

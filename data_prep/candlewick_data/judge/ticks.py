@@ -22,12 +22,13 @@ SLIP, LEAP = 3, 8
 LEAST_GAP, LEAST_WICK = 1 / 6, 1 / 2
 CERTAIN_LEAP = math.log(1.8)  # is a leap in the wildest market
 WILD_MOVE = math.log(4)
+LARGEST_RESCALING = 10_000  # no reverse split raises a price further
 WILD_BURST = 10  # times the usual volume, to bear out a wild move that no later bar can
 VOLUME_SPIKE = 20  # times the most that any neighbour traded
 
 
 def suspects(bars: Bars, impossible: Flags, max_jump: float) -> list[tuple[int, float]]:
-    """The few bars that could hold a bad tick or a jump, each with its usual range."""
+    """Returns the few bars that could hold a bad tick or a jump, each with its usual range."""
     open_, high, low, close = bars.prices
     gaps = open_[1:] / close[:-1]
     least = 1 + 0.75 * LEAST_GAP * max_jump
@@ -53,7 +54,7 @@ def suspects(bars: Bars, impossible: Flags, max_jump: float) -> list[tuple[int, 
 
 
 def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> int:
-    """How many bars in a row, from this one, have a close that never traded."""
+    """Returns how many bars in a row, from this one, have a close that never traded."""
     open_, high, low, close = bars.prices
     if _lies_outside(bars, at, usual_range):
         return 1
@@ -64,6 +65,8 @@ def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> in
         if close[at] > open_[at] * math.exp(CERTAIN_LEAP) and relative_volume(bars, at) < BURST:
             return 1  # a price can collapse for want of buyers, but it does not soar without them
         return int(wild and not _borne_out_by_volume(bars, at, level))
+    if wild and _ends_in_other_units(bars, at, level):
+        return len(bars) - at
     least = (LEAST_GAP if high[at] > low[at] else LEAST_WICK) * max_jump
     if not wild and (not size > _leap(usual_range, least) or relative_volume(bars, at) > BURST):
         return 0
@@ -72,6 +75,8 @@ def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> in
     if size < CERTAIN_LEAP and strain > SLIP * usual_range:
         return 0
     near = min(size / 4, max_jump)
+    if wild and distance(open_[at + 1], level) < near < distance(close[at + 1], level):
+        return 1  # the next bar opens at the old level, though its close is wrong too
     for later in range(at + 1, min(at + LONGEST_BAD_RUN + 1, len(bars))):
         # A market that recovers trades its way back. After a bad tick it is there at the open.
         if distance(close[later] if wild else open_[later], level) < near:
@@ -82,7 +87,7 @@ def wrong_closes(bars: Bars, at: int, usual_range: float, max_jump: float) -> in
 
 
 def stray_prices(bars: Bars, at: int, usual_range: float, max_jump: float, max_range: float) -> list[bool]:
-    """Whether the open, the high and the low are far from both of the sound closes around them."""
+    """Returns whether the open, the high and the low are far from both of the sound closes around them."""
     open_, high, low, close = bars.prices[:, at].tolist()
     previous = bars.values[3, at - 1] if at else close
     bottom, top = min(previous, close), max(previous, close)
@@ -100,7 +105,7 @@ def stray_prices(bars: Bars, at: int, usual_range: float, max_jump: float, max_r
 
 
 def volume_spikes(bars: Bars) -> Integers:
-    """The bars whose volume or amount dwarfs that of all their neighbours, while the price is calm."""
+    """Returns the bars whose volume or amount dwarfs that of their neighbours, while the price is calm."""
     traded = bars.candles[4:]
     least = VOLUME_SPIKE * traded
     peaks = traded > 0
@@ -135,6 +140,20 @@ def _lies_outside(bars: Bars, at: int, usual_range: float) -> bool:
     return distance(following, edge) < distance(following, close)
 
 
+def _ends_in_other_units(bars: Bars, at: int, level: float) -> bool:
+    """Whether the last few bars are at another scale, as pence for pounds, that volume does not follow."""
+    closes = bars.values[3, at:]
+    longest = at if closes[0] > LARGEST_RESCALING * level else LONGEST_BAD_RUN
+    if len(closes) > longest or min(distance(close, level) for close in closes) < WILD_MOVE:
+        return False
+    shares = level / closes[0]  # for each old one, if it were a split
+    volume = relative_volume(bars, at, len(closes))
+    if distance(volume, shares) < distance(volume, 1):
+        return False
+    # A reverse split often trades as many shares as before, so a rise must be past any usual ratio.
+    return distance(shares, 1) > -math.log(REAL_GAPS[0]) or (shares > 1 and volume < BURST)
+
+
 def _borne_out_by_volume(bars: Bars, at: int, level: float) -> bool:
     """Whether a wild move has the volume of a collapse, or that of a split."""
     open_, _, _, close = bars.prices[:, at].tolist()
@@ -142,6 +161,6 @@ def _borne_out_by_volume(bars: Bars, at: int, level: float) -> bool:
     shares = level / open_
     if distance(close, level) > -math.log(REAL_GAPS[0]):
         return False
-    if volume > WILD_BURST and close / level < REAL_GAPS[1]:
+    if volume > (WILD_BURST if close / level < REAL_GAPS[1] else WILD_BURST**2):
         return True
     return distance(close, open_) < CERTAIN_LEAP and distance(volume, shares) < math.log(2)

@@ -1,49 +1,39 @@
 """Turns the cells of a raw table into bars."""
 
-import re
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from candlewick_data.bars import COLUMNS, PRICES, Bars, Flags, Integers
-from candlewick_data.dates import MISSING
+from candlewick_data.bars import COLUMNS, PRICE_COLUMNS, Bars, Flags, Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import MINUTE
+from candlewick_data.read.cells.covariates import parse_covariates
+from candlewick_data.read.cells.numbers import NumberParser, doubt_dots
+from candlewick_data.read.cells.timestamps import TimestampParser
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.covariates import parse_covariates
-from candlewick_data.read.numbers import NumberParser, doubt_dots
 from candlewick_data.read.raw import BadCellError, RawTable, trimmed
-from candlewick_data.read.timestamps import TimestampParser
 from candlewick_data.tables import table
+from candlewick_data.times.dates import MISSING
 
 # The rows that have a time, their symbols if a column gives them, and the labels of categorical covariates.
 Parsed = tuple[Bars, pa.ChunkedArray | None, list[str]]
 
 
 def parse_cells(raw: RawTable, times: TimestampParser, numbers: NumberParser, config: ReadConfig) -> Parsed:
-    cells, rows = raw.cells, np.arange(0)
+    """Returns the bars in a raw table, leaving out its notes. An error names the line of a bad cell."""
+    cells = raw.cells
+    if config.closes_only and "close" in cells:  # Qlib's fields have no header to say so in
+        cells = cells | dict.fromkeys(PRICE_COLUMNS, cells["close"])
     if numbers.decimal is None:
-        doubt_dots((cells[role] for role in COLUMNS if role in cells), raw.separator == ";")
+        doubt_dots({role: cells[role] for role in COLUMNS if role in cells}, raw.separator)
+    with suppress(BadCellError):
+        return _parse(cells, times, numbers, config)
+    rows = _data_rows(cells)
     try:
-        try:
-            return _parse(cells, times, numbers, config)
-        except BadCellError:
-            rows = _data_rows(cells)
-            return _parse({role: column.take(rows) for role, column in cells.items()}, times, numbers, config)
+        return _parse({role: column.take(rows) for role, column in cells.items()}, times, numbers, config)
     except BadCellError as error:
         raise CandlewickError(f"{raw.locate(int(rows[error.row]))}: {error}.") from error
-
-
-def doubt_times(time: Integers, raw: RawTable) -> None:
-    """Refuses the time of each bar's last trade, if another column may have the time of the bar."""
-    if len(set((time[:20] % MINUTE).tolist())) > 3 and np.median(np.diff(np.unique(time[:100]))) > MINUTE / 2:
-        for name in raw.header:
-            if re.search("(?i)date|time", name) and name not in raw.names.values():
-                raise CandlewickError(
-                    f"the times in '{raw.names['timestamp']}' are uneven, as those of trades are. Name the "
-                    f"column with the time of the bar, such as '{name}', with read.columns.timestamp=NAME."
-                )
 
 
 def _data_rows(cells: dict[str, pa.ChunkedArray]) -> Integers:
@@ -53,9 +43,13 @@ def _data_rows(cells: dict[str, pa.ChunkedArray]) -> Integers:
         found = pc.match_substring_regex(cells[role].cast(pa.string()), pattern, ignore_case=True)
         return np.asarray(found.fill_null(False).to_numpy())
 
-    priced = np.any([matches(price, r"^\W*\d[^a-z]*$") for price in PRICES], axis=0)
+    if "close" in cells:
+        priced = np.any([matches(price, r"^\W*\d[^a-z]*$") for price in PRICE_COLUMNS], axis=0)
+        is_data = priced | matches("timestamp", r"^\s*\d")
+    else:
+        is_data = matches("timestamp", r"\d|^\s*$")
     summary = matches("timestamp", rf"^\W*({'|'.join(table('vendors')['summaries'])})\W*$")
-    return np.flatnonzero((matches("timestamp", r"^\s*\d") | priced) & ~summary)
+    return np.flatnonzero(is_data & ~summary)
 
 
 def _parse(
@@ -64,17 +58,17 @@ def _parse(
     time, utc = times(cells["timestamp"], cells.get("time"))
     columns = numbers({role: cells[role] for role in COLUMNS if role in cells})
     bars = Bars(time, np.empty((len(COLUMNS) + len(config.covariate_names), len(time))), utc)
-    values, labels = bars.candles, parse_covariates(cells, numbers, config, out=bars.covariates)
-    for row, role in zip(values, COLUMNS, strict=True):
+    labels = parse_covariates(cells, numbers, config, out=bars.covariates)
+    for row, role in zip(bars.candles, COLUMNS, strict=True):
         if role in columns and len(time):
             np.concatenate([chunk.to_numpy(zero_copy_only=False) for chunk in columns[role].chunks], out=row)
         else:
             row[:] = np.nan
-    volume, amount = values[4:]
+    volume, amount = bars.candles[4:]
     volume[np.isnan(volume)] = 0
     if (unknown := np.isnan(amount)).any():
         with np.errstate(invalid="ignore", over="ignore"):
-            np.copyto(amount, volume * values[:4].mean(axis=0), where=unknown)
+            np.copyto(amount, volume * bars.prices.mean(axis=0), where=unknown)
     symbols = cells.get("symbol")
     if symbols is not None and "suffix" in cells:
         suffix = trimmed(cells["suffix"])
@@ -82,7 +76,9 @@ def _parse(
         symbols = pc.utf8_trim_whitespace(symbols.cast(pa.string()))
         symbols = pc.binary_join_element_wise(symbols, suffix, " ", null_handling="replace")
     if (timeless := time == MISSING).any():
-        if (priced := timeless & ~np.isnan(values[:4]).all(axis=0)).any():
-            raise BadCellError(int(priced.argmax()), "there are values but no time")
-        bars, symbols = bars[~timeless], None if symbols is None else symbols.filter(~timeless)
+        values = bars.prices if config.needed_prices else bars.covariates
+        if (filled := timeless & ~np.isnan(values).all(axis=0)).any():
+            raise BadCellError(int(filled.argmax()), "there are values but no time")
+        bars = bars[~timeless]
+        symbols = None if symbols is None else symbols.filter(~timeless)
     return bars, symbols, labels

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet
 
-from candlewick_data.read.columns import Layout, find_roles, is_header, roles_by_symbol
+from candlewick_data.read.columns.names import Layout, find_roles, is_header, roles_by_symbol
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import RawTable, counting_from
 
@@ -20,21 +20,25 @@ _TWO_LEVELS = re.compile(r"\('(.+)', '(.+)'\)")  # as pandas spells a column of 
 
 
 def read_parquet(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
+    """Returns the tables of a Parquet file, a batch of rows at a time."""
     open_file = partial(pyarrow.parquet.ParquetFile, stream, pre_buffer=False, buffer_size=1 << 20)
     file = open_file()
     layout = _layout(file.schema_arrow.names, config)
     if symbols := [layout.header[at] for at, role in layout.used.items() if role == "symbol"]:
         file = open_file(metadata=file.metadata, read_dictionary=symbols)
-    names, large = [layout.header[at] for at in layout.used], file.metadata.num_rows > 100_000
+    names = [layout.header[at] for at in layout.used]
+    large = file.metadata.num_rows > 100_000
     return _tables(file.iter_batches(_CHUNK_ROWS, columns=names, use_threads=large), layout)
 
 
 def read_feather(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
+    """Returns the tables of a Feather file, a batch of rows at a time."""
     file = pa.ipc.open_file(stream)
     return _tables(map(file.get_batch, range(file.num_record_batches)), _layout(file.schema.names, config))
 
 
 def read_frame(frame: "pd.DataFrame", config: ReadConfig) -> Iterator[RawTable]:
+    """Yields the tables of a DataFrame, whose index counts among its columns."""
     columns: dict[str, Any] = {}
     for name, column in frame.items():
         columns.setdefault(str(name), column.array)

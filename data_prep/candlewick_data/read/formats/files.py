@@ -14,8 +14,8 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from candlewick_data.errors import CandlewickError, some_of
-from candlewick_data.read.containers import ENDINGS, UNREAD_ENDINGS, holds_candles
-from candlewick_data.read.platforms import QLIB_CLOSE, qlib_files
+from candlewick_data.read.formats.containers import ENDINGS, UNREAD_ENDINGS, holds_candles
+from candlewick_data.read.formats.platforms import QLIB_CLOSE, qlib_files
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ _JOINED_FILES = 250
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class FileGroup:
     """What is read in one go: a file, or a run of small files whose names differ only in a day."""
 
     urls: list[str]
@@ -39,14 +39,17 @@ class Source:
 
     @property
     def url(self) -> str:
+        """The first file, which stands for the group."""
         return self.urls[0]
 
 
 def without_day(path: str) -> str:
+    """Returns a path without any date of a day in it."""
     return _DAY.sub("", path)
 
 
 def file_system(url: str) -> tuple[AbstractFileSystem, str]:
+    """Returns the fsspec file system of a path or URL, and the path within it."""
     if "://" not in url:
         return LocalFileSystem(), Path(os.path.abspath(Path(url).expanduser())).as_posix()  # noqa: PTH100
     try:
@@ -56,9 +59,9 @@ def file_system(url: str) -> tuple[AbstractFileSystem, str]:
     return system, path
 
 
-def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
-    """The files of candles among files, folders and patterns, in order of name."""
-    found: dict[str, Source] = {}
+def find_sources(sources: str | Path | Sequence[str | Path]) -> list[FileGroup]:
+    """Returns the files of candles among files, folders and patterns, in order of name."""
+    found: dict[str, FileGroup] = {}
     for source in map(str, [sources] if isinstance(sources, str | Path) else sources):
         try:
             files = list(_files_of(source))
@@ -73,12 +76,12 @@ def find_sources(sources: str | Path | Sequence[str | Path]) -> list[Source]:
 
 
 def warn_of_empty(urls: Sequence[str]) -> None:
-    """A file without bars may be a holiday's or hold metadata, but so looks a download that failed."""
+    """Names the files without bars. One may be a holiday's, but so looks a download that failed."""
     if urls:
         log.warning("No bars were found in %s.", some_of(urls))
 
 
-def _join_days(files: list[Source]) -> Iterator[Source]:
+def _join_days(files: list[FileGroup]) -> Iterator[FileGroup]:
     """A file a day may hold one bar of each symbol, which is too little to keep track of on its own."""
     if not files:
         raise CandlewickError("Name a file or a folder of candles.")
@@ -86,14 +89,14 @@ def _join_days(files: list[Source]) -> Iterator[Source]:
     for file in others:
         has_room = run.size + file.size <= _JOINED_BYTES and len(run.urls) < _JOINED_FILES
         if has_room and without_day(file.url) == without_day(run.url):
-            run = Source(run.urls + file.urls, run.root, run.size + file.size, run.version + file.version)
+            run = FileGroup(run.urls + file.urls, run.root, run.size + file.size, run.version + file.version)
         else:
             yield run
             run = file
     yield run
 
 
-def _files_of(source: str) -> Iterator[Source]:
+def _files_of(source: str) -> Iterator[FileGroup]:
     system, path = file_system(source)
     path = path.rstrip("/")
     local = isinstance(system, LocalFileSystem)
@@ -102,7 +105,8 @@ def _files_of(source: str) -> Iterator[Source]:
         raise CandlewickError(f"There is no file or folder at {source}.")
     for start in starts:
         if system.isfile(start):
-            listing, chosen = {start: system.info(start)}, [start]
+            listing = {start: system.info(start)}
+            chosen = [start]
         else:
             listing = dict(walk(start)) if local else system.find(start, detail=True)
             chosen = _candle_files(start, list(listing))
@@ -112,11 +116,11 @@ def _files_of(source: str) -> Iterator[Source]:
             parts = [listing[part] for part in (name, *qlib_files(name)) if part in listing]
             url, root = (name, start) if local else map(system.unstrip_protocol, (name, start))
             version = [str(part[key]) for part in parts for key in _VERSION_KEYS if key in part]
-            yield Source([url], root, sum(part["size"] or 0 for part in parts), version)
+            yield FileGroup([url], root, sum(part["size"] or 0 for part in parts), version)
 
 
 def walk(folder: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Follows links to folders, as fsspec does not, and enters each folder once."""
+    """Yields the files under a folder. Unlike fsspec it follows links, and it enters each folder once."""
     seen = set()
     for parent, folders, names in os.walk(folder, onerror=_raise, followlinks=True):
         if (real := os.path.realpath(parent)) in seen or WORK_FOLDER in folders:

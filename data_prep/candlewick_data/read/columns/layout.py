@@ -1,16 +1,25 @@
 """Finds the header among a table's first rows, or works out the columns from the numbers."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 import numpy as np
 
-from candlewick_data.bars import PRICES, Floats
+from candlewick_data.bars import PRICE_COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
-from candlewick_data.read.columns import Layout, Roles, Row, find_roles, is_header, listed, roles_by_symbol
+from candlewick_data.read.columns.names import (
+    Layout,
+    Roles,
+    Row,
+    find_roles,
+    is_header,
+    listed,
+    roles_by_symbol,
+)
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.numbers import rough_number
 from candlewick_data.tables import table
 
 LINES_SEARCHED = 100
@@ -22,7 +31,7 @@ Line = TypeVar("Line")
 
 
 def find_layout(lines: Sequence[Line], split: Callable[[Line], Row], config: ReadConfig) -> Layout:
-    """The header is above the first line of numbers."""
+    """Returns where a table's data starts and what its columns hold, from any header above the numbers."""
     head = lines[:LINES_SEARCHED]
     start = next((at for at, line in enumerate(head) if is_data(split(line))), len(head))
     above = [split(line) for line in head[:start]]
@@ -44,12 +53,34 @@ def find_layout(lines: Sequence[Line], split: Callable[[Line], Row], config: Rea
         at = max(at, above.index(symbols))
     else:
         found = {None: find_roles(header, config)}
+    if not config.needed_prices:
+        _check_last_column_is_named(above, at)
     last_used = max(max(roles.values()) for roles in found.values())
     return Layout(header, found, at + 1, max(len(first) or len(header), last_used + 1))
 
 
+def _check_last_column_is_named(rows: Sequence[Row], header: int) -> None:
+    """Without prices to check, only a cell under no name shows that 1,25 was cut in two."""
+    named = max(at for at, name in enumerate(rows[header]) if name) + 1
+    for line, row in enumerate(rows[header:], header + 1):
+        if any(row[named:]):
+            raise CandlewickError(f"line {line} has more cells than the header. Quote cells with separators.")
+
+
 def is_data(row: Row) -> bool:
+    """Returns whether a row has enough numbers to be a bar."""
     return len(row) >= 5 and sum(bool(NUMBER.fullmatch(cell)) for cell in row) >= 4 and not _is_symbols(row)
+
+
+def rough_number(cell: str) -> float:
+    """Returns the number in a cell, well enough to tell a high from a low, or NaN."""
+    with suppress(ValueError):
+        return float(cell)
+    digits = re.sub(r"[^\d.,eE-]", "", cell)
+    try:
+        return float(re.sub(r"[.,](?=.*[.,])", "", digits).replace(",", "."))
+    except ValueError:
+        return math.nan
 
 
 def _is_symbols(row: Row) -> bool:
@@ -62,25 +93,25 @@ def _is_symbols(row: Row) -> bool:
 def _guess_roles(rows: Sequence[Row], config: ReadConfig) -> Roles:
     """A time, perhaps with a symbol and a time of day, then the prices, then what was traded."""
     first = rows[0]
-    if all(role in config.columns for role in ("timestamp", *PRICES)):
+    if all(role in config.columns for role in ("timestamp", *config.needed_prices)):
         return find_roles([""] * len(first), config)
     columns = np.array([list(map(rough_number, row)) for row in rows]).T
     names = ["timestamp"]
     if not re.search(r"\d{4}\b|\d[-/.]\d", first[0]):
         names.insert(0, "other" if _are_numbered(rows) else "symbol")
-    if _CLOCK.fullmatch(first[len(names)]) and not _encloses(columns[len(names) :], PRICES):
+    if _CLOCK.fullmatch(first[len(names)]) and not _encloses(columns[len(names) :], PRICE_COLUMNS):
         names.append("time")
     values = columns[len(names) :]
     order = next((order for order in table("vendors")["price_orders"] if _encloses(values, order)), None)
     # A previous close before a bar in the usual order would pass for open, close, high and low.
-    if not order or (order[1] == "close" and _encloses(values[1:], PRICES)):
+    if not order or (order[1] == "close" and _encloses(values[1:], PRICE_COLUMNS)):
         raise CandlewickError(
             f"there is no header, and the columns of {listed(first)} are in no known order. "
             "Give their positions: read.columns.timestamp=1 read.columns.open=2 and so on."
         )
     traded = table("vendors")["idle_layouts"].get(len(first)) if first[0].isdigit() else None
     if not traded or values[4].any():
-        traded = _traded(values[4:], *(values[order.index(price)] for price in PRICES[1:]))
+        traded = _traded(values[4:], *(values[order.index(price)] for price in PRICE_COLUMNS[1:]))
     return find_roles([*names, *order, *traded][: len(first)], config)
 
 
@@ -94,7 +125,7 @@ def _are_numbered(rows: Sequence[Row]) -> bool:
 def _encloses(columns: Floats, order: Sequence[str]) -> bool:
     if len(columns) < len(order):
         return False
-    prices = columns[[order.index(price) for price in PRICES]]
+    prices = columns[[order.index(price) for price in PRICE_COLUMNS]]
     _, high, low, _ = prices
     return bool(((low > 0) & (low <= prices) & (prices <= high)).all(axis=0).mean() > 0.8)
 
@@ -112,7 +143,9 @@ def _traded(columns: Floats, high: Floats, low: Floats, close: Floats) -> list[s
         return bool(within.sum() > 0.8 * len(within) or alike.sum() > max(0.5 * len(alike), _FEW_ROWS))
 
     def is_volume(at: int) -> bool:
-        values, is_last, enough = columns[at], at == len(columns) - 1, len(close) > _FEW_ROWS
+        values = columns[at]
+        is_last = at == len(columns) - 1
+        enough = len(close) > _FEW_ROWS
         if (values < 0).any() or (is_price(values) and (enough or not is_last)):
             return False
         # Rounding may hide the moves of an adjusted close, but no volume keeps so near the price.
