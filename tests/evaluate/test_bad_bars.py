@@ -85,14 +85,10 @@ def test_studies_refuse_a_misread_series_or_skip_it_and_say_so(tmp_path):
         lambda more: evaluate(data, [], tmp_path / "out", **more),
         lambda more: backtest(data, "last-price", tmp_path / "out", trading | more),
     ):
-        with pytest.raises(CandlewickError, match=r"ADJUSTED has too many closes(.|\n)*read.skip_unreadable"):
+        with pytest.raises(CandlewickError, match=r"(?s)ADJUSTED.* too many closes.*read.skip_unreadable"):
             study({})
-        assert any(
-            "Skipped. ADJUSTED" in each for each in study({"read": {"skip_unreadable": True}}).warnings
-        )
-        assert not any(
-            "ADJUSTED" in each for each in study({"cleaning": {"closes_if_misread": True}}).warnings
-        )
+        assert any("ADJUSTED" in each for each in study({"read": {"skip_unreadable": True}}).warnings)
+        assert not any("ADJUSTED" in each for each in study({"read": {"closes_only": True}}).warnings)
 
 
 def test_a_backtest_gains_nothing_from_a_split_or_a_bad_tick_and_loses_in_a_crash(tmp_path):

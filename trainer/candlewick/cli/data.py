@@ -73,14 +73,14 @@ def prepare_stage(
     share: Annotated[tuple[int, int] | None, typer.Option(metavar="INDEX COUNT")] = None,
 ) -> None:
     """Run one job's share of a stage of `prepare`. Without --share, print how many tasks are left in it."""
-    from candlewick_data.prepare.job import Job, Share
+    from candlewick_data.prepare.job import Job, Portion
     from candlewick_data.prepare.workspace import Workspace
-    from candlewick_data.read.files import find_sources
+    from candlewick_data.read.formats.files import find_sources
 
     sources, settings = _parse(arguments, config)
     job = Job(find_sources(sources), Workspace(out), settings)
     if share:
-        job.run(stage, Share(*share))
+        job.run(stage, Portion(*share))
     else:
         typer.echo(len(job.tasks(stage)))
 

@@ -69,7 +69,7 @@ def forecast(
         from candlewick.forecast.forecaster import Forecaster
         from candlewick.forecast.future import read_timestamps
         from candlewick.outputs import CHARTS, TABLES, check_outputs
-        from candlewick_data.read.files import find_sources
+        from candlewick_data.read.formats.files import find_sources
 
     given = CandleArguments.parse(arguments)
     check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*given.sources, future, timestamps])
@@ -122,7 +122,7 @@ def generate(
         from candlewick.cli.candle_arguments import CandleArguments
         from candlewick.forecast.forecaster import Forecaster
         from candlewick.outputs import TABLES, check_outputs, save_table
-        from candlewick_data.read.files import find_sources
+        from candlewick_data.read.formats.files import find_sources
 
     given = CandleArguments.parse(arguments)
     check_outputs([(out, TABLES)], [*given.sources, future])

@@ -16,8 +16,8 @@ from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING, 
 from candlewick.windows.quantiles import band, quantiles
 from candlewick_data.bars import Bars, Floats
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import HOUR
 from candlewick_data.resample import aggregate
+from candlewick_data.times.frequency import HOUR
 
 PATHS = 32
 SHORTEST_CONTEXT = 48

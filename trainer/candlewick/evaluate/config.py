@@ -10,11 +10,11 @@ from candlewick.windows.corpus import SHORTEST_CONTEXT
 from candlewick.windows.draw import HORIZON, Span
 from candlewick.windows.history import HISTORY
 from candlewick_data.clean import CleaningConfig
-from candlewick_data.dates import parse_date
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, name_of, step_of
 from candlewick_data.limits import Limits, check_limits
 from candlewick_data.read.config import ReadConfig
+from candlewick_data.times.dates import parse_date
+from candlewick_data.times.frequency import DAY, name_of, step_of
 
 Context = Annotated[int, Limits(SHORTEST_CONTEXT, 16_384)]
 Horizon = Annotated[int, Limits(1, 1024)]

@@ -21,10 +21,10 @@ from candlewick.model.official import read_json
 from candlewick.outputs import TABLES
 from candlewick.windows.corpus import SHORTEST_CONTEXT
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.split import iso
-from candlewick_data.zones import convert
+from candlewick_data.times.frequency import DAY
+from candlewick_data.times.zones import convert
 
 log = logging.getLogger(__name__)
 

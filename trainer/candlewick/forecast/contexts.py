@@ -10,13 +10,13 @@ from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note
 from candlewick.model.covariates import Covariate
 from candlewick.windows.cut import cut, judge_and_cut
 from candlewick.windows.history import CLOSE, FEWEST_BARS, HISTORY, PRICES, TRADING, History
-from candlewick_data.bars import Bars, Integers
+from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, WEEK, infer_step
 from candlewick_data.judge import FROZEN, NOT_FINITE, NOT_POSITIVE, Findings, Judgement
-from candlewick_data.judge.misreading import unless_misread
+from candlewick_data.judge.misreading import refuse_if_misread
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.judge.spreads import is_spread
+from candlewick_data.times.frequency import DAY, WEEK, infer_step
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,11 @@ class Judged:
 def judged(history: History, length: int, rules: CleaningConfig, covariates: Sequence[Covariate]) -> Judged:
     """Judges a series for a model that reads `length` bars, and refuses it if it cannot be forecast."""
     name = _name(history)
-    bars = unless_misread(history.as_bars(), rules, name)
-    if len(bars) > length:  # a vendor may have changed its columns of late. A short span is noisier
-        lenient = replace(rules, max_impossible=min(3 * rules.max_impossible, 1))
-        latest = bars[-length:]
-        if (used := unless_misread(latest, lenient, name)) is not latest:
-            bars = Bars.join([bars[:-length], used])
+    bars = history.as_bars()
+    refuse_if_misread(bars, name, latest=length)
     step = infer_step(bars.time[-length:]) or DAY
-    readable = replace(history, bars=bars.candles.T)
     sound, found = judge_and_cut(
-        readable, len(history), max(length, HISTORY), step, rules, covariates, spreads=True
+        history, len(history), max(length, HISTORY), step, rules, covariates, spreads=True
     )
     closes = sound.bars[-length:, CLOSE]
     if len(bars) >= FEWEST_BARS and len(closes) and closes.min() == closes.max():

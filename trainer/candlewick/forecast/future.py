@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from candlewick.windows.history import History
 from candlewick_data.bars import Bars, Integers
-from candlewick_data.calendars import MOST_BARS_READ, future_timestamps
-from candlewick_data.dates import MISSING, Moment, parse_moment
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import infer_step, name_of
-from candlewick_data.spacing import first_out_of_step
-from candlewick_data.zones import UTC, in_zone, instants_of
+from candlewick_data.times.calendars import MOST_BARS_READ, future_timestamps
+from candlewick_data.times.dates import MISSING, Moment, parse_moment
+from candlewick_data.times.frequency import infer_step, name_of
+from candlewick_data.times.spacing import first_out_of_step
+from candlewick_data.times.zones import UTC, in_zone, instants_of
 
 
 def future_of(

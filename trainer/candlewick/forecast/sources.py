@@ -12,9 +12,8 @@ from candlewick.windows.covariates import check_data, held_by, reading
 from candlewick.windows.history import History, split_series
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read import read_candles
-from candlewick_data.read.chunks import UnreadableError
 from candlewick_data.read.config import ReadConfig, ReadSettings
-from candlewick_data.read.covariates import AbsentCovariateError
+from candlewick_data.read.errors import AbsentCovariateError, UnreadableError
 
 Source = str | Path | Sequence[str | Path] | pd.DataFrame
 

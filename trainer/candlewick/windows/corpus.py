@@ -12,8 +12,8 @@ from candlewick.model.covariates import Covariate
 from candlewick.windows.history import History
 from candlewick_data.bars import Floats, Integers
 from candlewick_data.covariates import Held
-from candlewick_data.frequency import DAY, step_of
 from candlewick_data.judge.rules import CleaningConfig
+from candlewick_data.times.frequency import DAY, step_of
 
 SHORTEST_CONTEXT = 32
 NO_CONTEXT = "too few clean bars before the origin"

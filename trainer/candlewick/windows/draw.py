@@ -11,8 +11,8 @@ import pandas as pd
 from candlewick.windows.corpus import SHORTEST_CONTEXT, Corpus, Group, LeftOut
 from candlewick.windows.history import HISTORY
 from candlewick.windows.windows import Windows
-from candlewick_data.frequency import step_of
 from candlewick_data.storage import hash_of
+from candlewick_data.times.frequency import step_of
 
 HORIZON = 24
 MOST_SEGMENTS = 5000  # of a group, whose timestamps are held in memory while windows are drawn

@@ -14,10 +14,10 @@ from candlewick_data.bars import Bars, Integers
 from candlewick_data.clean import CleaningConfig, clean, priced_bars
 from candlewick_data.covariates import labels_in
 from candlewick_data.errors import CandlewickError, some_of
-from candlewick_data.judge.misreading import check_reading, explain, refusal
+from candlewick_data.judge.misreading import explain, find_misreading, refusal
 from candlewick_data.read import read_pieces, rows_of
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.series import gather_series
+from candlewick_data.read.series.naming import gather_series
 from candlewick_data.split import LANDMARKS, SplitConfig, choose_dates, first_stamp, iso, landmarks_of
 
 
@@ -27,10 +27,10 @@ def read_corpus(
     """Returns every series of the files. `training_rules` are those that would choose the test split."""
     series: list[Bars] = []
     kept = []
-    skipped = []
-    for found in gather_series(read_pieces(sources, read), read):
-        bars, cause = check_reading(priced_bars(rows_of(found, read)), cleaning)
-        if cause:
+    skipped: list[str] = []
+    for found in gather_series(read_pieces(sources, read, skipped), read):
+        bars = priced_bars(rows_of(found, read))
+        if cause := find_misreading(bars):
             skipped.append(explain(found.symbol, cause))
         elif len(bars):
             series.append(bars)

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from candlewick_data.bars import COLUMNS, Bars, Flags, Floats, Integers
 from candlewick_data.covariates import codes_of
-from candlewick_data.frequency import DAY
-from candlewick_data.zones import NOTE, instants_of, noted_zone
+from candlewick_data.times.frequency import DAY
+from candlewick_data.times.zones import NOTE, instants_of, noted_zone
 
 OPEN, HIGH, LOW, CLOSE = range(4)
 PRICES = slice(0, 4)

@@ -11,9 +11,9 @@ from candlewick.windows.corpus import NO_CONTEXT, Corpus, Group, LeftOut
 from candlewick.windows.cut import cut
 from candlewick.windows.history import History
 from candlewick_data.bars import Integers
-from candlewick_data.frequency import DAY, step_of
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.shards import Shards
+from candlewick_data.times.frequency import DAY, step_of
 
 CUT = "a cut or the end of a series in the horizon"
 

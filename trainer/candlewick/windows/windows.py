@@ -13,8 +13,8 @@ from candlewick.model.covariates import Covariate
 from candlewick.windows.corpus import Corpus
 from candlewick.windows.history import CLOSE, PRICES, History
 from candlewick_data.bars import Floats
-from candlewick_data.calendars import MOST_BARS_READ, future_timestamps
 from candlewick_data.storage import hash_of
+from candlewick_data.times.calendars import MOST_BARS_READ, future_timestamps
 
 BATCH_WINDOWS = 256
 BATCH_BARS = 2_000_000  # counting the bars of every path

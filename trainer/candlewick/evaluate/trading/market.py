@@ -21,13 +21,14 @@ from candlewick.evaluate.trading.sessions import (
 from candlewick.model.covariates import Covariate
 from candlewick.windows.cut import judge_and_cut
 from candlewick.windows.history import CLOSE, OPEN, TRADING, History, split_series
-from candlewick_data.bars import PRICES, Flags, Floats
+from candlewick_data.bars import PRICE_COLUMNS, Flags, Floats
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, infer_step
 from candlewick_data.judge import BAD_TICK, Judgement, judge
-from candlewick_data.judge.misreading import check_reading, explain, refusal, unless_misread
+from candlewick_data.judge.misreading import explain, find_misreading, refusal, refuse_if_misread
 from candlewick_data.judge.rules import CleaningConfig
-from candlewick_data.zones import UTC, instants_of, wall_time
+from candlewick_data.read import SKIPPED
+from candlewick_data.times.frequency import DAY, infer_step
+from candlewick_data.times.zones import UTC, instants_of, wall_time
 
 MOST_CELLS = 50_000_000  # bars × stocks
 LONGEST_LOCK = 60  # in bars. A longer run of single prices is a history of closes alone
@@ -67,13 +68,12 @@ class Market:
         """Takes a table from `read_candles`."""
         cleaning = cleaning or CleaningConfig()
         histories = []
-        skipped = []
+        skipped = list(candles.attrs.get(SKIPPED, []))
         for history in split_series(_priced(candles)):
-            bars, cause = check_reading(history.as_bars(), cleaning)
-            if cause:
+            if cause := find_misreading(history.as_bars()):
                 skipped.append(explain(history.symbol, cause))
             else:
-                histories.append(replace(history, bars=bars.candles.T))
+                histories.append(history)
         if skipped and not (skip_misread and histories):
             raise refusal(skipped)
         if len(histories) < 2:
@@ -178,7 +178,8 @@ def index_returns(
     if "symbol" in candles:
         raise CandlewickError("The index must be a single series. Give a file that holds only that one.")
     cleaning = cleaning or CleaningConfig()
-    bars = unless_misread(in_utc(split_series(_priced(candles))[0], zone).as_bars(), cleaning, "The index")
+    bars = in_utc(split_series(_priced(candles))[0], zone).as_bars()
+    refuse_if_misread(bars, "The index")
     own = bars.time
     wanted = instants_of(times.astype("M8[ns]").view(np.int64), zone or UTC)
     step = infer_step(own)
@@ -218,7 +219,7 @@ def _restamped(history: History, stamps: "pd.Series[pd.Timestamp]") -> History:
 
 
 def _locked(history: History) -> Flags:
-    prices = history.bars[:, : len(PRICES)]
+    prices = history.bars[:, : len(PRICE_COLUMNS)]
     flat = (prices == prices[:, :1]).all(axis=1)
     moved = np.append(True, prices[1:, OPEN] != prices[:-1, CLOSE])
     halted = ~moved & (history.bars[:, TRADING.start] == 0)  # a stock often resumes at its limit
@@ -229,5 +230,5 @@ def _locked(history: History) -> Flags:
 
 def _priced(candles: pd.DataFrame) -> pd.DataFrame:
     """A row counts as missing unless all its prices are positive and finite."""
-    prices = candles[list(PRICES)]
+    prices = candles[list(PRICE_COLUMNS)]
     return candles[((prices > 0) & (prices < np.inf)).all(axis=1)]

@@ -10,8 +10,8 @@ import pandas as pd
 from candlewick.windows.history import History
 from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, HOUR, MINUTE, MONTH, WEEK, infer_step, name_of
-from candlewick_data.zones import UTC, instants_of
+from candlewick_data.times.frequency import DAY, HOUR, MINUTE, MONTH, WEEK, infer_step, name_of
+from candlewick_data.times.zones import UTC, instants_of
 
 SUNDAY = 6
 EARLIEST_EVE = 11  # the hour in UTC at which the next day starts in New Zealand

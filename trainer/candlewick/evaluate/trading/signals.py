@@ -16,10 +16,10 @@ from candlewick.evaluate.trading.market import Market
 from candlewick.windows.history import FEWEST_BARS, History
 from candlewick.windows.windows import Inputs
 from candlewick_data.bars import Floats, Integers
-from candlewick_data.calendars import future_timestamps
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
-from candlewick_data.zones import convert
+from candlewick_data.times.calendars import future_timestamps
+from candlewick_data.times.zones import convert
 
 BATCH_WINDOWS = 512
 

@@ -26,12 +26,12 @@ from candlewick.windows.shards import ShardCorpus
 from candlewick.windows.significance import Sample
 from candlewick.windows.windows import Windows
 from candlewick_data.clean import CleaningConfig, clean
-from candlewick_data.dates import parse_date
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import DAY, infer_step, name_of
-from candlewick_data.judge.misreading import unless_misread
+from candlewick_data.judge.misreading import refuse_if_misread
 from candlewick_data.read.config import ReadSettings
 from candlewick_data.shards import Shards
+from candlewick_data.times.dates import parse_date
+from candlewick_data.times.frequency import DAY, infer_step, name_of
 
 log = logging.getLogger(__name__)
 
@@ -167,7 +167,7 @@ def _clean_segments(histories: Sequence[History], start: int | None, rules: Clea
             zone=history.zone,
         )
         step = infer_step(bars.time) or DAY
-        bars = unless_misread(bars, rules, history.symbol or "The history")
+        refuse_if_misread(bars, history.symbol or "The history")
         for segment in clean(bars, step, segment_rules).segments:
             segments.append(History.of(segment, history.symbol, list(history.covariates)))
             steps.append(step)

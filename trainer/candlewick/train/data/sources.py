@@ -15,8 +15,8 @@ from candlewick.train.config import CovariatesConfig, TrainConfig
 from candlewick.windows.covariates import reading
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare import PrepareConfig, prepare
-from candlewick_data.read.files import file_system, find_sources
-from candlewick_data.read.platforms import qlib_files
+from candlewick_data.read.formats.files import file_system, find_sources
+from candlewick_data.read.formats.platforms import qlib_files
 from candlewick_data.settings import Settings, build_settings, check_keys
 from candlewick_data.staging import holds_shards
 from candlewick_data.storage import hash_of

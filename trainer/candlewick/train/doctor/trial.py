@@ -25,11 +25,11 @@ from candlewick.train.world import World
 from candlewick.windows.history import CLOSE
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.frequency import HOUR
 from candlewick_data.prepare import prepare
 from candlewick_data.settings import Settings
 from candlewick_data.shards import Shards
 from candlewick_data.synthetic import SyntheticConfig, synthetic_market
+from candlewick_data.times.frequency import HOUR
 
 STEPS, STEPS_IN_A_ROW, FEWEST_BARS = 20, 4, 512
 # Without random draws, which differ between devices, and at a rate that does not magnify rounding.
