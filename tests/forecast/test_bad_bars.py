@@ -13,8 +13,10 @@ from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.model.bundle import Bundle
 from candlewick.model.covariates import Covariate
+from candlewick.outputs import save_table
 from candlewick_data.errors import CandlewickError
 from candlewick_data.judge.rules import CleaningConfig
+from candlewick_data.read import read_candles
 from tests.forecast.support import assert_valid, long_table
 from tests.spoiling import PRICES, crashed, enclosed, halted, marked, scaled, split, with_adjusted_close
 from tests.support import ROOT, candlewick, eventful_walk, random_bundle, random_walk, with_covariates
@@ -87,9 +89,35 @@ def test_one_spoilt_bar_barely_moves_a_forecast(forecaster, seed):
         factors = [0.001, 0.01, 0.1, 10, 100, 1e6, *([] if at == LAST else [0.5, 2])]
         spoilt = scaled(sound, at, columns, random.choice(factors))
         spoilt = enclosed(spoilt) if random.random() < 0.5 else spoilt
+    could_be_a_split = columns == PRICES and round(spoilt.close[LAST] / sound.close[LAST], 6) in (0.1, 10)
     if not np.isfinite(spoilt[PRICES].loc[at]).any():  # an empty row is no bar
         sound = sound.drop(at)
-    assert_valid(assert_near(forecaster, spoilt, sound).paths)
+    if could_be_a_split:
+        with pytest.raises(CandlewickError, match="a bad tick or a split"):
+            outlook(forecaster, spoilt)
+    else:
+        assert_valid(assert_near(forecaster, spoilt, sound).paths)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "other"),
+    [
+        (lambda bars: scaled(bars, LAST, PRICES, 16), "a split"),
+        (lambda bars: enclosed(scaled(bars, LAST, "close", 0.5)), "a real move"),
+    ],
+)
+def test_a_last_bar_that_cannot_be_judged_is_refused_until_its_row_is_removed(forecaster, spoil, other):
+    candles = spoil(stock(volatility=0.001))
+    with pytest.raises(CandlewickError, match=f"a bad tick or {other}. Remove the row of 2020-06-30"):
+        forecaster.forecast(candles, 2)
+    assert forecaster.forecast(candles[:-1], 2).last_close == candles.close[LAST - 1]
+
+
+def test_generated_candles_keep_their_zone_through_the_end_of_summer_time(forecaster, tmp_path):
+    candles = random_walk(100, start="2024-10-29 20:00Z")
+    generated = forecaster.generate(candles, 12, count=2, read={"timezone": "America/New_York"})
+    assert generated["timestamp"].value_counts().max() == 4
+    assert len(read_candles(save_table(generated, tmp_path / "generated.parquet"))) == 24
 
 
 def test_a_gap_that_fades_is_no_split(forecaster):

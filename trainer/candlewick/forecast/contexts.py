@@ -13,6 +13,7 @@ from candlewick.windows.history import CLOSE, FEWEST_BARS, HISTORY, PRICES, TRAD
 from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.judge import FROZEN, NOT_FINITE, NOT_POSITIVE, Findings, Judgement
+from candlewick_data.judge.last_bar import doubt_about_last_bar
 from candlewick_data.judge.misreading import refuse_if_misread
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.judge.spreads import is_spread
@@ -46,6 +47,12 @@ def judged(history: History, length: int, rules: CleaningConfig, covariates: Seq
             "Give bars from when it traded, or leave that series out."
         )
     _check_length(history, len(closes), found.judgement.left_out)
+    if other := doubt_about_last_bar(found.judgement):
+        raise CandlewickError(
+            f"{name} ends with a close of {history.bars[-1, CLOSE]:g} after {history.bars[-2, CLOSE]:g}, and "
+            f"the bars cannot tell whether that is a bad tick or {other}. Remove the row of "
+            f"{pd.Timestamp(history.timestamps[-1])}, adjust the earlier prices, or give later bars too."
+        )
 
     offset = len(history) - len(found.judgement.bars)
     frozen = found.judgement.left_out.get(FROZEN, found.rows[:0]) + offset

@@ -34,6 +34,7 @@ from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadSettings
 from candlewick_data.read.schedule import Schedule
+from candlewick_data.times.zones import NOTE, ZonesBySymbol
 
 log = logging.getLogger(__name__)
 
@@ -195,6 +196,12 @@ class Forecaster:
         table = forecast.to_frame()
         origin = table.pop("symbol") if "symbol" in table else forecast.symbols[0] or "series"
         table.insert(0, "symbol", origin + "-synthetic-" + table.pop("path").astype(str))
+        names = table["symbol"].iloc[::bars]
+        zones = [context.zone for context in forecast.contexts for _ in range(count)]
+        if any(zones):
+            table.attrs[NOTE] = (
+                zones[0] if len(set(zones)) == 1 else ZonesBySymbol(zip(names, zones, strict=True))
+            )
         return table
 
     def embed(self, candles: Candles, read: ReadSettings | None = None) -> NDArray[np.float32]:

@@ -52,7 +52,10 @@ def finetune(
     tokenizer: str | Path | None = None,
     dry_run: bool = False,
 ) -> Path:
-    """Like `pretrain`, from a bundle, a Hub id or an official folder, on shards or on raw files."""
+    """Tunes a model on shards or candle files, or resumes doing so, and returns the folder of the bundle.
+
+    `model` is a bundle, a Hub id, or an official predictor folder with its `tokenizer`.
+    """
     sources = Sources.of(data, settings or {}, raw_allowed=True)
     training = {key: value for key, value in (settings or {}).items() if key not in PREPARE_KEYS}
     return _Job(sources, Run(out), training, model, tokenizer).submit(dry_run)

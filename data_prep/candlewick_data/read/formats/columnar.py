@@ -1,5 +1,6 @@
 """Sources whose columns have types: Parquet, Feather and DataFrames."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -11,6 +12,7 @@ import pyarrow.parquet
 from candlewick_data.read.columns.names import Layout, find_roles, is_header, roles_by_symbol
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import RawTable, counting_from
+from candlewick_data.times.zones import NOTE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,7 +22,7 @@ _TWO_LEVELS = re.compile(r"\('(.+)', '(.+)'\)")  # as pandas spells a column of 
 
 
 def read_parquet(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
-    """Returns the tables of a Parquet file, a batch of rows at a time."""
+    """Yields the tables of a Parquet file, in any one zone that `read_candles` noted before it was saved."""
     open_file = partial(pyarrow.parquet.ParquetFile, stream, pre_buffer=False, buffer_size=1 << 20)
     file = open_file()
     layout = _layout(file.schema_arrow.names, config)
@@ -28,7 +30,12 @@ def read_parquet(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
         file = open_file(metadata=file.metadata, read_dictionary=symbols)
     names = [layout.header[at] for at in layout.used]
     large = file.metadata.num_rows > 100_000
-    return _tables(file.iter_batches(_CHUNK_ROWS, columns=names, use_threads=large), layout)
+    noted = json.loads((file.schema_arrow.metadata or {}).get(b"PANDAS_ATTRS", "{}")).get(NOTE)
+    for table in _tables(file.iter_batches(_CHUNK_ROWS, columns=names, use_threads=large), layout):
+        times = table.cells["timestamp"].type
+        if isinstance(noted, str) and pa.types.is_timestamp(times) and not times.tz:
+            table.zone = noted
+        yield table
 
 
 def read_feather(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:

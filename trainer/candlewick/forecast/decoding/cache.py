@@ -43,6 +43,7 @@ class KVCache:
         self.tail_key, self.tail_value = tails.movedim(1, 4)
 
     def store(self, series: slice, key: Tensor, value: Tensor) -> None:
+        """Keeps the keys and values of some of the contexts."""
         self.key[series], self.value[series] = key, value
 
     def prefill(self, series: slice, query: Tensor, key: Tensor, value: Tensor) -> Tensor:

@@ -22,6 +22,8 @@ FEWEST_GRAPHED_STEPS = 4
 
 
 class Engine:
+    """Runs the tokenizer and the predictor on arrays, in one precision."""
+
     def __init__(self, tokenizer: Tokenizer, predictor: Predictor, dtype: torch.dtype) -> None:
         """Takes snapshots. Encoding stays in float32, so that precision never changes a context's tokens."""
         self.dtype, self.device = dtype, predictor.norm.weight.device
@@ -50,15 +52,18 @@ class Engine:
             return last, paths
 
     def encode(self, batch: Batch) -> NDArray[np.int64]:
+        """Returns the contexts' coarse and fine tokens [2, series, bars]."""
         with self._running():
             return self._encode(batch).numpy(force=True)
 
     def decode(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Returns the normalised bars that tokens [2, series, bars] stand for."""
         with self._running():
             coarse, fine = self._tensor(tokens)
             return self.decoder.decode(coarse, fine).numpy(force=True)
 
     def embed(self, batch: Batch) -> NDArray[np.float32]:
+        """Returns the predictor's hidden state after each context's last bar."""
         with self._running():
             calendar, features = self._tensor(batch.calendar), self._features(batch)
             hidden: Tensor = self.predictor(*self._encode(batch), calendar, features=features)

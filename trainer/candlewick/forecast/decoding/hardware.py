@@ -26,10 +26,12 @@ def chunks(count: int, most: int) -> list[slice]:
 
 
 def pieces(series: int, values_each: int, device: torch.device) -> list[slice]:
+    """Divides series into parts that fit a CPU's caches. A GPU takes them all at once."""
     return chunks(series, PIECE // values_each if device.type == "cpu" else series)
 
 
 def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Allocates a tensor of zeros, in huge pages on a CPU."""
     if device.type != "cpu" or 0 in shape:
         return torch.zeros(shape, dtype=dtype, device=device)
     # NumPy asks for huge pages, which spares tens of thousands of page faults in each forecast.
@@ -90,6 +92,7 @@ class GraphRunner:
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def repeat(self, step: Callable[[], None], times: int) -> None:
+        """Runs the step once, records it, and replays it until it has run so many times."""
         caller = torch.cuda.current_stream(self.stream.device)
         self.stream.wait_stream(caller)
         with torch.cuda.stream(self.stream):
