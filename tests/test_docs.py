@@ -70,7 +70,8 @@ def run_line(line):
         return
     if words[0] == "candlewick":
         result = CliRunner().invoke(app, [*words[1:], *SHORTENED.get(words[1], [])], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
+        # The untrained model that stands in for a real one may well fail its audit.
+        assert result.exit_code == 0 or (words[1] == "audit" and "fails" in result.output), result.output
     elif "candlewick" in words:  # under torchrun or srun, which tests/train starts for real
         assert words[words.index("candlewick") + 1] in get_command(app).commands
     else:

@@ -63,7 +63,7 @@ class Comparison:
             return self._finding
         interval = "" if math.isnan(median.p) else f" (95% interval {median.low:+.1%} to {median.high:+.1%})"
         return (
-            f"{self._finding} A band needs no skill to beat a single path: "
+            f"{self._finding} Any sensible band beats a single path, so compare medians: "
             f"the MAE of the median differs by {median.value:+.1%}{interval}."
         )
 
