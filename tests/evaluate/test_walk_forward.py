@@ -85,8 +85,8 @@ def test_beating_a_single_path_is_not_passed_off_as_skill(shards, tmp_path):
     results = evaluate(shards, models, tmp_path, since="2021-01-01", classes=["stock"], windows=200)
     bands, single, _ = results.comparisons
     assert str(single).startswith("band is better than last-price")
-    assert "needs no skill" in str(single)
-    assert "needs no skill" not in str(bands)
+    assert "compare medians" in str(single)
+    assert "compare medians" not in str(bands)
     assert single.change.high < -0.2 < single.median_change.low < 0 < single.median_change.high
     assert [each.split(",")[0] for each in results.warnings if "paths" in each] == ["few has just 10 paths"]
 
