@@ -65,7 +65,7 @@ def eventful_walk(bars, seed=0):
 
 def with_covariates(bundle, *covariates):
     """The bundle, reading these with random weights."""
-    bundle.predictor.read_covariates(covariates)
+    bundle.predictor.set_covariates(covariates)
     weight = bundle.predictor.projection.weight
     torch.nn.init.normal_(weight, std=0.3, generator=torch.Generator().manual_seed(0))
     return bundle

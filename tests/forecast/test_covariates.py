@@ -48,7 +48,7 @@ def test_untrained_or_missing_covariates_give_the_forecast_of_the_plain_model(
     bundle, forecaster, reader, caplog
 ):
     expected = paths_of(forecaster, future=None)
-    bundle.predictor.read_covariates([NOISE, EVENT])
+    bundle.predictor.set_covariates([NOISE, EVENT])
     np.testing.assert_array_equal(paths_of(Forecaster(bundle, "cpu", precision="float32")), expected)
     assert not np.allclose(paths_of(reader), expected)
     assert "no value" not in caplog.text

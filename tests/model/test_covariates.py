@@ -47,7 +47,7 @@ def test_a_position_reads_the_label_of_the_bar_that_it_predicts():
 def test_more_covariates_and_categories_leave_the_learnt_weights_with_their_features():
     predictor = with_covariates(random_bundle(), EVENT).predictor
     learnt = dict(zip(feature_names([EVENT]), predictor.projection.weight.T, strict=True))
-    predictor.read_covariates(more := [PAST, Covariate("event", True, ("dividend", "earnings", "none"))])
+    predictor.set_covariates(more := [PAST, Covariate("event", True, ("dividend", "earnings", "none"))])
     for name, weights in zip(feature_names(more), predictor.projection.weight.T, strict=True):
         assert torch.equal(weights, learnt.pop(name, torch.zeros_like(weights)))
     assert not learnt

@@ -191,7 +191,7 @@ def test_lora_on_raw_files_trains_the_projection_and_a_second_tuning_inherits_it
 )
 def test_bad_settings_are_refused_before_training(eventful, inherited, overrides, message):
     start = random_bundle()
-    start.predictor.read_covariates(inherited)
+    start.predictor.set_covariates(inherited)
     with pytest.raises(CandlewickError, match=message):
         tuning_config(eventful, start, *overrides)
 

@@ -220,7 +220,7 @@ def _load_covariates(predictor: Predictor, manifest: dict[str, Any], folder: Pat
     stored = read_tensors(folder / COVARIATES)
     try:
         listed = manifest["covariates"]
-        predictor.read_covariates([Covariate(c["name"], c["known"], tuple(c["categories"])) for c in listed])
+        predictor.set_covariates([Covariate(c["name"], c["known"], tuple(c["categories"])) for c in listed])
         predictor.load_state_dict(predictor.state_dict() | {PROJECTION: stored[PROJECTION]})
     except (KeyError, TypeError, RuntimeError) as error:
         raise CandlewickError(

@@ -69,7 +69,7 @@ class Predictor(nn.Module):
         self.projection: Projection | None = None
         self._initialise()
 
-    def read_covariates(self, covariates: Sequence[Covariate]) -> None:
+    def set_covariates(self, covariates: Sequence[Covariate]) -> None:
         """Takes these as inputs from now on. New ones change no output until they are trained."""
         self.covariates = tuple(covariates)
         self.projection = Projection(covariates, self.config.d_model, self.projection) if covariates else None

@@ -33,12 +33,12 @@ def build_predictor(
     torch.manual_seed(config.seed)
     predictor = Predictor(config.predictor.architecture)
     if start:
-        predictor.read_covariates(start.covariates)
+        predictor.set_covariates(start.covariates)
         predictor.load_state_dict(start.predictor.state_dict())
     if config.predictor.hide_dates:
         _hide_dates(predictor)
     adapters = _add_adapters(predictor, config.lora) if config.lora.rank else None
-    predictor.read_covariates(config.covariates.inputs)  # after the freezing, so that LoRA trains them too
+    predictor.set_covariates(config.covariates.inputs)  # after the freezing, so that LoRA trains them too
     if checkpoint:
         predictor.load_state_dict(checkpoint.weights())
     if adapters and merge:

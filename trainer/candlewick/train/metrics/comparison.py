@@ -160,7 +160,7 @@ def _loss(bundle: Bundle, shards: Shards, config: TrainConfig) -> Scores:
     world, bf16 = _hardware(config)
     tokenizer = deepcopy(bundle.tokenizer)
     predictor = deepcopy(bundle.predictor)
-    predictor.read_covariates(config.covariates.inputs)  # those of the windows
+    predictor.set_covariates(config.covariates.inputs)  # those of the windows
     objective = PredictorObjective(predictor.to(world.device), tokenizer.to(world.device), bf16=bf16)
     return _validation_scores(objective, Windows(shards, config, "predictor", "validation"), world, "loss")
 
