@@ -338,3 +338,21 @@ def test_volume_and_amount_are_put_right_where_they_are_swapped(swapped):
 def test_a_suffix_tells_series_apart_without_a_symbol(read):
     sides = pd.concat([STOCK.assign(side="bid"), STOCK.assign(side="ask", close=STOCK.high)])
     assert set(read(sides, columns={"suffix": "side"}).symbol) == {"bid", "ask"}
+
+
+def test_a_mistyped_date_does_not_become_the_last_bar(tmp_path):
+    candles = random_walk(100, frequency="B")
+    candles.loc[40, "timestamp"] += pd.DateOffset(years=1)
+    for rows in (candles, candles[::-1]):
+        rows.to_csv(tmp_path / "A.csv", index=False)
+        with pytest.raises(CandlewickError, match=r"dated 2021-02-26.* follows that of 2020-02-25"):
+            read_candles(tmp_path / "A.csv")
+    assert len(read_candles(candles.sort_values("timestamp"))) == 100
+
+
+def test_a_repeated_header_in_another_order_is_refused(tmp_path):
+    candles = random_walk(130, frequency="B")
+    later = candles[110:][["timestamp", "close", "high", "low", "open", "volume", "amount"]]
+    (tmp_path / "A.csv").write_text(candles[:110].to_csv(index=False) + later.to_csv(index=False))
+    with pytest.raises(CandlewickError, match="line 112 is a header with the columns in another order"):
+        read_candles(tmp_path / "A.csv")

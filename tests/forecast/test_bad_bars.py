@@ -100,17 +100,31 @@ def test_one_spoilt_bar_barely_moves_a_forecast(forecaster, seed):
 
 
 @pytest.mark.parametrize(
-    ("spoil", "other"),
+    ("count", "spoil", "other"),
     [
-        (lambda bars: scaled(bars, LAST, PRICES, 16), "a split"),
-        (lambda bars: enclosed(scaled(bars, LAST, "close", 0.5)), "a real move"),
+        (1, lambda bars, at: scaled(bars, at, PRICES, 16), "a split"),
+        (2, lambda bars, at: scaled(bars, at, PRICES, 10), "a split"),
+        (8, lambda bars, at: scaled(bars, at, PRICES, 0.01), "a split"),
+        (3, lambda bars, at: scaled(scaled(bars, at, PRICES, 1000), at, "volume", 100), "a split"),
+        (1, lambda bars, at: enclosed(scaled(bars, at, "close", 0.5)), "a real move"),
+        (1, lambda bars, at: enclosed(scaled(bars, at, "close", 1.5)), "a real move"),
     ],
 )
-def test_a_last_bar_that_cannot_be_judged_is_refused_until_its_row_is_removed(forecaster, spoil, other):
-    candles = spoil(stock(volatility=0.001))
-    with pytest.raises(CandlewickError, match=f"a bad tick or {other}. Remove the row of 2020-06-30"):
+def test_an_ending_that_cannot_be_judged_is_refused_until_its_rows_are_removed(
+    forecaster, count, spoil, other
+):
+    candles = spoil(stock(volatility=0.001), slice(BARS - count, None))
+    with pytest.raises(
+        CandlewickError, match=f"at {candles.timestamp[BARS - count]}, .* a bad tick or {other}"
+    ):
         forecaster.forecast(candles, 2)
-    assert forecaster.forecast(candles[:-1], 2).last_close == candles.close[LAST - 1]
+    assert forecaster.forecast(candles[:-count], 2).last_close == candles.close[LAST - count]
+
+
+def test_a_leap_that_is_believed_on_ordinary_volume_is_named(forecaster, caplog):
+    candles = enclosed(scaled(stock(), LAST, "close", 0.7))
+    assert forecaster.forecast(candles, 2).last_close == candles.close[LAST]
+    assert f"at {candles.timestamp[LAST]}, and the bars cannot tell" in caplog.text
 
 
 def test_generated_candles_keep_their_zone_through_the_end_of_summer_time(forecaster, tmp_path):

@@ -142,7 +142,7 @@ def train(data, out, overrides, fault=None, model=None):
 @contextmanager
 def _injected(kind, stage, steps, *details):
     """Makes something go wrong in those steps, on one rank alone."""
-    from candlewick.train.module import TrainingModule
+    from candlewick.train.step.module import TrainingModule
 
     training_step, limits = TrainingModule.training_step, resource.getrlimit(resource.RLIMIT_FSIZE)
 

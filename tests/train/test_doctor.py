@@ -13,7 +13,7 @@ from candlewick import CandlewickError
 from candlewick.forecast.decoding.cache import KVCache
 from candlewick.forecast.decoding.rollout import Rollout
 from candlewick.train.doctor.checks import doctor
-from candlewick.train.step.optimizer import Optimizer, orthogonalise
+from candlewick.train.optimizer import Optimizer, orthogonalise
 from tests.support import candlewick
 from tests.train.support import settings
 
@@ -36,7 +36,7 @@ def test_a_fast_path_that_trains_wrongly_fails(tmp_path, capsys):
         return orthogonalise(matrices) * (matrices.dtype == torch.float32)
 
     with (
-        mock.patch("candlewick.train.step.optimizer.orthogonalise", lost_in_bfloat16),
+        mock.patch("candlewick.train.optimizer.orthogonalise", lost_in_bfloat16),
         pytest.raises(CandlewickError, match="failed: tokenizer, predictor"),
     ):
         doctor(tmp_path, settings(*QUICK, "precision=bf16"))

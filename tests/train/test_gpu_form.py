@@ -16,9 +16,9 @@ from candlewick.train.data.windows import Batch, Windows
 from candlewick.train.distributed.backends import Replicated
 from candlewick.train.metrics.totals import Totals
 from candlewick.train.models import build_predictor, build_tokenizer
-from candlewick.train.module import TrainingModule
+from candlewick.train.optimizer import Optimizer
+from candlewick.train.step.module import TrainingModule
 from candlewick.train.step.objectives import PredictorObjective, TokenizerObjective
-from candlewick.train.step.optimizer import Optimizer
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 from tests.train.support import DROPOUT, SMALL, as_on_a_gpu, assert_equal_to_rounding, metrics, planned, train
@@ -47,8 +47,8 @@ def test_the_gpus_form_gives_the_plain_result(two_ranks, shards, plain, tmp_path
 def test_the_step_that_one_gpu_records_is_lightnings_own(shards, tmp_path):
     overrides, fault = [*SMALL, *DROPOUT], ("infinite loss", "predictor", [4])
     with (
-        mock.patch("candlewick.train.module.graphs_whole_steps", return_value=True),
-        mock.patch("candlewick.train.module.StepGraph", side_effect=lambda step, _: step) as graph,
+        mock.patch("candlewick.train.step.module.graphs_whole_steps", return_value=True),
+        mock.patch("candlewick.train.step.module.StepGraph", side_effect=lambda step, _: step) as graph,
     ):
         assert "Skipped 1 predictor steps" in train(shards, tmp_path / "whole", overrides, fault)
     assert graph.call_count == 2

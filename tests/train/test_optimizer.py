@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from candlewick import CandlewickError
 from candlewick.train.config import StageConfig
 from candlewick.train.distributed.backends import Replicated
-from candlewick.train.step.optimizer import Optimizer, fresh_state, orthogonalise
+from candlewick.train.optimizer import Optimizer, fresh_state, orthogonalise
 from tests.support import random_bundle
 from tests.train.support import ONE_CPU, SMALL, Ranks, assert_equal_to_rounding, train
 

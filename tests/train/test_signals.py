@@ -13,8 +13,8 @@ from lightning.pytorch.strategies import Strategy
 
 from candlewick.train.config import MachineConfig
 from candlewick.train.distributed.launch import launch
-from candlewick.train.module import TrainingModule
 from candlewick.train.signals import catching_stop_signals
+from candlewick.train.step.module import TrainingModule
 from candlewick_data.errors import CandlewickError, Interrupted
 from tests.train.support import SMALL, train, wait_for
 

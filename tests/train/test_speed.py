@@ -16,8 +16,8 @@ from candlewick.train.checkpoints import Checkpoints
 from candlewick.train.config import STAGES
 from candlewick.train.data.windows import Windows
 from candlewick.train.models import build_predictor, build_tokenizer
-from candlewick.train.module import TrainingModule
 from candlewick.train.step.compilation import pays_to_compile
+from candlewick.train.step.module import TrainingModule
 from candlewick.train.step.objectives import PredictorObjective, TokenizerObjective
 from candlewick.train.world import World
 from candlewick_data.errors import Interrupted
@@ -249,7 +249,7 @@ def test_replaying_a_step_as_a_graph_changes_nothing(shards, tmp_path, optimizer
         torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=torch.cuda.CUDAGraph.replay
     ) as replay:
         assert "Skipped 1 predictor steps" in train(shards, tmp_path / "graphed", overrides, fault)
-        with mock.patch("candlewick.train.module.graphs_whole_steps", return_value=False):
+        with mock.patch("candlewick.train.step.module.graphs_whole_steps", return_value=False):
             train(shards, tmp_path / "plain", overrides, fault)
     assert replay.call_count == 5 + 7
     assert_equal_to_rounding(tmp_path / "graphed", tmp_path / "plain")

@@ -96,7 +96,7 @@ def test_bf16_under_zero_3_is_autocast_as_under_ddp(two_ranks, shards, tmp_path)
 
 def watched_training(shards, run, overrides):
     """The windows that this rank got in each step, and its weights at the end of each stage."""
-    from candlewick.train.module import TrainingModule
+    from candlewick.train.step.module import TrainingModule
 
     seen, weights, training_step = [], [], TrainingModule.training_step
 

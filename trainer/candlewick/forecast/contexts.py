@@ -1,5 +1,6 @@
 """From the history of each series to the bars that its forecast reads, with a note of every change."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,11 +14,13 @@ from candlewick.windows.history import CLOSE, FEWEST_BARS, HISTORY, PRICES, TRAD
 from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.judge import FROZEN, NOT_FINITE, NOT_POSITIVE, Findings, Judgement
-from candlewick_data.judge.last_bar import doubt_about_last_bar
+from candlewick_data.judge.ending import doubt_about_ending
 from candlewick_data.judge.misreading import refuse_if_misread
 from candlewick_data.judge.rules import CleaningConfig
 from candlewick_data.judge.spreads import is_spread
 from candlewick_data.times.frequency import DAY, WEEK, infer_step
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,7 @@ def judged(history: History, length: int, rules: CleaningConfig, covariates: Seq
             "Give bars from when it traded, or leave that series out."
         )
     _check_length(history, len(closes), found.judgement.left_out)
-    if other := doubt_about_last_bar(found.judgement):
-        raise CandlewickError(
-            f"{name} ends with a close of {history.bars[-1, CLOSE]:g} after {history.bars[-2, CLOSE]:g}, and "
-            f"the bars cannot tell whether that is a bad tick or {other}. Remove the row of "
-            f"{pd.Timestamp(history.timestamps[-1])}, adjust the earlier prices, or give later bars too."
-        )
+    _check_ending(history, found.judgement)
 
     offset = len(history) - len(found.judgement.bars)
     frozen = found.judgement.left_out.get(FROZEN, found.rows[:0]) + offset
@@ -120,6 +118,22 @@ def _check_length(history: History, bars: int, left_out: Findings) -> None:
             f"{_name(history)} has {bars} bars with sound prices, and a forecast needs at least "
             f"{FEWEST_BARS}.{others} Give more bars, or leave that series out."
         )
+
+
+def _check_ending(history: History, judgement: Judgement) -> None:
+    if not (doubt := doubt_about_ending(judgement)):
+        return
+    at = len(history) - len(judgement.bars) + doubt.at
+    before, after = history.bars[at - 1 : at + 1, CLOSE]
+    found = (
+        f"{_name(history)} goes from {before:g} to {after:g} at {pd.Timestamp(history.timestamps[at])}, and "
+        f"the bars cannot tell whether that is a bad tick or {doubt.other}."
+    )
+    if not doubt.believable:
+        raise CandlewickError(
+            f"{found} Remove the rows from then on, adjust the earlier prices, or give later bars too."
+        )
+    log.warning("%s It is taken as real.", found)
 
 
 def _notes(history: History, judgement: Judgement, first_read: int) -> list[Note]:

@@ -28,9 +28,9 @@ from candlewick.train.distributed.backends import Backend, Replicated
 from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.throughput import Throughput
 from candlewick.train.models import build_predictor, build_tokenizer
-from candlewick.train.module import TrainingModule
 from candlewick.train.run import Run
 from candlewick.train.signals import Stop
+from candlewick.train.step.module import TrainingModule
 from candlewick.train.step.objectives import Objective, PredictorObjective, TokenizerObjective
 from candlewick.train.world import World
 from candlewick_data.progress import Progress

@@ -115,7 +115,7 @@ def _doubt_about_order(bars: Bars, follows: Flags, names: dict[str, str]) -> str
         return None
     first, second = (names[price].removeprefix(UNNAMED) for price in ("open", "close"))
     return (
-        f"the bars do not show that column {first} is the open and {second} the close. If so, set "
+        f"the bars do not show that column '{first}' holds the open and '{second}' the close. If so, set "
         f"read.columns.open={first}. If not, set read.columns.open={second} read.columns.close={first}."
     )
 

@@ -12,7 +12,7 @@ from candlewick_data.read.cells.covariates import parse_covariates
 from candlewick_data.read.cells.numbers import NumberParser, doubt_dots
 from candlewick_data.read.cells.timestamps import TimestampParser
 from candlewick_data.read.config import ReadConfig
-from candlewick_data.read.raw import BadCellError, RawTable, trimmed
+from candlewick_data.read.raw import BadCellError, RawTable, is_text, trimmed
 from candlewick_data.tables import table
 from candlewick_data.times.dates import MISSING
 
@@ -29,11 +29,26 @@ def parse_cells(raw: RawTable, times: TimestampParser, numbers: NumberParser, co
         doubt_dots({role: cells[role] for role in COLUMNS if role in cells}, raw.separator)
     with suppress(BadCellError):
         return _parse(cells, times, numbers, config)
+    _check_repeated_headers(raw)
     rows = _data_rows(cells)
     try:
         return _parse({role: column.take(rows) for role, column in cells.items()}, times, numbers, config)
     except BadCellError as error:
         raise CandlewickError(f"{raw.locate(int(rows[error.row]))}: {error}.") from error
+
+
+def _check_repeated_headers(raw: RawTable) -> None:
+    """Joined exports repeat their header, and the later one may have its columns in another order."""
+    names = {name.strip().lower() for name in raw.names.values()}
+    for role in COLUMNS:
+        if role in raw.cells and is_text(raw.cells[role]):
+            others = pa.array(sorted(names - {raw.names[role].strip().lower(), ""}), pa.string())
+            found = pc.is_in(pc.utf8_lower(trimmed(raw.cells[role])), others)
+            if (row := pc.index(found, True).as_py()) >= 0:
+                raise CandlewickError(
+                    f"{raw.locate(row)} is a header with the columns in another order. "
+                    "Split the file there, and give both parts."
+                )
 
 
 def _data_rows(cells: dict[str, pa.ChunkedArray]) -> Integers:

@@ -11,6 +11,7 @@ from candlewick_data.times.zones import in_zone, zone_that_repeats
 
 _EARLIEST_EVENING = 15 * HOUR
 _SHORTEST_MORNING_BREAK = 2 * HOUR
+_FEW_ROWS = 10  # may be in almost any order by chance
 _CLOSES_SAMPLED = 2_000
 _STRAY_REPEATS = 4  # beside one a year. More are revisions, or several series.
 
@@ -23,6 +24,7 @@ def in_true_order(rows: Bars, zone: str | None) -> Bars:
     if np.count_nonzero(time[1:] < time[:-1]) > np.count_nonzero(time[1:] > time[:-1]):
         rows = rows[::-1]
     _check_day_order(rows.time)
+    _check_mistyped_date(rows)
     rows = _nights_on_their_dates(rows)
     if not zone and rows.utc is None:
         _check_repeated_hours(rows)
@@ -53,6 +55,21 @@ def _check_day_order(time: Integers) -> None:
         raise CandlewickError(
             "the rows are in order only if day and month are swapped up to the 12th, as a spreadsheet may "
             "do. Export the dates again, written like 2024-03-15."
+        )
+
+
+def _check_mistyped_date(rows: Bars) -> None:
+    """Sorting would make the last bar of a row that stands among earlier ones, and alone breaks their order."""
+    time = rows.instants
+    latest = int(time.argmax())
+    if not (len(time) > _FEW_ROWS and 0 < latest < len(time) - 2):
+        return
+    others = np.delete(time, latest)
+    if time[latest] > others[-1] and (np.diff(others) >= 0).all():
+        stray, before = rows.time[[latest, latest - 1]].view("M8[ns]").astype("M8[s]")
+        raise CandlewickError(
+            f"the row dated {stray} follows that of {before}, and all other rows are in order. "
+            "Correct its date, or sort the file if the date is right."
         )
 
 

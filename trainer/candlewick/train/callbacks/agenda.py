@@ -8,8 +8,8 @@ from typing import Any
 import lightning
 
 from candlewick.train.callbacks.base import StepCallback
-from candlewick.train.module import TrainingModule
 from candlewick.train.signals import Stop
+from candlewick.train.step.module import TrainingModule
 
 
 class Agenda(StepCallback):

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import lightning
 
-from candlewick.train.module import TrainingModule
+from candlewick.train.step.module import TrainingModule
 from candlewick_data.errors import CandlewickError
 
 

@@ -14,7 +14,7 @@ from candlewick.train.checkpoints import Checkpoints
 from candlewick.train.data.windows import Windows
 from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.throughput import Throughput
-from candlewick.train.module import TrainingModule
+from candlewick.train.step.module import TrainingModule
 
 
 @dataclass(eq=False)

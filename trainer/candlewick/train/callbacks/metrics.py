@@ -14,7 +14,7 @@ from candlewick.train.callbacks.base import DivergedError, StepCallback
 from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.throughput import Throughput
 from candlewick.train.metrics.totals import Totals
-from candlewick.train.module import TrainingModule
+from candlewick.train.step.module import TrainingModule
 from candlewick_data.progress import Progress
 
 log = logging.getLogger(__name__)

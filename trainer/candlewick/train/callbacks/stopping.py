@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from candlewick.train.callbacks.agenda import Agenda
 from candlewick.train.callbacks.base import StepCallback
-from candlewick.train.module import TrainingModule
+from candlewick.train.step.module import TrainingModule
 from candlewick_data.errors import Interrupted
 
 log = logging.getLogger(__name__)

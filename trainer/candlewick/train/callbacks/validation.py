@@ -12,7 +12,7 @@ from candlewick.train.data.windows import Windows
 from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.throughput import Throughput
 from candlewick.train.metrics.validation import validate
-from candlewick.train.module import TrainingModule
+from candlewick.train.step.module import TrainingModule
 
 log = logging.getLogger(__name__)
 

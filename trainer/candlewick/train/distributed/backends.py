@@ -8,7 +8,7 @@ from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvir
 from lightning.pytorch.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 from torch import Tensor, nn
 
-from candlewick.train.step.optimizer import Layout, fresh_state
+from candlewick.train.optimizer import Layout, fresh_state
 from candlewick.train.world import World
 
 

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from candlewick.train.config import TrainConfig
 from candlewick.train.distributed.backends import LaunchedRanks
-from candlewick.train.step.optimizer import fresh_state
+from candlewick.train.optimizer import fresh_state
 from candlewick.train.world import World
 
 # DeepSpeed's default of 500 million would set aside gigabytes for even the smallest model.

@@ -1,1 +1,1 @@
-"""The parts of the step that `module.py` takes: the losses, the optimizer, and what makes them fast."""
+"""A training step: the Lightning module that takes it, its losses, and what makes it fast."""

@@ -12,10 +12,10 @@ from candlewick.train.config import STAGES
 from candlewick.train.data.loader import MicroBatches
 from candlewick.train.data.windows import Batch
 from candlewick.train.distributed.backends import Backend
+from candlewick.train.optimizer import Optimizer, set_rate
 from candlewick.train.step.compilation import Compilation
 from candlewick.train.step.cuda_graph import StepGraph, graphs_whole_steps
 from candlewick.train.step.objectives import Objective, Outcome
-from candlewick.train.step.optimizer import Optimizer, set_rate
 
 
 class TrainingModule(lightning.LightningModule):
