@@ -35,7 +35,7 @@ COMMANDS = {
 WITHOUT_A_MODEL = {"inspect", "prepare", "prepare-stage", "read_candles", "write_report", "CandlewickError"}
 # These take longer. tests/train/test_doctor.py and the slow test below run them in both precisions.
 ELSEWHERE = {"doctor", "demo"}
-FORECASTER_CALLS = {"load", "forecast", "generate", "embed", "encode", "decode", "sampler"}
+FORECASTER_CALLS = {"load", "forecast", "generate", "embed", "encode", "decode", "sample", "sampler"}
 
 
 @pytest.fixture(scope="module", params=["float32", "bfloat16"])

@@ -215,7 +215,7 @@ def test_na_is_a_missing_signal_but_a_real_symbol(tmp_path):
 
 @pytest.mark.parametrize("price", [0, NAN, np.inf])
 def test_the_index_keeps_its_level_over_a_bad_price(price):
-    index = random_walk(5).assign(open=10.0, close=[10, 11, price, 22, 22])
+    index = random_walk(5).assign(open=10.0, high=22.0, low=10.0, close=[10, 11, price, 22, 22])
     assert index_returns(index, index["timestamp"].to_numpy()) == pytest.approx([0, 0.1, 0, 1, 0])
 
 

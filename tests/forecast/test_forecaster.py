@@ -170,12 +170,13 @@ def test_numbers_serve_as_symbols_and_offsets_may_change(forecaster):
     assert pd.DatetimeIndex(forecast.timestamps).strftime("%d %H:%M").tolist() == ["12 09:30", "15 09:30"]
 
 
-def test_a_split_is_adjusted_for(forecaster, caplog):
+@pytest.mark.parametrize(("ratio", "at"), [(2, 47), (4, 27)])
+def test_a_split_is_adjusted_for(forecaster, caplog, ratio, at):
     adjusted = random_walk(50)
     unadjusted = adjusted.copy()
-    unadjusted.loc[:46, list(COLUMNS[:4])] *= 4
+    unadjusted.loc[: at - 1, list(COLUMNS[:4])] *= ratio
     assert_same(*(forecaster.forecast(each, 3, 4, 0).paths for each in (unadjusted, adjusted)))
-    assert caplog.text.count("jumps by -75% at 2020-01-02 23:00") == 1
+    assert caplog.text.count(f"jumps by {1 / ratio - 1:.0%} at {adjusted.timestamp[at]}") == 1
 
 
 def test_given_timestamps_are_used(forecaster):

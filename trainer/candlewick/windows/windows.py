@@ -92,7 +92,7 @@ class Windows:
         """Returns what a model with these covariates may see."""
         contexts = [
             self.corpus.context(segment, first, first - start, covariates, horizon)
-            for segment, start, first, horizon in self._places
+            for segment, start, first, horizon in self.places
         ]
         return Inputs(self.table["window"].tolist(), contexts, self._futures.copy())
 
@@ -101,7 +101,7 @@ class Windows:
         outcomes = []
         last_closes = []
         typical_returns = []
-        for segment, start, first, horizon in self._places:
+        for segment, start, first, horizon in self.places:
             context = self.corpus.context(segment, first, first - start)
             outcomes.append(self.corpus.outcome(segment, first, horizon))
             last_closes.append(context.bars[-1, CLOSE])
@@ -110,11 +110,11 @@ class Windows:
 
     def share_without(self, covariate: str) -> float:
         """Returns the share of the contexts in which a covariate has no value."""
-        pasts = (self.corpus.read(segment, start, first) for segment, start, first, _ in self._places)
+        pasts = (self.corpus.read(segment, start, first) for segment, start, first, _ in self.places)
         return float(np.mean([np.isnan(past.covariates[covariate]).all() for past in pasts]))
 
     @property
-    def _places(self) -> list[list[int]]:
+    def places(self) -> list[list[int]]:
         return list(self.table[["segment", "start", "first", "horizon"]].to_numpy().tolist())
 
     @cached_property
@@ -124,7 +124,7 @@ class Windows:
         for batch in self.batches(paths=1):
             pasts = [
                 self.corpus.times(segment, max(first - MOST_BARS_READ, 0), first).view("M8[ns]")
-                for segment, _, first, _ in batch._places
+                for segment, _, first, _ in batch.places
             ]
             zones = [self.corpus.zones[segment] for segment in batch.table["segment"]]
             futures.append(future_timestamps(pasts, int(batch.table["horizon"].max()), zones=zones))

@@ -59,7 +59,7 @@ def _check_day_order(time: Integers) -> None:
 
 
 def _check_mistyped_date(rows: Bars) -> None:
-    """Sorting would make the last bar of a row that stands among earlier ones, and alone breaks their order."""
+    """Sorting would turn a row that alone breaks the order, among earlier ones, into the last bar."""
     time = rows.instants
     latest = int(time.argmax())
     if not (len(time) > _FEW_ROWS and 0 < latest < len(time) - 2):
