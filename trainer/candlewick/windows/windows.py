@@ -115,6 +115,7 @@ class Windows:
 
     @property
     def places(self) -> list[list[int]]:
+        """The segment, the start, the first forecast bar and the horizon of each window."""
         return list(self.table[["segment", "start", "first", "horizon"]].to_numpy().tolist())
 
     @cached_property
