@@ -44,18 +44,6 @@ def test_the_gpus_form_gives_the_plain_result(two_ranks, shards, plain, tmp_path
     assert_equal_to_rounding(tmp_path, plain)
 
 
-def test_the_step_that_one_gpu_records_is_lightnings_own(shards, tmp_path):
-    overrides, fault = [*SMALL, *DROPOUT], ("infinite loss", "predictor", [4])
-    with (
-        mock.patch("candlewick.train.step.module.graphs_whole_steps", return_value=True),
-        mock.patch("candlewick.train.step.module.StepGraph", side_effect=lambda step, _: step) as graph,
-    ):
-        assert "Skipped 1 predictor steps" in train(shards, tmp_path / "whole", overrides, fault)
-    assert graph.call_count == 2
-    train(shards, tmp_path / "plain", overrides, fault)
-    assert_equal_to_rounding(tmp_path / "whole", tmp_path / "plain")
-
-
 def test_the_gpus_defaults_track_float32(two_ranks, shards, tmp_path):
     gentle = [*SMALL, "tokenizer.lr=1e-3", "predictor.lr=1e-3"]
     two_ranks.call(

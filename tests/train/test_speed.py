@@ -28,7 +28,6 @@ from tests.train.support import (
     ONE_CPU,
     SMALL,
     STRATEGIES,
-    assert_equal_to_rounding,
     assert_identical,
     metrics,
     planned,
@@ -235,35 +234,3 @@ def test_the_fast_gpu_path_tracks_float32(shards, tmp_path, monkeypatch, machine
         [*overrides, machine, "precision=bf16", f"compile={'zero3' not in machine}"],
     )
     assert_tracks(curves(tmp_path / "fast"), curves(tmp_path / "exact"), tolerance=0.2)
-
-
-ON_A_GPU = [*SMALL, *DROPOUT, "accelerator=cuda", "devices=1", "precision=fp32", "compile=false"]
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
-def test_replaying_a_step_as_a_graph_changes_nothing(shards, tmp_path, optimizer):
-    overrides = [*ON_A_GPU, *(f"{stage}.optimizer={optimizer}" for stage in STAGES)]
-    fault = ("infinite loss", "predictor", [4])
-    with mock.patch.object(
-        torch.cuda.CUDAGraph, "replay", autospec=True, side_effect=torch.cuda.CUDAGraph.replay
-    ) as replay:
-        assert "Skipped 1 predictor steps" in train(shards, tmp_path / "graphed", overrides, fault)
-        with mock.patch("candlewick.train.step.module.graphs_whole_steps", return_value=False):
-            train(shards, tmp_path / "plain", overrides, fault)
-    assert replay.call_count == 5 + 7
-    assert_equal_to_rounding(tmp_path / "graphed", tmp_path / "plain")
-    graphed, plain = (
-        [row["gradient_norm"] for row in metrics(tmp_path / run, "predictor", "train")]
-        for run in ("graphed", "plain")
-    )
-    assert graphed == pytest.approx(plain, rel=1e-3)
-
-
-@pytest.mark.gpu
-def test_a_graphed_run_resumes_where_it_stopped(shards, tmp_path):
-    train(shards, tmp_path / "unbroken", ON_A_GPU)
-    with pytest.raises(Interrupted):
-        train(shards, tmp_path / "run", ON_A_GPU, ("signal", "predictor", [3], signal.SIGTERM))
-    train(shards, tmp_path / "run", ON_A_GPU)
-    assert_equal_to_rounding(tmp_path / "run", tmp_path / "unbroken")

@@ -48,11 +48,6 @@ class Optimizer(torch.optim.AdamW):
         # Noted now, because ZeRO is about to replace each group's parameters with one flat tensor.
         self.moments = {p: moment_names(group) for group in groups for p in group["params"]}
 
-    def make_capturable(self) -> None:
-        """Moves the rates to the device, where a CUDA graph reads them afresh in each replay."""
-        for group in self.param_groups:
-            group.update(capturable=True, lr=torch.tensor(group["lr"], device=self.world.device))
-
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
         groups = self.param_groups
@@ -104,14 +99,6 @@ def orthogonalise(matrices: Tensor) -> Tensor:
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
     return x
-
-
-def set_rate(group: Group, rate: float) -> None:
-    """Sets a group's learning rate, in place if it is on the device."""
-    if isinstance(group["lr"], Tensor):
-        group["lr"].fill_(rate)
-    else:
-        group["lr"] = rate
 
 
 def moment_names(group: Group) -> tuple[str, ...]:

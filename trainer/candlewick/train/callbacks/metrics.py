@@ -46,7 +46,7 @@ class Metrics(StepCallback):
         super().on_train_batch_end(trainer, module, outputs, batch, batch_idx)
 
     def on_step_end(self, module: TrainingModule) -> None:
-        self._norms.append(module.backend.gradient_norm().detach().clone())  # a CUDA graph overwrites it
+        self._norms.append(module.backend.gradient_norm().detach())
         if self.agenda.log:
             self._log(module)
         self.progress.advance(note=self._note)

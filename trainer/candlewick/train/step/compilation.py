@@ -14,7 +14,6 @@ from candlewick.train.config import StageName, TrainConfig
 from candlewick.train.data.loader import MicroBatches
 from candlewick.train.data.windows import Batch
 from candlewick.train.plan.cost import flops_per_bar, hidden_values_per_bar, peak_flops
-from candlewick.train.step.cuda_graph import graphs_whole_steps
 from candlewick.train.step.objectives import Objective, Outcome
 from candlewick.train.world import World
 from candlewick_data.storage import hash_of, writing
@@ -56,7 +55,7 @@ class Compilation:
         # A replayed graph overwrites its last gradients, so it cannot accumulate them.
         graphed = world.device.type == "cuda" and batches.accumulation == 1 and config.zero_stage < 3
         options: dict[str, Any] = {
-            "triton.cudagraphs": graphed and not graphs_whole_steps(config),
+            "triton.cudagraphs": graphed,
             "fallback_random": world.device.type == "cpu",  # the generated code for it is slow there
             "unsafe_marked_cacheable_functions": CACHEABLE,
         }

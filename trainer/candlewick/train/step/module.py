@@ -12,9 +12,8 @@ from candlewick.train.config import STAGES
 from candlewick.train.data.loader import MicroBatches
 from candlewick.train.data.windows import Batch
 from candlewick.train.distributed.backends import Backend
-from candlewick.train.optimizer import Optimizer, set_rate
+from candlewick.train.optimizer import Optimizer
 from candlewick.train.step.compilation import Compilation
-from candlewick.train.step.cuda_graph import StepGraph, graphs_whole_steps
 from candlewick.train.step.objectives import Objective, Outcome
 
 
@@ -36,10 +35,6 @@ class TrainingModule(lightning.LightningModule):
         self.state = resume.state if resume else StageState()
         # Validation runs the objective uncompiled, so training compiles once.
         self.compilation = Compilation(objective, batches, self.world)
-        self.graph: StepGraph | None = None
-        if graphs_whole_steps(self.config):
-            self.graph = StepGraph(self._whole_step, self.world.device)
-            self.automatic_optimization = False
         # Copied now, because ZeRO-3 is about to split them and keeps no whole copy.
         self._frozen = {name: p.detach().clone() for name, p in self._parameters_that(train=False).items()}
 
@@ -47,33 +42,18 @@ class TrainingModule(lightning.LightningModule):
         """Returns a micro-batch's loss and outcome. Lightning then runs backward and the optimizer."""
         step, part = self.batches.locate(batch_idx)
         for group in self.trainer.optimizers[0].param_groups:
-            set_rate(group, self.schedule.lr_at(step, group.get("peak")))
+            group["lr"] = self.schedule.lr_at(step, group.get("peak"))
         self._seed_random_draws(step, part, batch.bars.is_cuda)
         if self.batches.ends_step(batch_idx):
             self.state.step = step + 1
 
-        if self.graph:
-            return {"outcome": self.graph(batch)}
-        loss, outcome = self._loss(batch)
-        return {"loss": loss, "outcome": outcome}
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self.backend.clip_gradients()
-
-    def _loss(self, batch: Batch) -> tuple[Tensor, Outcome]:
         outcome = self.compilation.forward(batch)
         loss = outcome.parts["loss"].sum() * batch.weight
         # An infinite loss can have finite gradients. NaN ones make every rank skip the step.
-        return loss * torch.where(loss.isfinite(), 1.0, torch.nan), outcome
+        return {"loss": loss * torch.where(loss.isfinite(), 1.0, torch.nan), "outcome": outcome}
 
-    def _whole_step(self, batch: Batch) -> Outcome:
-        """Does Lightning's part too, so that a CUDA graph can record all of the step."""
-        loss, outcome = self._loss(batch)
-        torch.autograd.backward(loss)
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.backend.clip_gradients()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return outcome._replace(parts={name: part.detach() for name, part in outcome.parts.items()})
 
     def _seed_random_draws(self, step: int, part: int, on_gpu: bool) -> None:
         """Makes dropout and sampling follow from the micro-batch, whichever rank or job has it."""
@@ -93,8 +73,6 @@ class TrainingModule(lightning.LightningModule):
         trained = self._parameters_that(train=True)
         bf16 = self.config.precision == "bf16"
         self.optimizer = Optimizer(trained, self.schedule, self.backend, self.world, bf16)
-        if self.graph:
-            self.optimizer.make_capturable()
         return self.optimizer
 
     def on_fit_start(self) -> None:
@@ -126,7 +104,6 @@ class TrainingModule(lightning.LightningModule):
 
     def release(self) -> None:
         """Undoes what would keep this stage's memory in use after it has ended."""
-        self.graph = None
         self.compilation.release()
         self.backend.release()
 
