@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from omegaconf import OmegaConf
 from typer.main import get_command
 from typer.testing import CliRunner
 
-from candlewick import prepare
+import candlewick
 from candlewick.cli import app
 from tests.support import ROOT, eventful_walk, random_bundle, random_walk
 
@@ -22,7 +23,7 @@ SHORT_RUN = ["accelerator=cpu", "window=64", "batch_size=4", "predictor.steps=2"
 # Added to each command, to make it quick. A later setting wins over an earlier one.
 SHORTENED = {
     "pretrain": [*SHORT_RUN, "tokenizer.steps=2"],
-    "finetune": SHORT_RUN,
+    "finetune": [*SHORT_RUN, "tokenizer.steps=0"],
     "evaluate": ["windows=10", "paths=10", "diagnostics=false"],
     "calibrate": ["--effort=0.02"],
     "generate": ["--count=2"],
@@ -57,11 +58,21 @@ def inputs(tmp_path_factory):
     for name, table in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         table.to_csv(folder / f"{name}.csv", index=False)
-    prepare(folder / "candles", folder / "shards")
+    candlewick.prepare(folder / "candles", folder / "shards")
     # A folder of that name stands in for the released model.
-    for name in ("NeoQuasar/Kronos-small", "models/first", "runs/btc-tuned/model"):
+    for name in ("NeoQuasar/Kronos-small", "models/first", "runs/btc-tuned/model", "models/recipe"):
         replace(random_bundle(), context=64).save(folder / name)
     return folder
+
+
+def shorten_training_from_python(monkeypatch):
+    pretrain, finetune = candlewick.pretrain, candlewick.finetune
+
+    def shortened(settings, command):
+        return OmegaConf.to_container(OmegaConf.merge(settings, OmegaConf.from_dotlist(SHORTENED[command])))
+
+    monkeypatch.setattr(candlewick, "pretrain", lambda *a: pretrain(*a[:-1], shortened(a[-1], "pretrain")))
+    monkeypatch.setattr(candlewick, "finetune", lambda *a: finetune(*a[:-1], shortened(a[-1], "finetune")))
 
 
 def run_line(line):
@@ -85,6 +96,7 @@ def run_line(line):
 def test_the_examples_run(page, inputs, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
     monkeypatch.syspath_prepend(Path.cwd())
+    shorten_training_from_python(monkeypatch)
     names = {}
     for language, code in blocks(page):
         if language == "bash":
