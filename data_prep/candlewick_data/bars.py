@@ -70,6 +70,11 @@ class Bars:
         """The further columns, as a view."""
         return self.values[len(COLUMNS) :]
 
+    def enclosed(self) -> Flags:
+        """Returns whether each bar's open and close lie between its low and its high."""
+        open_, high, low, close = self.prices
+        return np.asarray((low <= open_) & (open_ <= high) & (low <= close) & (close <= high))
+
     def where(self, wanted: Flags | np.bool_) -> Self:
         """Returns the wanted bars, without a copy if all are."""
         return self if wanted.all() else self[np.asarray(wanted)]

@@ -89,10 +89,9 @@ class _Case:
         self.rules = rules
         self.max_range = max_range
         self.spread = spread
-        open_, high, low, close = bars.prices
+        _, high, low, _ = bars.prices
         self.floor = -np.inf if spread else 0
-        enclosed = (low <= open_) & (open_ <= high) & (low <= close) & (close <= high)
-        self.impossible = ~(enclosed & (low > self.floor) & (high < np.inf))
+        self.impossible = ~(bars.enclosed() & (low > self.floor) & (high < np.inf))
         self.live = np.ones(len(bars), bool)
 
     def check_volume(self) -> None:

@@ -36,9 +36,8 @@ MISREADINGS = (SWAPPED, ABSURD, CLOSES, OPENS)
 def find_misreading(bars: Bars, tolerated: float = MOST_WRONG) -> Misreading | None:
     """Returns the way in which more than the `tolerated` share of the bars is impossible, if there is one."""
     bars = bars[:: len(bars) // MOST_CHECKED + 1]
-    open_, high, low, close = bars.prices
-    enclosed = (low <= open_) & (open_ <= high) & (low <= close) & (close <= high)
-    unsound = (low > 0) & ~(enclosed & (high <= ABSURD_RANGE * low))
+    _, high, low, _ = bars.prices
+    unsound = (low > 0) & ~(bars.enclosed() & (high <= ABSURD_RANGE * low))
     if np.count_nonzero(unsound) <= max(tolerated * np.count_nonzero(bars.prices.min(axis=0) > 0), 1):
         return None
 

@@ -19,7 +19,7 @@ from candlewick_data.read.formats.files import find_sources, warn_of_empty
 from candlewick_data.read.series.naming import Series, gather_series
 from candlewick_data.read.series.overlaps import join_pieces
 from candlewick_data.read.series.pieces import HeldPiece, pieces_of, read_source
-from candlewick_data.times.zones import NOTE, ZonesBySymbol, in_one_zone
+from candlewick_data.times.zones import NOTE, in_one_zone, zone_note
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,7 +67,7 @@ def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -
     if len(found) > 1:
         candles.insert(0, "symbol", pd.Index(names).repeat([len(part) for part in parts]))
     if any(zones):
-        candles.attrs[NOTE] = bars.zone or ZonesBySymbol(zip(names, zones, strict=True))
+        candles.attrs[NOTE] = zone_note(names, zones)
     if skipped:
         candles.attrs[SKIPPED] = skipped
     return candles

@@ -1,6 +1,6 @@
 """Time zones: from wall time to instants and back, and the one zone that a series is kept in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, Self
@@ -39,6 +39,11 @@ class ZonesBySymbol(dict[str, str | None]):
     def __deepcopy__(self, memo: Any) -> Self:
         """pandas copies a frame's `attrs` at every step, which is slow for thousands of symbols."""
         return self
+
+
+def zone_note(symbols: Iterable[str], zones: Sequence[str | None]) -> NotedZones:
+    """Returns what a DataFrame notes under `NOTE`: the zone that all series share, or else each one's."""
+    return zones[0] if len(set(zones)) == 1 else ZonesBySymbol(zip(symbols, zones, strict=True))
 
 
 def noted_zone(noted: NotedZones, symbol: str | None) -> str | None:

@@ -34,7 +34,7 @@ from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadSettings
 from candlewick_data.read.schedule import Schedule
-from candlewick_data.times.zones import NOTE, ZonesBySymbol
+from candlewick_data.times.zones import NOTE, zone_note
 
 log = logging.getLogger(__name__)
 
@@ -199,9 +199,7 @@ class Forecaster:
         names = table["symbol"].iloc[::bars]
         zones = [context.zone for context in forecast.contexts for _ in range(count)]
         if any(zones):
-            table.attrs[NOTE] = (
-                zones[0] if len(set(zones)) == 1 else ZonesBySymbol(zip(names, zones, strict=True))
-            )
+            table.attrs[NOTE] = zone_note(names, zones)
         return table
 
     def embed(self, candles: Candles, read: ReadSettings | None = None) -> NDArray[np.float32]:
