@@ -184,6 +184,10 @@ class Forecaster:
             self.correction.apply(own, history, seed)
         return sampled[:, :paths]
 
+    def bars_read(self, available: int, horizon: int) -> int:
+        """Returns how many of the latest bars of a history the model reads, to forecast `horizon` bars."""
+        return min(available, context_length(self.context, horizon))
+
     def generate(
         self, candles: Candles, bars: int, count: int = 1, seed: int | None = None, **options: Any
     ) -> pd.DataFrame:
