@@ -8,7 +8,7 @@ import numpy as np
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.windows.corpus import SHORTEST_CONTEXT
 from candlewick.windows.draw import HORIZON, Span
-from candlewick.windows.history import HISTORY
+from candlewick.windows.history import history_bars
 from candlewick_data.clean import CleaningConfig
 from candlewick_data.errors import CandlewickError
 from candlewick_data.limits import Limits, check_limits
@@ -19,6 +19,8 @@ from candlewick_data.times.frequency import DAY, name_of, step_of
 Context = Annotated[int, Limits(SHORTEST_CONTEXT, 16_384)]
 Horizon = Annotated[int, Limits(1, 1024)]
 SmallCount = Annotated[int, Limits(1, 10_000)]
+
+BARS_BEFORE_A_SIGNAL = 90  # the paper's context
 
 
 def context_rules() -> CleaningConfig:
@@ -49,7 +51,7 @@ class StudyConfig:
 
     since: str | None = None
     until: str | None = None
-    context: Context = HISTORY  # the most bars that a model receives
+    context: Context | None = None  # the most bars that a model receives: by default, `history_bars`
     horizon: Horizon = HORIZON
     paths: SmallCount = 100
     seed: Annotated[int, Limits(0, 2**32 - 1)] = 0
@@ -64,6 +66,10 @@ class StudyConfig:
         start, stop = self.period
         if start >= stop:
             raise CandlewickError(f"since ({self.since}) must be before until ({self.until}).")
+
+    def history(self, step: int) -> int:
+        """Returns the most bars of this length that a model receives."""
+        return self.context or history_bars(step)
 
     @property
     def period(self) -> tuple[int, int]:
@@ -101,8 +107,9 @@ class EvaluateConfig(StudyConfig):
 
     def span(self, frequency: str) -> Span:
         """Returns the context and the horizon of windows of this frequency."""
-        own = self.spans.get(frequency, self)
-        return Span(own.context, own.horizon)
+        if own := self.spans.get(frequency):
+            return Span(own.context, own.horizon)
+        return Span(self.history(step_of(frequency)), self.horizon)
 
 
 @dataclass
@@ -121,7 +128,6 @@ class StrategyConfig:
 class BacktestConfig(StudyConfig):
     """The settings of `backtest`."""
 
-    context: Context = 90
     horizon: Horizon = 10
     paths: SmallCount = 10
     # The paper's sampling. Calibration would shrink the very moves that are ranked.
@@ -130,6 +136,11 @@ class BacktestConfig(StudyConfig):
     )
     strategy: StrategyConfig = field(default_factory=StrategyConfig)
     random_runs: Annotated[int, Limits(1, 1000)] = 50
+
+    @property
+    def fewest_bars(self) -> int:
+        """The bars that a stock needs before it gets a signal."""
+        return self.context or BARS_BEFORE_A_SIGNAL
 
 
 def moment_after(last: str) -> int:

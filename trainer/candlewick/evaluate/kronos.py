@@ -39,6 +39,9 @@ class Kronos(Model):
             list(map(asdict, self.covariates)),
         )
 
+    def bars_read(self, available: int, horizon: int) -> int:
+        return self.forecaster.bars_read(available, horizon)
+
     def predict(self, inputs: Inputs) -> Prediction:
         paths = self.forecaster.sample(
             inputs.contexts,

@@ -22,6 +22,10 @@ class Model(ABC):
     covariates: tuple[Covariate, ...] = ()
     cleaning: CleaningConfig | None = None  # the rules that it was trained with, if it records them
 
+    def bars_read(self, available: int, horizon: int) -> int:
+        """Returns how many of the latest bars of a history it uses."""
+        return available
+
     @abstractmethod
     def predict(self, inputs: Inputs) -> Prediction:
         """Forecasts a batch of windows."""

@@ -1,6 +1,7 @@
 """General time-series models: the Chronos family and TimesFM 2.5. They read the closes alone."""
 
 import inspect
+import math
 from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
@@ -13,6 +14,7 @@ from candlewick.devices import choose_device
 from candlewick.evaluate.config import StudyConfig
 from candlewick.evaluate.model import Model
 from candlewick.forecast.decoding.hardware import chunks
+from candlewick.model.official import read_json
 from candlewick.windows.history import CLOSE
 from candlewick.windows.prediction import Prediction
 from candlewick.windows.quantiles import DECILES
@@ -21,6 +23,8 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.storage import hash_file, hash_of
 
 BATCH = 32
+TIMESFM_BARS = 16_384  # its context and its horizon together
+TIMESFM_OUTPUT = 128  # it forecasts this many bars at a time
 
 
 class Peer(Model):
@@ -56,6 +60,10 @@ class Chronos(Peer):
         from chronos import BaseChronosPipeline
 
         return BaseChronosPipeline.from_pretrained(str(self.folder), device_map=str(self.device))
+
+    def bars_read(self, available: int, horizon: int) -> int:
+        settings = read_json(self.folder / "config.json")["chronos_config"]
+        return min(available, int(settings["context_length"]))
 
     def predict(self, inputs: Inputs) -> Prediction:
         closes = [torch.tensor(context.bars[:, CLOSE], dtype=torch.float32) for context in inputs.contexts]
@@ -93,19 +101,23 @@ class TimesFM(Peer):
         network.load_checkpoint(str(self.folder))
         return network
 
+    def bars_read(self, available: int, horizon: int) -> int:
+        return min(available, TIMESFM_BARS - math.ceil(horizon / TIMESFM_OUTPUT) * TIMESFM_OUTPUT)
+
     def predict(self, inputs: Inputs) -> Prediction:
         from timesfm import ForecastConfig
 
+        length = self.bars_read(max(map(len, inputs.contexts)), inputs.horizon)
         # The settings of its model card, but for `normalize_inputs`, whose statistics count the padding.
         settings = ForecastConfig(
-            max_context=max(map(len, inputs.contexts)),
+            max_context=length,
             max_horizon=inputs.horizon,
             per_core_batch_size=min(BATCH, len(inputs.contexts)),
             use_continuous_quantile_head=True,
             fix_quantile_crossing=True,
         )
         self.network.compile(settings)
-        closes = [context.bars[:, CLOSE] for context in inputs.contexts]
+        closes = [context.bars[-length:, CLOSE] for context in inputs.contexts]
         _, outputs = self.network.forecast(inputs.horizon, [100 * each / each[-1] for each in closes])
         return Prediction(deciles=np.sort(outputs[..., 1:]) / 100 - 1)  # the first output is the mean
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from candlewick.windows.corpus import SHORTEST_CONTEXT, Corpus, Group, LeftOut
-from candlewick.windows.history import HISTORY
+from candlewick.windows.history import history_bars
 from candlewick.windows.windows import Windows
 from candlewick_data.storage import hash_of
 from candlewick_data.times.frequency import step_of
@@ -78,8 +78,12 @@ def draw_held_out(corpus: Corpus, count: int, context: int, horizon: int = HORIZ
     """Draws from every group, for a model of this `context`. The horizon shrinks to what the data holds."""
     held_out = [corpus.held_out(segment) for segments in corpus.groups.values() for segment in segments]
     longest = max((bars.stop - max(bars.start, SHORTEST_CONTEXT) for bars in held_out), default=0)
-    span = Span(max(context, HISTORY), max(min(horizon, longest), 1))
-    return draw_windows(corpus, dict.fromkeys(sorted(corpus.groups), span), count).windows
+    horizon = max(min(horizon, longest), 1)
+    spans = {
+        group: Span(max(context, history_bars(step_of(group.frequency))), horizon)
+        for group in sorted(corpus.groups)
+    }
+    return draw_windows(corpus, spans, count).windows
 
 
 def _periods(

@@ -18,7 +18,15 @@ OPEN, HIGH, LOW, CLOSE = range(4)
 PRICES = slice(0, 4)
 TRADING = slice(4, 6)  # volume and amount
 FEWEST_BARS = 16  # that a forecast can start from
-HISTORY = 512  # the bars that baselines read by default, however few a model does
+HISTORY = 512  # the latest bars, which set the unit of errors and the calibration's baseline
+SEASONAL_PERIOD = 28 * DAY  # enough days to learn how each time of day usually moves
+SHORTEST_HISTORY = 1024
+LONGEST_HISTORY = 15_000  # 840 kB a window
+
+
+def history_bars(step: int) -> int:
+    """Returns how many bars of this length a forecast is given by default, if the series has them."""
+    return min(max(SEASONAL_PERIOD // step, SHORTEST_HISTORY), LONGEST_HISTORY)
 
 
 @dataclass(frozen=True)
@@ -56,8 +64,8 @@ class History:
 
     @property
     def typical_return(self) -> float:
-        """The mean absolute return of the close, which is the unit that errors are measured in."""
-        closes = self.bars[:, CLOSE]
+        """The mean absolute return of the latest closes, which is the unit that errors are measured in."""
+        closes = self.bars[-HISTORY:, CLOSE]
         return float(np.abs(closes[1:] / closes[:-1] - 1).sum() / (len(closes) - 1))
 
     def __len__(self) -> int:

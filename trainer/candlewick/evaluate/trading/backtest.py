@@ -161,13 +161,13 @@ def _trading_bars(
     start, stop = np.searchsorted(reached, [since, until]).tolist()
     ready = [np.isfinite(signals).any(axis=1) for signals in tables.values()]
     if loaded:
-        ready.append((np.isfinite(market.opens).cumsum(axis=0) >= config.context).any(axis=1))
+        ready.append((np.isfinite(market.opens).cumsum(axis=0) >= config.fewest_bars).any(axis=1))
     for rows in map(np.flatnonzero, ready):
         start, stop = (max(start, rows[0] + 1), min(stop, rows[-1] + 2)) if len(rows) else (0, 0)
     if stop - start < 2:
         raise CandlewickError(
             f"There is no period to trade in: the data ends on {pd.Timestamp(market.times[-1]):%Y-%m-%d}. "
-            f"Trading starts after {config.context} bars of context, on `since` or else when the models' "
+            f"Trading starts after {config.fewest_bars} bars of context, on `since` or else when the models' "
             "training ends. Give later or longer data, or set an earlier `since` or a shorter `context`."
         )
     return range(start, stop)
