@@ -28,14 +28,15 @@ def forecast_signals(store: Store, market: Market, bars: range, config: Backtest
     """Returns signals for trading in `bars`: the mean forecast close over the horizon, as a return."""
     has_bar = np.isfinite(market.opens)
     known = has_bar.cumsum(axis=0)
-    wanted = (has_bar & (known >= config.context))[bars.start - 1 : bars.stop - 1]
+    wanted = (has_bar & (known >= config.fewest_bars))[bars.start - 1 : bars.stop - 1]
     places = np.argwhere(wanted) + np.array([bars.start - 1, 0])  # oldest first
     signals = np.full(has_bar.shape, np.nan)
+    length = config.history(market.step)
     with Progress(f"{store.model.name}: signals", len(places)) as progress:
         for start in range(0, len(places), BATCH_WINDOWS):
             rows, stocks = places[start : start + BATCH_WINDOWS].T
             contexts = [
-                market.context(stock, count, config.context, store.model.covariates, config.horizon)
+                market.context(stock, count, length, store.model.covariates, config.horizon)
                 for stock, count in zip(stocks, known[rows, stocks], strict=True)
             ]
             # A stock that has been halted since it was listed has nothing to forecast from.
