@@ -96,7 +96,7 @@ class EvaluateConfig(StudyConfig):
     classes: list[str] = field(default_factory=list)  # all, if empty
     frequencies: list[str] = field(default_factory=list)
     spans: dict[str, SpanConfig] = field(default_factory=dict)  # by frequency
-    baselines: list[str] = field(default_factory=lambda: ["garch", "random-walk", "last-price", "har"])
+    baselines: list[str] = field(default_factory=lambda: ["range", "gjr-garch", "log-har", "last-price"])
     diagnostics: bool = True  # judge tokenizers and generated candles too
     export_windows: bool = False
 

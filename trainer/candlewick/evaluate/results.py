@@ -32,8 +32,9 @@ TITLES = {
     "volatility_mae": "Volatility MAE",
     "log_volatility_mae": "Log volatility MAE",
     "volatility_r2": "Volatility R²",
+    "qlike": "QLIKE",
 }
-ERRORS = (*LOSSES, "volatility_mae", "log_volatility_mae")
+ERRORS = (*LOSSES, "qlike", "volatility_mae", "log_volatility_mae")
 # What a coin scores, and what a band should cover. The other scores that are not errors are tested against 0.
 NULLS = {"direction": 0.5, "brier": 0.25, "coverage_50": 0.5, "coverage_80": 0.8, "coverage_90": 0.9}
 SIGNIFICANCE = 0.05

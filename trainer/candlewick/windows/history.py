@@ -14,7 +14,7 @@ from candlewick_data.covariates import codes_of
 from candlewick_data.times.frequency import DAY
 from candlewick_data.times.zones import NOTE, instants_of, noted_zone
 
-OPEN, HIGH, LOW, CLOSE = range(4)
+OPEN, HIGH, LOW, CLOSE, VOLUME, AMOUNT = range(6)
 PRICES = slice(0, 4)
 TRADING = slice(4, 6)  # volume and amount
 FEWEST_BARS = 16  # that a forecast can start from
@@ -67,6 +67,11 @@ class History:
         """The mean absolute return of the latest closes, which is the unit that errors are measured in."""
         closes = self.bars[-HISTORY:, CLOSE]
         return float(np.abs(closes[1:] / closes[:-1] - 1).sum() / (len(closes) - 1))
+
+    @property
+    def typical_volume(self) -> float:
+        """The mean of the latest volumes, which is the unit that their errors are measured in."""
+        return float(self.bars[-HISTORY:, VOLUME].mean())
 
     def __len__(self) -> int:
         return len(self.bars)

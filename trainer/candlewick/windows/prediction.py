@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from candlewick.windows.history import CLOSE, PRICES
+from candlewick.windows.history import CLOSE, HIGH, LOW, PRICES, VOLUME
 from candlewick.windows.windows import Inputs, Returns
 from candlewick_data.bars import Floats
 
@@ -18,12 +18,22 @@ class Prediction:
     deciles: Returns | None = None  # [windows, horizon, 9] of the close
     candles: Returns | None = None  # [windows, horizon, 4]: the mean open, high, low and close
     variances: Returns | None = None  # [windows, horizon] of each bar's log return
+    highs: Returns | None = None  # [windows, paths]: the highest price of each path
+    lows: Returns | None = None
+    volumes: Returns | None = None  # [windows, horizon, paths], as multiples of the context's typical one
 
     @classmethod
     def of_candles(cls, paths: Floats, inputs: Inputs) -> Self:
         """Takes paths of whole bars [windows, paths, horizon, 6]."""
-        closes = paths[..., CLOSE].swapaxes(1, 2)
-        return cls(paths=inputs.returns(closes), candles=inputs.returns(paths[..., PRICES].mean(axis=1)))
+        units = np.array([context.typical_volume or np.inf for context in inputs.contexts])
+        volumes = paths[..., VOLUME].swapaxes(1, 2) / units[:, None, None]
+        return cls(
+            paths=inputs.returns(paths[..., CLOSE].swapaxes(1, 2)),
+            candles=inputs.returns(paths[..., PRICES].mean(axis=1)),
+            highs=inputs.returns(paths[..., HIGH].max(axis=2)),
+            lows=inputs.returns(paths[..., LOW].min(axis=2)),
+            volumes=volumes.astype(np.float32, order="C"),
+        )
 
     @classmethod
     def of_paths(cls, closes: Floats, inputs: Inputs) -> Self:

@@ -9,15 +9,18 @@ import pandas as pd
 import scoringrules
 from scipy.stats import rankdata
 
-from candlewick.windows.history import CLOSE
+from candlewick.windows.history import CLOSE, HIGH, LOW, VOLUME
 from candlewick.windows.prediction import Prediction
 from candlewick.windows.quantiles import DECILES, quantiles_of_sorted
+from candlewick.windows.risk import qlike, tail_scores
 from candlewick.windows.windows import Returns, Truth
 from candlewick_data.bars import Floats
 
 FEWEST_PATHS_TO_HALVE = 18  # nine paths reach the outer deciles
 FEWEST_ASSETS = 5  # in a cross-section
 LOSSES = ("crps", "pinball", "median_mae")  # in units of a typical move
+ENDS = {"first": 0, "last": -1}  # the bars of a horizon that have scores of their own
+AT_THE_ENDS = ("crps", "pinball", "coverage_50", "coverage_80", "coverage_90")
 
 
 @dataclass
@@ -52,6 +55,12 @@ def score(prediction: Prediction, truth: Truth) -> Scores:
         typical = np.outer(truth.typical_returns, np.sqrt(np.arange(1, closes.shape[1] + 1)))
         by_bar |= {name: by_bar[name] / typical for name in LOSSES if name in by_bar}
         columns |= {name: pd.DataFrame(values).mean(axis=1).to_numpy() for name, values in by_bar.items()}
+        for end, bar in ENDS.items():
+            columns |= {f"{name}_{end}": by_bar[name][:, bar] for name in AT_THE_ENDS if name in by_bar}
+            if prediction.paths is not None:
+                ordered = np.sort(prediction.paths[:, bar])
+                columns |= tail_scores(ordered, closes[:, bar], typical[:, bar], end)
+        columns |= _whole_bar_scores(prediction, truth, typical[:, -1])
         if "coverage_80" in by_bar:
             below = (np.sign(deciles - closes[..., None]).mean(axis=1) + 1) / 2
             columns |= {f"below_{level:g}": share for level, share in zip(DECILES, below.T, strict=True)}
@@ -64,7 +73,7 @@ def score(prediction: Prediction, truth: Truth) -> Scores:
             "price_series_rank_ic": rank_correlation(prices, candles).mean(axis=1),
         }
     if closes.shape[1] > 1:
-        columns |= _volatility_scores(prediction, closes)
+        columns |= _volatility_scores(prediction, closes, truth.typical_returns)
     paths = math.inf if prediction.paths is None else prediction.paths.shape[-1]
     return Scores(by_bar, pd.DataFrame(columns, index=range(len(closes)), dtype=float), paths)
 
@@ -173,16 +182,36 @@ def _chance_up(deciles: Returns) -> Floats:
     return np.asarray((above.sum(axis=-1) + tails) / 10, np.float64)
 
 
-def _volatility_scores(prediction: Prediction, closes: Returns) -> dict[str, Floats | Returns]:
+def _whole_bar_scores(prediction: Prediction, truth: Truth, unit: Floats) -> dict[str, Floats]:
+    """The CRPS of the horizon's high and low, and that of each bar's volume."""
+    scores = {}
+    if prediction.highs is not None and prediction.lows is not None:
+        prices = truth.returns
+        scores["high_crps"] = crps(np.sort(prediction.highs), prices[..., HIGH].max(axis=1)) / unit
+        scores["low_crps"] = crps(np.sort(prediction.lows), prices[..., LOW].min(axis=1)) / unit
+    if prediction.volumes is not None and truth.typical_volumes is not None:
+        # In logs, or the few bars with a hundred times the usual volume would decide the mean.
+        true = np.log1p(truth.bars[..., VOLUME] / truth.typical_volumes[:, None])
+        scores["volume_crps"] = crps(np.log1p(np.sort(prediction.volumes).clip(min=0)), true).mean(axis=1)
+    return scores
+
+
+def _volatility_scores(
+    prediction: Prediction, closes: Returns, typical_returns: Floats
+) -> dict[str, Floats | Returns]:
     true = realised_variance(closes)
+    typical = typical_returns**2 * (closes.shape[1] - 1)
     if prediction.variances is not None:
-        return {"forecast_variance": prediction.variances[:, 1:].sum(axis=1), "true_variance": true}
+        stated = prediction.variances[:, 1:].sum(axis=1)
+        loss = qlike(stated[:, None], true, typical)
+        return {"forecast_variance": stated, "true_variance": true, "qlike": loss}
     if prediction.paths is None or not prediction.paths.any():  # the last price says nothing of volatility
         return {}
     by_path = realised_variance(prediction.paths)
     return {
         "forecast_variance": by_path.mean(axis=-1),
         "true_variance": true,
+        "qlike": qlike(by_path, true, typical),
         "log_volatility_mae": log_volatility_error(by_path, true),
     }
 

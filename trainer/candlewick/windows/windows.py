@@ -49,6 +49,7 @@ class Truth(NamedTuple):
     bars: Floats  # [windows, horizon, 6]
     last_closes: Floats  # [windows]
     typical_returns: Floats  # [windows]: that of the context, or NaN if it is flat
+    typical_volumes: Floats | None = None  # [windows]: that of the context, or NaN if it has no volume
 
     @property
     def returns(self) -> Floats:
@@ -101,12 +102,14 @@ class Windows:
         outcomes = []
         last_closes = []
         typical_returns = []
+        typical_volumes = []
         for segment, start, first, horizon in self.places:
             context = self.corpus.context(segment, first, first - start)
             outcomes.append(self.corpus.outcome(segment, first, horizon))
             last_closes.append(context.bars[-1, CLOSE])
             typical_returns.append(context.typical_return or np.nan)
-        return Truth(np.array(outcomes), np.array(last_closes), np.array(typical_returns))
+            typical_volumes.append(context.typical_volume or np.nan)
+        return Truth(*map(np.array, (outcomes, last_closes, typical_returns, typical_volumes)))
 
     def share_without(self, covariate: str) -> float:
         """Returns the share of the contexts in which a covariate has no value."""
