@@ -19,6 +19,7 @@ FEWEST_CANDLES = 60
 MOST_CANDLES = 200
 DRAWN_PATHS = 5
 LONGEST_TITLE = 40
+LONGEST_LABEL = 20
 
 
 class Fan(NamedTuple):
@@ -45,7 +46,38 @@ def fan_chart(fans: Sequence[Fan]) -> Figure:
         _draw_candles(axes, fan.candles[-shown:])
         _draw_fan(axes, fan)
         _label(axes, fan)
-    handles, labels = figure.axes[0].get_legend_handles_labels()
+    return _with_legend(figure)
+
+
+def fan_grid(rows: Mapping[str, Sequence[Fan]]) -> Figure:
+    """Draws a row of fans for each model. A column is one window, on one scale of prices."""
+    columns = max(map(len, rows.values()))
+    figure = Figure(figsize=(11, 1 + 2 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), columns, squeeze=False, sharex="col")
+    for panels, (name, fans) in zip(grid, rows.items(), strict=True):
+        for axes, fan in zip(panels, fans, strict=False):
+            _draw_candles(axes, fan.candles[-max(len(fan.median), FEWEST_CANDLES // 2) :])
+            _draw_fan(axes, fan)
+            _label(axes, fan, dates=3)
+        panels[0].set_ylabel(shortened(name, LONGEST_LABEL), fontweight="bold", parse_math=False)
+    for panels in grid.T:
+        limits = np.array([axes.get_ylim() for axes in panels])
+        for axes in panels:
+            axes.set_ylim(limits.min(), limits.max())
+        for axes in panels[1:]:
+            axes.set_title("", loc="left")
+    return _with_legend(figure)
+
+
+def shortened(name: str, longest: int = LONGEST_TITLE) -> str:
+    """Returns the end of a long name, since the end of a path is what tells two models apart."""
+    return name if len(name) <= longest else "…" + name[1 - longest :]
+
+
+def _with_legend(figure: Figure) -> Figure:
+    handles, labels = max(
+        (axes.get_legend_handles_labels() for axes in figure.axes), key=lambda each: len(each[1])
+    )
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
     return figure
 
@@ -82,15 +114,15 @@ def _draw_fan(axes: Axes, fan: Fan) -> None:
         axes.plot(from_last_close(path), color=FAN, linewidth=0.6, alpha=0.5, label=label)
 
 
-def _label(axes: Axes, fan: Fan) -> None:
+def _label(axes: Axes, fan: Fan, dates: int = 7) -> None:
     intraday = (np.diff(fan.timestamps) < np.timedelta64(20, "h")).any()
-    dates = np.datetime_as_string(fan.timestamps, unit="m" if intraday else "D")
+    stamps = np.datetime_as_string(fan.timestamps, unit="m" if intraday else "D")
 
     def date_at(position: float, _: int | None) -> str:
         index = round(position) + len(fan.candles) - 1
-        return str(dates[index]).replace("T", "\n") if 0 <= index < len(dates) else ""
+        return str(stamps[index]).replace("T", "\n") if 0 <= index < len(stamps) else ""
 
-    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(dates, integer=True))
     axes.xaxis.set_major_formatter(FuncFormatter(date_at))
     axes.ticklabel_format(axis="y", useOffset=False, scilimits=(-5, 9))
     axes.axvline(0, color=MUTED, linewidth=0.6, linestyle=":")

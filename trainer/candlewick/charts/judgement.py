@@ -1,6 +1,7 @@
-"""Several models side by side: reliability, coverage and equity."""
+"""Several models side by side: their errors, reliability, coverage and equity."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -10,36 +11,69 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-from candlewick.charts.fan import LONGEST_TITLE, MUTED
+from candlewick.charts.fan import MUTED, shortened
 
 Curves = Mapping[str, NDArray[np.float64]]
 
+COLOURS = 10  # of matplotlib's cycle
+MARKERS = "osD^v"  # which tell models apart once the colours repeat
 
-def reliability_chart(quantiles: Curves, chances: Curves) -> Figure:
+
+class Intervals(NamedTuple):
+    """Each model's value with the two ends of its interval, and the mark to compare them with."""
+
+    figures: Mapping[str, tuple[float, float, float]]
+    mark: float
+
+
+def reliability_chart(quantiles: Curves, chances: Curves, models: Sequence[str]) -> Figure:
     """Draws curves [2, points] of stated probabilities, and how often the event came about."""
     figure = Figure(figsize=(11, 4.6), layout="constrained")
     titles = ("The close falls below a quantile", "The close ends above the last one")
     for axes, curves, title in zip(figure.subplots(1, 2), (quantiles, chances), titles, strict=True):
         axes.axline((0, 0), slope=1, color=MUTED, linewidth=0.8, linestyle="--")
-        lines = {name: axes.plot(*curve, marker="o", markersize=4)[0] for name, curve in curves.items()}
+        lines = {name: axes.plot(*curve, **_look(name, models))[0] for name, curve in curves.items()}
         axes.set(xlim=(0, 1), ylim=(0, 1), title=title, xlabel="stated probability", ylabel="observed share")
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         _style(axes, percent=True)
     return _with_legend(figure, lines)
 
 
-def coverage_chart(coverage: Curves, level: float) -> Figure:
-    """Draws how often each model's band held the close, from curves [horizon]."""
-    figure = Figure(figsize=(11, 3.4), layout="constrained")
-    axes = figure.add_subplot(xlabel="bars ahead", ylabel=f"closes inside the {level:.0%} band")
-    axes.axhline(level, color=MUTED, linewidth=0.8, linestyle="--")
-    lines = {
-        name: axes.plot(np.arange(1, len(curve) + 1), curve, marker="o", markersize=3)[0]
-        for name, curve in coverage.items()
-    }
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    _style(axes, percent=True)
+def coverage_chart(coverage: Mapping[float, Curves], models: Sequence[str]) -> Figure:
+    """Draws how often each model's bands held the close, from curves [horizon] for each level."""
+    figure = Figure(figsize=(11, 3.6), layout="constrained")
+    panels = figure.subplots(1, len(coverage), squeeze=False)[0]
+    panels[0].set_ylabel("closes inside the band")
+    lines = {}
+    for axes, (level, curves) in zip(panels, coverage.items(), strict=True):
+        axes.axhline(level, color=MUTED, linewidth=0.8, linestyle="--")
+        for name, curve in curves.items():
+            lines[name] = axes.plot(np.arange(1, len(curve) + 1), curve, **_look(name, models))[0]
+        axes.set(title=f"{level:.0%} band", xlabel="bars ahead")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        _style(axes, percent=True)
     return _with_legend(figure, lines)
+
+
+def interval_chart(panels: Mapping[str, Intervals], models: Sequence[str], percent: bool = False) -> Figure:
+    """Draws a panel for each title, with a row for each model that has a figure in any."""
+    rows = [name for name in models if any(name in panel.figures for panel in panels.values())]
+    figure = Figure(figsize=(11, 1.1 + 0.35 * len(rows)), layout="constrained")
+    grid = figure.subplots(1, len(panels), squeeze=False, sharey=True)[0]
+    for axes, (title, panel) in zip(grid, panels.items(), strict=True):
+        axes.axvline(panel.mark, color=MUTED, linewidth=0.8, linestyle="--")
+        for name, (value, low, high) in panel.figures.items():
+            look = _look(name, models)
+            axes.plot([low, high], [rows.index(name)] * 2, color=look["color"])
+            axes.plot(value, rows.index(name), **look | {"markersize": 7})
+        axes.set_title(title, fontsize="medium")
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        if percent:
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+        _style(axes)
+    grid[0].set_yticks(range(len(rows)), map(shortened, rows), parse_math=False)
+    grid[0].set_ylim(len(rows) - 0.5, -0.5)
+    return figure
 
 
 def equity_chart(
@@ -58,6 +92,12 @@ def equity_chart(
     return _with_legend(figure, drawn)
 
 
+def _look(name: str, models: Sequence[str]) -> dict[str, Any]:
+    """A model keeps its colour and its marker from chart to chart."""
+    turn, colour = divmod(models.index(name), COLOURS)
+    return {"color": f"C{colour}", "marker": MARKERS[turn % len(MARKERS)], "markersize": 3.5}
+
+
 def _style(axes: Axes, percent: bool = False) -> None:
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
@@ -66,8 +106,7 @@ def _style(axes: Axes, percent: bool = False) -> None:
 
 
 def _with_legend(figure: Figure, drawn: Mapping[str, Artist]) -> Figure:
-    # The end of a path is what tells two models apart.
-    labels = [name if len(name) <= LONGEST_TITLE else "…" + name[1 - LONGEST_TITLE :] for name in drawn]
+    labels = list(map(shortened, drawn))
     legend = figure.legend(drawn.values(), labels, loc="outside lower center", ncols=4, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)

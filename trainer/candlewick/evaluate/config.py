@@ -97,6 +97,7 @@ class EvaluateConfig(StudyConfig):
     frequencies: list[str] = field(default_factory=list)
     spans: dict[str, SpanConfig] = field(default_factory=dict)  # by frequency
     baselines: list[str] = field(default_factory=lambda: ["range", "gjr-garch", "log-har", "last-price"])
+    against: str | None = None  # the model or baseline that the verdict compares with, in place of the best
     diagnostics: bool = True  # judge tokenizers and generated candles too
     export_windows: bool = False
 

@@ -1,14 +1,17 @@
 """Forecasts the same windows with every model, and says which is better."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
+import pyarrow.parquet
 
 from candlewick.evaluate import loading
 from candlewick.evaluate.baselines import BASELINES
@@ -18,10 +21,10 @@ from candlewick.evaluate.external import Table
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.model import Model
 from candlewick.evaluate.records import save_json
-from candlewick.evaluate.results import Evaluation, SampleForecast, summarise
+from candlewick.evaluate.results import Evaluation, SampleForecast
 from candlewick.evaluate.selection import select_windows
 from candlewick.evaluate.store import Store, check_folder
-from candlewick.outputs import save_table
+from candlewick.evaluate.summary import summarise
 from candlewick.windows.corpus import Corpus
 from candlewick.windows.covariates import check_data, needed_in_context, reading
 from candlewick.windows.files import read_corpus
@@ -29,16 +32,18 @@ from candlewick.windows.history import CLOSE, PRICES
 from candlewick.windows.quantiles import quantiles_of_sorted
 from candlewick.windows.scores import Scores, pooled, score
 from candlewick.windows.shards import ShardCorpus
-from candlewick.windows.windows import Truth, Windows
+from candlewick.windows.windows import Inputs, Truth, Windows
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
 from candlewick_data.settings import build_settings
 from candlewick_data.staging import holds_shards, open_shards
+from candlewick_data.storage import writing
+from candlewick_data.times.frequency import step_of
 
 log = logging.getLogger(__name__)
 
 RESULTS = "evaluation.json"
-FANS = 4
+FANS = 3  # for each model
 FAN_CANDLES = 72
 FAN_PATHS = 5
 
@@ -58,9 +63,12 @@ def evaluate_models(
         raise CandlewickError(f"There is no baseline '{unknown[0]}'. Use {', '.join(BASELINES)}.")
     if not (data and (specs or config.baselines)):
         raise CandlewickError("There is nothing to evaluate. Give data, and a model or a baseline.")
+    if config.against and config.against not in (known := [*specs, *BASELINES]):
+        raise CandlewickError(f"against={config.against} names no model. Use one of {', '.join(known)}.")
     sources = [data] if isinstance(data, str | Path) else list(data)
     check_folder(out, sources)
-    baselines = {name: name for name in config.baselines if name not in specs}
+    wanted = [*config.baselines, config.against]
+    baselines = {name: name for name in wanted if name and name not in specs}
     loaded = loading.load_models(specs | baselines, config)
 
     corpus = _open_corpus(sources, loaded, config, settings)
@@ -84,8 +92,10 @@ def evaluate_models(
     stores = [Store(out, model) for model in loaded]
     truths = [batch.truth() for batch in batches]
     scores = {store.model.name: _scores(store, batches, truths, windows) for store in stores}
-    results = summarise(scores, windows.table, list(specs), warnings, left_out)
-    results.fans = _fans(stores[0], batches, truths)
+    rivals = [name for name in scores if name in BASELINES]
+    results = summarise(scores, windows.table, list(specs), rivals, config.against, warnings, left_out)
+    results.fans = [fan for store in stores for fan in _fans(store, batches, truths)]
+    results.bars_given, results.bars_read = _history_used(loaded, windows.table)
     results.settings = asdict(config)
     for store in stores:
         if config.diagnostics and isinstance(store.model, Kronos):
@@ -124,20 +134,46 @@ def _scores(store: Store, batches: list[Windows], truths: list[Truth], windows: 
 
 def _export(batches: list[Windows], out: Path) -> None:
     """The contexts, and the steps to forecast. Neither holds a window's outcome."""
-    contexts = []
-    steps = []
-    for inputs in map(Windows.inputs, batches):
-        for window, context, future in zip(*inputs, strict=True):
-            contexts.append(context.to_frame().assign(window=window))
-            steps.append(
-                pd.DataFrame({"window": window, "step": np.arange(len(future)) + 1, "timestamp": future})
-            )
-    for name, frames in (("contexts", contexts), ("steps", steps)):
-        log.info("Wrote %s", save_table(pd.concat(frames), out / f"{name}.parquet"))
+    for name, frames in (("contexts", _context_frames), ("steps", _step_frames)):
+        path = out / f"{name}.parquet"
+        # A batch at a time, since all the histories together may not fit in memory.
+        tables = (
+            pyarrow.Table.from_pandas(pd.concat(frames(batch.inputs())), preserve_index=False)
+            for batch in batches
+        )
+        first = next(tables)
+        with writing(path) as file, pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)
+        log.info("Wrote %s", path)
+
+
+def _context_frames(inputs: Inputs) -> Iterator[pd.DataFrame]:
+    for window, context in zip(inputs.ids, inputs.contexts, strict=True):
+        yield context.to_frame().assign(window=window)
+
+
+def _step_frames(inputs: Inputs) -> Iterator[pd.DataFrame]:
+    for window, future in zip(inputs.ids, inputs.futures, strict=True):
+        yield pd.DataFrame({"window": window, "step": np.arange(len(future)) + 1, "timestamp": future})
+
+
+def _history_used(
+    models: list[Model], table: pd.DataFrame
+) -> tuple[dict[str, int], dict[str, dict[str, int]]]:
+    """By frequency, the bars of the median history, and how many of those each model read."""
+    given = {}
+    read: dict[str, dict[str, int]] = {model.name: {} for model in models}
+    for frequency in sorted(set(table["frequency"]), key=step_of):
+        rows = table[table["frequency"] == frequency]
+        given[frequency] = int((rows["first"] - rows["start"]).median())
+        for model in models:
+            read[model.name][frequency] = model.bars_read(given[frequency], int(rows["horizon"].max()))
+    return given, read
 
 
 def _fans(store: Store, batches: list[Windows], truths: list[Truth]) -> list[SampleForecast]:
-    """Forecasts of the first model, for evenly spaced windows: none is picked for how it turned out."""
+    """Forecasts of one model, for evenly spaced windows: none is picked for how it turned out."""
     places = [(number, row) for number, batch in enumerate(batches) for row in range(len(batch))]
     fans = []
     for at in np.unique(((np.arange(FANS) + 0.5) / FANS * len(places)).astype(int)):
@@ -146,8 +182,8 @@ def _fans(store: Store, batches: list[Windows], truths: list[Truth]) -> list[Sam
         truth = truths[number]
         prediction = store.saved(batch.key)
         paths = None if prediction.paths is None else prediction.paths[row]
-        if paths is None and prediction.deciles is None:
-            continue
+        if prediction.mean is None or not prediction.mean.any():  # no prices, or just the last one
+            return []
         deciles = prediction.parts["deciles"][row] if paths is None else quantiles_of_sorted(np.sort(paths))
         inputs = batch[row : row + 1].inputs()
         context = inputs.contexts[0].last(FAN_CANDLES)

@@ -4,22 +4,34 @@ import base64
 import io
 import re
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from candlewick.charts.fan import Fan, fan_chart
-from candlewick.charts.judgement import coverage_chart, equity_chart, reliability_chart
+from candlewick.charts.fan import Fan, fan_grid
+from candlewick.charts.judgement import (
+    Curves,
+    Intervals,
+    coverage_chart,
+    equity_chart,
+    interval_chart,
+    reliability_chart,
+)
 from candlewick.evaluate import walk_forward
 from candlewick.evaluate.records import load_json
-from candlewick.evaluate.results import Evaluation, SampleForecast
+from candlewick.evaluate.results import ALL, BANDS, TITLES, Board, Evaluation, SampleForecast
 from candlewick.evaluate.trading import backtest
 from candlewick.evaluate.trading.backtest import Backtest
 from candlewick.report import tables
 from candlewick.report.page import write_page
+from candlewick.windows.risk import RISK_LEVELS
+from candlewick.windows.scores import ENDS
 from candlewick_data.errors import CandlewickError
+
+CHARTED_RATIOS = ("pinball", "qlike", "high_crps", "low_crps", "volume_crps")
 
 
 def write_report(
@@ -48,17 +60,53 @@ def write_report(
 
 
 def _evaluation_charts(results: Evaluation) -> dict[str, Figure]:
-    charts = {"fans": fan_chart(list(map(_fan, results.fans)))} if results.fans else {}
+    models = list(results.leaderboard)
+    charts = {}
+    if ratios := _ratio_panels(results):
+        charts["ratios"] = interval_chart(ratios, models)
+    if breaches := _breach_panels(results):
+        charts["breaches"] = interval_chart(breaches, models, percent=True)
     if reliability := results.reliability:
         charts["reliability"] = reliability_chart(
             {name: np.array([each.levels, each.share_below]) for name, each in reliability.items()},
             {name: np.array([each.chance_up, each.share_up]) for name, each in reliability.items()},
+            models,
         )
-        coverage = {name: results.by_horizon[name]["coverage_80"] for name in reliability}
-        charts["coverage"] = coverage_chart(
-            {name: np.array([bar.value for bar in bars]) for name, bars in coverage.items()}, level=0.8
-        )
+        coverage = {band / 100: curves for band in BANDS if (curves := _curves(results, f"coverage_{band}"))}
+        charts["coverage"] = coverage_chart(coverage, models)
+    fans: dict[str, list[Fan]] = {}
+    for forecast in results.fans:
+        fans.setdefault(forecast.model, []).append(_fan(forecast))
+    if fans:
+        charts["fans"] = fan_grid(fans)
     return charts
+
+
+def _ratio_panels(results: Evaluation) -> dict[str, Intervals]:
+    by_model = next(iter(results.relative.values()), {})
+    # A single path is so far behind in these scores that it would squash the rest.
+    board = {name: parts[ALL] for name, parts in by_model.items() if name != "last-price"}
+    return {TITLES[key]: Intervals(found, 1) for key in CHARTED_RATIOS if (found := _figures(board, key))}
+
+
+def _breach_panels(results: Evaluation) -> dict[str, Intervals]:
+    return {
+        f"{percent}%, {end} bar": Intervals(found, percent / 100)
+        for percent, end in product(RISK_LEVELS, ENDS)
+        if (found := _figures(results.leaderboard, f"breach_{percent}_{end}"))
+    }
+
+
+def _figures(board: Board, key: str) -> dict[str, tuple[float, float, float]]:
+    return {name: (row[key].value, row[key].low, row[key].high) for name, row in board.items() if key in row}
+
+
+def _curves(results: Evaluation, key: str) -> Curves:
+    return {
+        name: np.array([bar.value for bar in by_score[key]])
+        for name, by_score in results.by_horizon.items()
+        if key in by_score
+    }
 
 
 def _equity_chart(results: Backtest) -> Figure:

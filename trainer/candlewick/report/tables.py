@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
-from candlewick.evaluate.results import TITLES, Board, Evaluation
+from candlewick.evaluate.results import ALL, BANDS, SIGNIFICANCE, TITLES, Board, Evaluation
 from candlewick.evaluate.trading.backtest import Backtest
+from candlewick.windows.risk import RISK_LEVELS
+from candlewick.windows.scores import ENDS
 from candlewick.windows.significance import Estimate
 
 FORMATS = {"coverage_80": ".1%", "direction": ".1%", "volatility_mae": ".3g"}
@@ -15,8 +18,13 @@ FACTS = {
     "excess_kurtosis": "Excess kurtosis",
     "clustering": "Clustering",
 }
-DISTRIBUTION = list(TITLES)[:6]
-RANKING = list(TITLES)[6:]
+DISTRIBUTION = ["crps", "pinball", "median_mae", "qlike", "coverage_80", "brier", "direction"]
+RANKING = [key for key in TITLES if key.endswith("_ic")]
+WHOLE_BARS = ["high_crps", "low_crps", "volume_crps"]
+VOLATILITY = ["volatility_mae", "log_volatility_mae", "volatility_r2"]
+RATIOS = ["crps", "pinball", "qlike", "log_volatility_mae", *WHOLE_BARS]
+COVERAGE = [f"coverage_{band}_{end}" for end in ENDS for band in BANDS]
+FORMATS |= dict.fromkeys(COVERAGE, ".1%")
 
 
 class Cell(NamedTuple):
@@ -54,19 +62,85 @@ def cell(figure: Estimate | float | None, style: str = ".3f") -> Cell:
 def leaderboard(results: Evaluation) -> Table:
     """Returns the scores of each model's distribution of the close."""
     note = (
-        "Lower CRPS, pinball loss, MAE and Brier score are better. The first three are in units of the "
-        "context's typical move. A coin has a Brier score of 0.250."
+        "Lower CRPS, pinball loss, MAE, QLIKE and Brier score are better. The first three are in units of "
+        "the context's typical move. A coin has a Brier score of 0.250."
     )
     return Table("Leaderboard", "Model", _rows(results.leaderboard, DISTRIBUTION), note)
 
 
 def ranking(results: Evaluation) -> Table:
-    """Returns each model's correlations with the truth, and its errors in volatility."""
+    """Returns each model's correlations with the truth."""
     note = (
         "Price-series correlations run along the horizon, return correlations over all windows of an asset "
         "class and frequency, and the cross-sectional one over the assets that share an origin."
     )
-    return Table("Correlations and volatility", "Model", _rows(results.leaderboard, RANKING), note)
+    return Table("Correlations", "Model", _rows(results.leaderboard, RANKING), note)
+
+
+def whole_bars(results: Evaluation) -> Table:
+    """Returns each model's errors in the horizon's high and low, in volume and in volatility."""
+    rows = _rows(results.leaderboard, [*WHOLE_BARS, *VOLATILITY])
+    note = "The high and the low are those of the whole horizon. Series without volume have no score for it."
+    return Table("Highs, lows, volume and volatility", "Model", rows, note)
+
+
+def coverage(results: Evaluation) -> Table:
+    """Returns how often each band held the close, at the first bar and at the last."""
+    return Table("Coverage", "Model", _rows(results.leaderboard, COVERAGE))
+
+
+def ratios(results: Evaluation) -> Iterator[Table]:
+    """Yields each model's errors over those of the verdict's first opponent."""
+    for against, by_model in list(results.relative.items())[:1]:
+        board = {name: by_model[name][ALL] for name in results.leaderboard if name != against}
+        yield Table(f"Errors over those of {against}", "Model", _rows(board, RATIOS), "Below 1 is better.")
+
+
+def ratios_by_group(results: Evaluation) -> Iterator[Table]:
+    """Yields the same for each group, in pinball loss and QLIKE."""
+    if len(results.by_group) < 2:
+        return
+    for (against, by_model), key in product(list(results.relative.items())[:1], ("pinball", "qlike")):
+        able = {name: parts for name, parts in by_model.items() if key in parts[ALL]}
+        rows = {
+            part: {"Windows": Cell(f"{count:,}")} | {name: cell(able[name][part].get(key)) for name in able}
+            for part, count in results.window_counts.items()
+        }
+        if able:
+            yield Table(f"{TITLES[key]} over that of {against}, by group", "Group", rows)
+
+
+def risk(results: Evaluation) -> Iterator[Table]:
+    """Yields the breaches of the value at risk, their size, and whether they come in runs."""
+    breaches: dict[str, dict[str, Cell]] = {}
+    shortfalls: dict[str, dict[str, Cell]] = {}
+    repeats: dict[str, dict[str, Cell]] = {}
+    for (name, scores), percent in product(results.leaderboard.items(), RISK_LEVELS):
+        for end in ENDS:
+            column = f"{percent}%, {end} bar"
+            if rate := scores.get(f"breach_{percent}_{end}"):
+                breaches.setdefault(name, {})[column] = _tested(rate)
+            if ratio := scores.get(f"shortfall_ratio_{percent}_{end}"):
+                shortfalls.setdefault(name, {})[column] = cell(ratio, ".2f")
+        if repeat := scores.get(f"repeat_{percent}"):
+            repeats.setdefault(name, {})[f"{percent}%"] = _tested(repeat)
+    note = "The share of closes below that quantile. A star marks one that chance does not explain."
+    yield Table("Breaches of the value at risk", "Model", breaches, note)
+    note = "The losses beyond the value at risk, over the expected ones. Above 1, risk is understated."
+    yield Table("Expected shortfall", "Model", shortfalls, note)
+    note = "How often a breach at the first bar followed another. A star marks runs beyond chance."
+    yield Table("Breaches in a row", "Model", repeats, note)
+
+
+def history(results: Evaluation) -> Table:
+    """Returns the bars that every model was given, and how many of them each read."""
+    rows = {
+        frequency: {"Given": Cell(f"{given:,}")}
+        | {name: Cell(f"{read[frequency]:,}") for name, read in results.bars_read.items()}
+        for frequency, given in results.bars_given.items()
+    }
+    note = "Every model is given the same bars, and reads the latest that it can use. These are medians."
+    return Table("Bars of history", "Frequency", rows, note)
 
 
 def breakdowns(results: Evaluation) -> Iterator[Table]:
@@ -150,6 +224,11 @@ def strategies(results: Backtest) -> Iterator[Table]:
     if against:
         yield Table("Excess return", "", against, "After costs, which benchmarks do not pay.")
     yield Table("Strategy", "Model", own, "Random signals run the same strategy, against the basket.")
+
+
+def _tested(share: Estimate) -> Cell:
+    text, interval = cell(share, ".1%")
+    return Cell(text + "*" * (share.p < SIGNIFICANCE), interval)
 
 
 def _rows(board: Board, keys: list[str]) -> dict[str, dict[str, Cell]]:

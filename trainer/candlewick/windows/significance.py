@@ -1,7 +1,7 @@
 """Means over windows, with intervals that allow for their overlap in time and for correlated assets."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from candlewick_data.bars import Floats, Integers
+from candlewick_data.bars import Flags, Floats, Integers
+from candlewick_data.times.frequency import DAY, step_of
 
 MOST_BLOCKS = 40
 FEWEST_BLOCKS = 4
@@ -30,6 +31,16 @@ class Estimate:
         margin = float(stdtrit(freedom, 0.975)) * error
         p = 2 * stdtr(freedom, -abs(value - null) / error) if error else value == null
         return cls(value, value - margin, value + margin, float(p))
+
+    def shifted(self, by: float) -> Self:
+        """Returns the estimate of the value plus a constant, as from a relative change to a ratio."""
+        return replace(self, value=self.value + by, low=self.low + by, high=self.high + by)
+
+
+def intraday_windows(table: pd.DataFrame) -> Flags:
+    """Returns which rows of the table of `Windows` have several bars a day."""
+    numbers, frequencies = table["frequency"].factorize()
+    return np.array([step_of(frequency) < DAY for frequency in frequencies])[numbers]
 
 
 def time_blocks(origins: Integers, ends: Integers, most: int = MOST_BLOCKS) -> Integers:
@@ -63,10 +74,23 @@ class Sample:
         groups = np.zeros_like(origins) if groups is None else groups
         return cls(time_blocks(origins, ends), groups, np.ones(len(origins)) if sizes is None else sizes)
 
-    @classmethod
-    def of_windows(cls, table: pd.DataFrame) -> Self:
+    @staticmethod
+    def of_windows(table: pd.DataFrame) -> "Sample":
         """Takes the table of `Windows`."""
-        return cls.of(table["origin"].to_numpy(), table["reach"].to_numpy(), table["group"].factorize()[0])
+        origins = table["origin"].to_numpy()
+        ends = table["reach"].to_numpy()
+        joint = Sample.of(origins, ends, table["group"].factorize()[0])
+        intraday = intraday_windows(table)
+        if intraday.all() or not intraday.any():
+            return joint
+        own_blocks = np.empty_like(joint.blocks)
+        for rows in (intraday, ~intraday):
+            own_blocks[rows] = time_blocks(origins[rows], ends[rows])
+        return MixedSample(joint.blocks, joint.groups, joint.sizes, intraday, own_blocks)
+
+    def where(self, wanted: Flags) -> Self:
+        """Returns the sample of some windows, which keep their blocks."""
+        return replace(self, **{each.name: getattr(self, each.name)[wanted] for each in fields(self)})
 
     @cached_property
     def weights(self) -> Floats:
@@ -95,14 +119,15 @@ class Sample:
         if not known.any():
             return Estimate(math.nan)
         if not known.all():
-            rest = replace(
-                self, blocks=self.blocks[known], groups=self.groups[known], sizes=self.sizes[known]
-            )
-            return rest.mean(values[known], null)
+            return self.where(known).mean(values[known], null)
         value = null + float(self.weights @ (values - null))  # so that rounding cannot pass for a difference
         if self.too_short:
             return Estimate(value)
-        return Estimate.of(value, self.error(values - value), self.freedom, null)
+        return Estimate.of(value, *self.uncertainty(values - null), null)
+
+    def uncertainty(self, values: Floats) -> tuple[float, float]:
+        """Returns the standard error of the mean of finite values, and its degrees of freedom."""
+        return self.error(values - self.weights @ values), self.freedom
 
     def error(self, deviations: Floats) -> float:
         """Returns the standard error of a mean, from each window's deviation from what is expected."""
@@ -111,3 +136,57 @@ class Sample:
         shifts = np.bincount(self.blocks, weights * deviations) / (1 - np.bincount(self.blocks, weights))
         # The covariance of neighbours may widen the interval. It is too noisy to be let narrow it.
         return math.sqrt(shifts @ shifts + 2 * max(float(shifts[1:] @ shifts[:-1]), 0))
+
+
+@dataclass(frozen=True)
+class MixedSample(Sample):
+    """Daily and intraday windows. Each kind has its own blocks, since one daily window spans many others.
+
+    Where both cover the same time they are not independent, and the joint `blocks` measure by how much.
+    If one kind has too few blocks, the joint ones serve for all.
+    """
+
+    intraday: Flags
+    own_blocks: Integers  # among the windows of the same kind
+
+    @cached_property
+    def _kinds(self) -> list[tuple[Flags, Sample]]:
+        """The rows and the sample of each kind, or nothing if either is too short."""
+        apart = Sample(self.own_blocks, self.groups, self.sizes)
+        kinds = [(rows, apart.where(rows)) for rows in (~self.intraday, self.intraday) if rows.any()]
+        return [] if any(sample.too_short for _, sample in kinds) else kinds
+
+    @property
+    def too_short(self) -> bool:
+        return not self._kinds and super().too_short
+
+    def uncertainty(self, values: Floats) -> tuple[float, float]:
+        if not self._kinds:
+            return super().uncertainty(values)
+        errors = []
+        shifts = []
+        for rows, sample in self._kinds:
+            share = self.weights[rows].sum()
+            deviations = share * (values[rows] - sample.weights @ values[rows])
+            errors.append(sample.error(deviations))
+            shifts.append(self._joint_shifts(rows, sample.weights, deviations))
+        variances = np.square(errors)
+        freedoms = np.array([sample.freedom for _, sample in self._kinds])
+        if not variances.any():
+            return 0.0, float(freedoms.min())
+
+        covariance = 0.0
+        if len(shifts) == 2:
+            daily, intraday = shifts
+            # As within a kind, the covariance may widen the interval but not narrow it.
+            products = daily @ intraday, daily[:-1] @ intraday[1:], daily[1:] @ intraday[:-1]
+            covariance = min(sum(max(each, 0) for each in products), math.prod(errors))
+        freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()  # Welch and Satterthwaite
+        return math.sqrt(variances.sum() + 2 * covariance), float(freedom)
+
+    def _joint_shifts(self, rows: Flags, weights: Floats, deviations: Floats) -> Floats:
+        """How far the mean of one kind moves when each joint block is left out."""
+        count = int(self.blocks.max()) + 1
+        rest = 1 - np.bincount(self.blocks[rows], weights, count)
+        totals = np.bincount(self.blocks[rows], weights * deviations, count)
+        return np.asarray(totals / np.where(rest > 1e-9, rest, np.inf))
