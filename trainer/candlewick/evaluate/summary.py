@@ -155,13 +155,13 @@ def _scope(whole: Part, paces: Mapping[str, Part]) -> str:
     windows = whole.windows
     first = pd.Timestamp(windows["first_bar"].min())
     last = pd.Timestamp(windows["last_bar"].max())
-    periods = " and ".join(f"{part.sample.effective_blocks:.0f} of {name}" for name, part in paces.items())
-    worth = f"independent periods: about {periods}"
-    if not paces:
-        worth = f"about {whole.sample.effective_blocks:.0f} independent periods"
+    worth = f"{whole.sample.effective_blocks:.0f} independent periods"
+    if paces:
+        daily, intraday = (part.sample.effective_blocks for part in paces.values())
+        worth = f"{daily:.0f} independent periods of daily bars, and {intraday:.0f} of intraday bars"
     scope = (
         f"{len(windows):,} windows of {windows.groupby(['group', 'symbol']).ngroups:,} series, "
-        f"from {first:%Y-%m-%d} to {last:%Y-%m-%d}. They are worth {worth}."
+        f"from {first:%Y-%m-%d} to {last:%Y-%m-%d}. They are worth about {worth}."
     )
     if whole.sample.too_short:
         scope += " That is too few for overall intervals: test on a longer period, or with a shorter horizon."

@@ -1,7 +1,8 @@
 """The verdict: each model against the best baseline, or against one that is named, in a few sentences."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from candlewick.evaluate.results import (
@@ -51,16 +52,16 @@ def verdict(results: Evaluation, contests: Sequence[Contest]) -> list[str]:
     """Returns the sentences, model by model."""
     changes = [_change(results, contest, ALL) for contest in contests]
     headlines = {}
-    won = set()
+    decided = {}
     for contest, change, p in zip(contests, changes, corrected(changes), strict=True):
         headlines[contest] = finding(*contest, change, p) + _single_path_note(results, contest)
-        if p < SIGNIFICANCE and change.value < 0:
-            won.add(contest)
+        if p < SIGNIFICANCE:
+            decided[contest] = _side(change)
     sentences = []
     for model in dict.fromkeys(contest.model for contest in contests):
         own = [contest for contest in contests if contest.model == model]
         sentences += [headlines[contest] for contest in own]
-        sentences += _parts(results, own, won)
+        sentences += _parts(results, own, decided)
         sentences += _value_at_risk(results.leaderboard, model, own[0].against)
     return sentences
 
@@ -87,21 +88,25 @@ def _single_path_note(results: Evaluation, contest: Contest) -> str:
     return median_note(_change(results, contest._replace(score="median_mae"), ALL))
 
 
-def _parts(results: Evaluation, contests: Sequence[Contest], won: set[Contest]) -> Iterator[str]:
-    """Where the model is worse, and whether it wins on daily or intraday bars what it does not win on all."""
+def _parts(results: Evaluation, contests: Sequence[Contest], decided: Mapping[Contest, str]) -> Iterator[str]:
+    """What daily or intraday bars show beyond the overall finding, and the groups where a model is worse."""
     counts = results.window_counts
     large = [group for group in results.by_group if SMALL_GROUP < counts[group] < counts[ALL]]
+    found: dict[tuple[Contest, str], list[str]] = {}
     for parts in ([pace for pace in PACES if pace in counts], large):
-        tests = [(part, contest) for part in parts for contest in contests]
-        changes = [_change(results, contest, part) for part, contest in tests]
-        found: dict[tuple[str, str], list[str]] = {}
-        for (part, contest), change, p in zip(tests, changes, corrected(changes), strict=True):
-            if p < SIGNIFICANCE and (change.value > 0 or (part in PACES and contest not in won)):
-                side = "worse" if change.value > 0 else "better"
-                evidence = f"{part} ({TITLES[contest.score]} {change.value:+.1%}, corrected p = {p:.2g})"
-                found.setdefault((side, contest.against), []).append(evidence)
-        for (side, against), places in found.items():
-            yield f"{contests[0].model} is {side} than {against} on {' and on '.join(places)}."
+        tests = list(product(contests, parts))
+        changes = [_change(results, contest, part) for contest, part in tests]
+        for (contest, part), change, p in zip(tests, changes, corrected(changes), strict=True):
+            side = _side(change)
+            is_news = side != decided.get(contest) if part in PACES else side == "worse"
+            if p < SIGNIFICANCE and is_news:
+                found.setdefault((contest, side), []).append(f"{part} ({change.value:+.1%})")
+    for ((model, against, score), side), places in found.items():
+        yield f"In {TITLES[score]}, {model} is {side} than {against} beyond chance on {', '.join(places)}."
+
+
+def _side(change: Estimate) -> str:
+    return "better" if change.value < 0 else "worse"
 
 
 def _value_at_risk(board: Board, model: str, against: str) -> Iterator[str]:

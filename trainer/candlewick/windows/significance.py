@@ -40,7 +40,7 @@ class Estimate:
 def intraday_windows(table: pd.DataFrame) -> Flags:
     """Returns which rows of the table of `Windows` have several bars a day."""
     numbers, frequencies = table["frequency"].factorize()
-    return np.array([step_of(frequency) < DAY for frequency in frequencies])[numbers]
+    return np.take([step_of(frequency) < DAY for frequency in frequencies], numbers)
 
 
 def time_blocks(origins: Integers, ends: Integers, most: int = MOST_BLOCKS) -> Integers:
@@ -180,7 +180,7 @@ class MixedSample(Sample):
             daily, intraday = shifts
             # As within a kind, the covariance may widen the interval but not narrow it.
             products = daily @ intraday, daily[:-1] @ intraday[1:], daily[1:] @ intraday[:-1]
-            covariance = min(sum(max(each, 0) for each in products), math.prod(errors))
+            covariance = min(float(np.maximum(products, 0).sum()), math.prod(errors))
         freedom = variances.sum() ** 2 / (variances**2 / freedoms).sum()  # Welch and Satterthwaite
         return math.sqrt(variances.sum() + 2 * covariance), float(freedom)
 

@@ -39,7 +39,7 @@ def gjr_garch(history: History, horizon: int, paths: int, random: np.random.Gene
         return np.zeros((paths, horizon))
     model = ZeroMean(returns, volatility=GARCH(o=1), distribution=StudentsT(seed=random), rescale=False)
     forecast = _fitted(model, TYPICAL_GJR).forecast(horizon=horizon, method="simulation", simulations=paths)
-    return deviation * np.asarray(forecast.simulations.values[-1])
+    return np.asarray(deviation * np.asarray(forecast.simulations.values)[-1])
 
 
 def har_variances(history: History, horizon: int) -> Floats:
