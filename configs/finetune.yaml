@@ -14,3 +14,8 @@ validation:
 with_lora:
   predictor:
     lr: 1.0e-3
+
+# Laid over the above when the starting model reads moves.
+with_moves:
+  calibration:
+    effort: 0  # its bands are right as they are

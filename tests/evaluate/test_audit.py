@@ -7,7 +7,7 @@ from candlewick import CandlewickError, audit, finetune, pretrain
 from candlewick.evaluate.audit import COVERAGE, DRIFT, INVALID, JUMP, PULL, SHOCK, Audit, Finding, examine
 from candlewick.forecast.calibration import calibrate_on_history
 from candlewick.forecast.decoding.sampler import Sampler
-from candlewick.model.inputs import Scale
+from candlewick.model.inputs.levels import Scale
 from candlewick_data.settings import read_settings
 from tests.support import random_walk
 from tests.train.support import make_shards

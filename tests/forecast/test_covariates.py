@@ -13,7 +13,7 @@ from candlewick.forecast.decoding.sampler import Sampler
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.forecast.sources import read_histories
 from candlewick.model.covariates import Covariate
-from candlewick.model.inputs import calendar_fields
+from candlewick.model.inputs.levels import calendar_fields
 from candlewick_data.covariates import codes_of
 from candlewick_data.errors import CandlewickError
 from tests.forecast.support import long_table

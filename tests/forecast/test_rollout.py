@@ -19,7 +19,7 @@ from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.decoding.rollout import Rollout
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.forecast.forecaster import Forecaster
-from candlewick.model.inputs import calendar_fields
+from candlewick.model.inputs.levels import calendar_fields
 from candlewick.model.layers import causal_attention
 from candlewick.windows.history import split_series
 from tests.support import PARITY, random_bundle, random_walk

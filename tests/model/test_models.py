@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from candlewick import CandlewickError
 from candlewick.model import layers
-from candlewick.model.inputs import Scale, calendar_fields
+from candlewick.model.inputs.levels import Scale, calendar_fields
 from candlewick.model.quantizer import quantize, to_code, to_tokens
 from tests.support import random_bundle, random_walk
 

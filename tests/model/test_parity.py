@@ -4,7 +4,7 @@ import torch
 from safetensors.torch import load_file
 
 from candlewick.model.bundle import Bundle
-from candlewick.model.inputs import Scale, calendar_fields
+from candlewick.model.inputs.levels import Scale, calendar_fields
 from candlewick.model.quantizer import bsq_loss
 from tests.support import PARITY
 

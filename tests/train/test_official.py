@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from candlewick.model.bundle import Bundle
-from candlewick.model.inputs import Scale, calendar_fields
+from candlewick.model.inputs.levels import Scale, calendar_fields
 from tests.support import random_walk
 
 CONTEXT, HORIZON = 20, 12

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from candlewick.model.inputs import CLIP
+from candlewick.model.inputs.levels import CLIP
 from candlewick.train.data.loader import MicroBatches
 from candlewick.train.data.windows import Windows
 from candlewick.train.world import World

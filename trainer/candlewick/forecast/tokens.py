@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from candlewick.model.config import TokenizerConfig
-from candlewick.model.inputs import Scale
+from candlewick.model.inputs.levels import Scale
 from candlewick_data.errors import CandlewickError
 
 

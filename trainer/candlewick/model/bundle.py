@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from candlewick.model.config import check_pair
+from candlewick.model.config import LEVELS, MOVES, check_pair
 from candlewick.model.covariates import Covariate
 from candlewick.model.hub import RELEASED, RELEASED_LAST_TRAINING_DATE, locate, released_name
 from candlewick.model.official import (
@@ -27,7 +27,7 @@ from candlewick_data.judge.rules import CleaningConfig
 
 FORMAT_VERSION = 3
 # A bundle lists those that it requires, so that no candlewick forecasts from it while ignoring one.
-FEATURES = {"covariates"}
+FEATURES = {"covariates", MOVES}
 _REQUIRED_BY_EARLIER_VERSIONS = {1: [], 2: ["covariates"]}
 MANIFEST, COVARIATES = "candlewick.json", "covariates.safetensors"
 OFFICIAL_CONTEXT = 512
@@ -49,12 +49,16 @@ from candlewick import {imports}
 forecast = Forecaster.load("path/to/this/folder").forecast({candles}, horizon=24{future})
 ```
 
-The official Kronos classes load `tokenizer/` and `predictor/` as they are, without the calibration.{caveat}
+{official}
 Judge the model only on bars after both of those dates.
 
 The architecture is from Shi et al., "Kronos: A Foundation Model for the Language of Financial Markets"
 (arXiv 2508.02739).
 """
+OFFICIAL = {
+    LEVELS: "The official Kronos classes load `tokenizer/` and `predictor/` as they are, without the calibration.",
+    MOVES: "It reads moves and not price levels, so the official Kronos classes refuse it.",
+}
 CAVEAT = """
 The official code cannot use the covariates, and forecasts as if all their values were missing."""
 
@@ -81,6 +85,11 @@ class Bundle:
     def covariates(self) -> tuple[Covariate, ...]:
         """The further columns that the predictor reads."""
         return self.predictor.covariates
+
+    @property
+    def inputs(self) -> str:
+        """What the model reads of bars: "levels" or "moves"."""
+        return self.predictor.config.inputs
 
     @classmethod
     def load(cls, model: str | Path, tokenizer: str | Path | None = None) -> Self:
@@ -146,7 +155,7 @@ class Bundle:
         }
         manifest = {
             "format_version": FORMAT_VERSION,
-            "requires": ["covariates"] if self.covariates else [],
+            "requires": ["covariates"] * bool(self.covariates) + [MOVES] * (self.inputs == MOVES),
             **notes,
             "zones": self.zones,
             "facts": self.facts,
@@ -167,6 +176,7 @@ class Bundle:
         facts = {
             "Predictor": f"{sum(p.numel() for p in self.predictor.parameters()):,} parameters",
             "Tokenizer": f"{sum(p.numel() for p in self.tokenizer.parameters()):,} parameters",
+            "Inputs": self.inputs,
             "Context": f"{self.context} bars",
             "Last training date": self.last_training_date or "unknown",
             "Last validation date": self.last_validation_date or "unknown",
@@ -180,7 +190,7 @@ class Bundle:
             imports="Forecaster" if self.covariates else "Forecaster, read_candles",
             candles='"candles.csv"' if self.covariates else 'read_candles("candles.csv")',
             future=', future="future.csv"' if any(each.known for each in self.covariates) else "",
-            caveat=CAVEAT if self.covariates else "",
+            official=OFFICIAL[self.inputs] + (CAVEAT if self.covariates and self.inputs == LEVELS else ""),
         )
 
 

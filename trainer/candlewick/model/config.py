@@ -1,21 +1,25 @@
-"""Architectures. The field names are those of the official `config.json` files."""
+"""Architectures. The field names, but for `inputs`, are those of the official `config.json` files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
+from candlewick.model.inputs.changes import CHANGES
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
-from candlewick_data.limits import Count, Limits, check_limits
+from candlewick_data.limits import Count, Limits, OneOf, check_limits
 
 FINE_HEADS = 4
+LEVELS, MOVES = "levels", "moves"
+INPUT_COLUMNS = {LEVELS: COLUMNS, MOVES: CHANGES}
 
 Bits = Annotated[int, Limits(1, 16)]
 Dropout = Annotated[float, Limits(0, 1, excluded=1)]
+Inputs = Annotated[str, OneOf(LEVELS, MOVES)]
 
 
 @dataclass
 class Architecture:
-    """The sizes and dropouts that both models have."""
+    """The sizes and dropouts that both models have, and what they read of bars."""
 
     d_model: Count
     n_heads: Count
@@ -25,6 +29,7 @@ class Architecture:
     ffn_dropout_p: Dropout
     attn_dropout_p: Dropout
     resid_dropout_p: Dropout
+    inputs: Inputs = field(default=LEVELS, kw_only=True)
 
     def __post_init__(self) -> None:
         check_limits(self)
@@ -49,8 +54,9 @@ class TokenizerConfig(Architecture):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.d_in != len(COLUMNS):
-            raise CandlewickError(f"d_in must be {len(COLUMNS)}, one for each of {', '.join(COLUMNS)}.")
+        columns = INPUT_COLUMNS[self.inputs]
+        if self.d_in != len(columns):
+            raise CandlewickError(f"d_in must be {len(columns)}, one for each of {', '.join(columns)}.")
         if (self.s1_bits + self.s2_bits) % self.group_size:
             raise CandlewickError(
                 f"group_size ({self.group_size}) must divide s1_bits + s2_bits, as the official "
@@ -75,7 +81,12 @@ class PredictorConfig(Architecture):
 
 
 def check_pair(tokenizer: TokenizerConfig, predictor: PredictorConfig) -> None:
-    """Refuses a tokenizer and a predictor whose tokens differ in size."""
+    """Refuses a tokenizer and a predictor whose tokens differ in kind or in size."""
+    if tokenizer.inputs != predictor.inputs:
+        raise CandlewickError(
+            f"The tokenizer reads {tokenizer.inputs}, but the predictor reads {predictor.inputs}. "
+            "Use the pair that was exported together."
+        )
     if (tokenizer.s1_bits, tokenizer.s2_bits) != (predictor.s1_bits, predictor.s2_bits):
         raise CandlewickError(
             f"The tokenizer makes {tokenizer.s1_bits} + {tokenizer.s2_bits} bits, but the predictor reads "

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from candlewick.model.inputs import CLIP, FLAT
+from candlewick.model.inputs.levels import CLIP, FLAT
 from candlewick_data.bars import Flags, Floats, Integers
 from candlewick_data.covariates import codes_of
 

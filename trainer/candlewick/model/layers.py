@@ -154,11 +154,23 @@ class Block(nn.Module):
         return x + dropout(self.ffn(self.norm2(x)), self.ffn_dropout * self.training)
 
 
+class BarBlock(nn.Module):
+    """A block without attention, which sees each bar alone."""
+
+    def __init__(self, config: Architecture) -> None:
+        super().__init__()
+        self.ffn = FeedForward(config)
+        self.ffn_dropout = config.ffn_dropout_p
+
+    def forward(self, x: Tensor, *_: object) -> Tensor:
+        return x + dropout(self.ffn(x), self.ffn_dropout * self.training)
+
+
 class Transformer(nn.ModuleList):
     """A stack of blocks. With `recompute`, training keeps only each block's input for backward."""
 
-    def __init__(self, config: Architecture, layers: int) -> None:
-        super().__init__(Block(config) for _ in range(layers))
+    def __init__(self, config: Architecture, layers: int, block: type[Block | BarBlock] = Block) -> None:
+        super().__init__(block(config) for _ in range(layers))
         self.head = config.d_model // config.n_heads
         self.recompute = False
 

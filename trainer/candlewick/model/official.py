@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from candlewick.model.config import FINE_HEADS, PredictorConfig, TokenizerConfig
+from candlewick.model.config import FINE_HEADS, LEVELS, Architecture, PredictorConfig, TokenizerConfig
 from candlewick.model.layers import rotary_frequencies
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
@@ -25,6 +25,7 @@ from candlewick_data.settings import build_settings
 Model = TypeVar("Model", Tokenizer, Predictor)
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
+NESTED = "candlewick_only"  # the key of an architecture that the official classes must refuse
 PROJECTION = "projection.weight"  # of covariates, for which the official classes have no place
 
 # Our names and the official ones. Alternatives in braces are stacked into one matrix.
@@ -53,10 +54,18 @@ _RENAMES = {
 def save_model(model: Tokenizer | Predictor, folder: Path, notes: Mapping[str, Any] | None = None) -> None:
     """Writes the folder. `notes` travel inside the weights file, where the official loader ignores them."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / CONFIG).write_text(json.dumps(asdict(model.config), indent=2, sort_keys=True) + "\n")
+    (folder / CONFIG).write_text(json.dumps(config_file(model.config), indent=2, sort_keys=True) + "\n")
     tensors = _weights(model) | _constants(model)
     tensors.pop(PROJECTION, None)
     write_tensors(folder / WEIGHTS, tensors, notes)
+
+
+def config_file(config: Architecture) -> dict[str, Any]:
+    """Returns the content of `config.json`, which the official classes accept only if they can use the model."""
+    fields = asdict(config)
+    inputs = fields.pop("inputs")
+    # They pass over unknown keys and tensors. Only an argument that is missing stops them.
+    return fields if inputs == LEVELS else {"inputs": inputs, NESTED: fields}
 
 
 def load_model(kind: type[Model], folder: Path) -> Model:
@@ -145,7 +154,8 @@ def _empty_model(kind: type[Model], folder: Path) -> Model:
             )
     schema: Any = TokenizerConfig if kind is Tokenizer else PredictorConfig
     try:
-        config = build_settings(schema, read_json(folder / CONFIG))
+        fields = read_json(folder / CONFIG)
+        config = build_settings(schema, fields.pop(NESTED, {}), fields)
     except CandlewickError as error:
         raise CandlewickError(f"{folder} does not hold a {kind.__name__.lower()}. {error}") from error
     with _SkipRandomStart():

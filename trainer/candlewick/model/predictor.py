@@ -6,9 +6,10 @@ from types import EllipsisType
 import torch
 from torch import Tensor, nn
 
-from candlewick.model.config import FINE_HEADS, PredictorConfig
+from candlewick.model.config import FINE_HEADS, MOVES, PredictorConfig
 from candlewick.model.covariates import Covariate, Projection
-from candlewick.model.inputs import CALENDAR_ROWS
+from candlewick.model.inputs.levels import CALENDAR_ROWS
+from candlewick.model.inputs.moves import CONDITIONS
 from candlewick.model.layers import (
     Attend,
     Embedding,
@@ -22,6 +23,9 @@ from candlewick.model.layers import (
 
 # The hidden layers of either model, and how many of the official model's matrices each holds.
 HIDDEN_MATRICES = {"qkv": 3, "out": 1, "gate_up": 2, "down": 1, "query": 1, "kv": 2}
+
+# Conditions tell more than a token does, and must not start out drowned by it.
+CONDITIONS_GAIN = 4.0
 
 # Indexes [batch, bars]: every position, or the rows and columns of some.
 Positions = tuple[Tensor, ...] | EllipsisType
@@ -58,8 +62,11 @@ class Predictor(nn.Module):
         self.coarse_embedding = Embedding(2**config.s1_bits, config.d_model)
         self.fine_embedding = Embedding(2**config.s2_bits, config.d_model)
         self.fusion = nn.Linear(2 * config.d_model, config.d_model)
+        reads_moves = config.inputs == MOVES
+        self.conditions = nn.Linear(CONDITIONS, config.d_model, bias=False) if reads_moves else None
+        tables = {} if reads_moves else CALENDAR_ROWS
         self.calendar = nn.ModuleDict(
-            {field: Embedding(rows, config.d_model) for field, rows in CALENDAR_ROWS.items()}
+            {field: Embedding(rows, config.d_model) for field, rows in tables.items()}
         ).requires_grad_(config.learn_te)
         self.trunk = Transformer(config, config.n_layers)
         self.norm = RMSNorm(config.d_model)
@@ -78,19 +85,23 @@ class Predictor(nn.Module):
         self,
         coarse: Tensor,
         fine: Tensor,
-        calendar: Tensor,
+        conditions: Tensor,
         positions: Tensor | None = None,
         caches: Sequence[Attend] = (),
         features: Tensor | None = None,
     ) -> Tensor:
-        """Tokens [batch, bars] and calendar [batch, bars, 5] to hidden states [batch, bars, d_model].
+        """Tokens [batch, bars] to hidden states [batch, bars, d_model].
 
+        `conditions` [batch, bars, n] are the calendar fields of levels, or the conditions of moves.
         `features` [batch, bars, n] are those of its covariates. Without them, all count as missing.
         """
         tokens = torch.cat([self.coarse_embedding(coarse), self.fine_embedding(fine)], -1)
         x = fused = self.fusion(tokens * self.config.d_model**0.5)
-        for table, field in zip(self.calendar.values(), calendar.unbind(-1), strict=True):
-            x = x + table(field)
+        if self.conditions is None:
+            for table, field in zip(self.calendar.values(), conditions.unbind(-1), strict=True):
+                x = x + table(field)
+        else:
+            x = x + CONDITIONS_GAIN * self.conditions(conditions)
         if self.projection is not None and features is not None:
             x = x + self.projection(features)
         # Under autocast this keeps the residual stream in bfloat16 too, which halves its traffic and memory.

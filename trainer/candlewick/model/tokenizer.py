@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candlewick.model.config import TokenizerConfig
-from candlewick.model.layers import Attend, Float32Linear, Transformer
+from candlewick.model.config import MOVES, TokenizerConfig
+from candlewick.model.layers import Attend, BarBlock, Block, Float32Linear, Transformer
 from candlewick.model.quantizer import quantize, to_code, to_tokens
 
 
@@ -16,8 +16,8 @@ class Reconstruction(NamedTuple):
     """What the tokenizer makes of bars in training."""
 
     latent: Tensor  # [batch, bars, bits]
-    coarse: Tensor  # [batch, bars, 6], from the coarse bits alone
-    full: Tensor  # [batch, bars, 6]
+    coarse: Tensor  # [batch, bars, d_in], from the coarse bits alone
+    full: Tensor  # [batch, bars, d_in]
 
 
 class Tokenizer(nn.Module):
@@ -27,13 +27,15 @@ class Tokenizer(nn.Module):
         super().__init__()
         self.config = config
         bits = config.s1_bits + config.s2_bits
+        # Moves are scaled by earlier bars already. A token then means the same wherever it stands.
+        block = BarBlock if config.inputs == MOVES else Block
         # The official layer counts include the projections at either end.
         self.embed = Float32Linear(config.d_in, config.d_model)
-        self.encoder = Transformer(config, config.n_enc_layers - 1)
+        self.encoder = Transformer(config, config.n_enc_layers - 1, block)
         self.to_latent = Float32Linear(config.d_model, bits)
         self.from_coarse = Float32Linear(config.s1_bits, config.d_model)
         self.from_code = Float32Linear(bits, config.d_model)
-        self.decoder = Transformer(config, config.n_dec_layers - 1)
+        self.decoder = Transformer(config, config.n_dec_layers - 1, block)
         self.head = Float32Linear(config.d_model, config.d_in)
 
     def latent(self, bars: Tensor) -> Tensor:
@@ -41,13 +43,13 @@ class Tokenizer(nn.Module):
         return F.normalize(self.to_latent(self.encoder(self.embed(bars))), dim=-1)
 
     def encode(self, bars: Tensor) -> tuple[Tensor, Tensor]:
-        """Normalised bars [batch, bars, 6] to coarse and fine tokens [batch, bars]."""
+        """Normalised bars [batch, bars, d_in] to coarse and fine tokens [batch, bars]."""
         return to_tokens(self.latent(bars), self.config.s1_bits)
 
     def decode(
         self, coarse: Tensor, fine: Tensor, positions: Tensor | None = None, caches: Sequence[Attend] = ()
     ) -> Tensor:
-        """Turns tokens [batch, bars] back into normalised bars [batch, bars, 6]."""
+        """Turns tokens [batch, bars] back into normalised bars [batch, bars, d_in]."""
         code = to_code(coarse, fine, self.config.s1_bits, self.config.s2_bits)
         bars: Tensor = self.head(self.decoder(self.from_code(code), positions, caches))
         return bars

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from omegaconf import MISSING
 
-from candlewick.model.config import PredictorConfig, TokenizerConfig, check_pair
+from candlewick.model.config import LEVELS, Inputs, PredictorConfig, TokenizerConfig, check_pair
 from candlewick.model.covariates import Covariate
 from candlewick_data.errors import CandlewickError
 from candlewick_data.limits import Count, Limits, OneOf, Positive, Share, check_limits
@@ -188,6 +188,7 @@ class TrainConfig(MachineConfig):
     """All the settings of a run. docs/configuration.md describes each."""
 
     model: str = MISSING
+    inputs: Inputs = LEVELS
     seed: Annotated[int, Limits(0, 2**63)] = 0
     batch_size: Count = MISSING
     window: Annotated[int, Limits(8, 16_384)] = MISSING
@@ -209,6 +210,8 @@ class TrainConfig(MachineConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_pair(self.tokenizer.architecture, self.predictor.architecture)
+        if self.predictor.architecture.inputs != self.inputs:
+            raise CandlewickError("An architecture follows the run's inputs. Set inputs=levels or inputs=moves.")
 
     def stage(self, name: StageName) -> StageConfig:
         """Returns the settings of the stage with this name."""

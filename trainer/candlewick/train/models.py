@@ -58,7 +58,7 @@ def assemble(run: Run, config: TrainConfig, checkpoint: Checkpoint | None) -> Bu
 
 def _hide_dates(predictor: Predictor) -> None:
     """A table whose rows are all the same tells nothing, and the official classes still load it."""
-    for field in ("day", "month"):
+    for field in {"day", "month"} & set(predictor.calendar):  # with moves there are none
         table = predictor.calendar[field].get_parameter("weight").requires_grad_(False)
         table.copy_(table.mean(0))
 

@@ -29,9 +29,10 @@ ADJUSTABLE = (
 )
 # A run records every setting that its release has. Each later setting needs its earlier behaviour here.
 BEFORE_THE_SETTING_EXISTED = {
+    "inputs": "levels",
     "mirror": 0.0,
-    "tokenizer": {"optimizer": "adamw", "move_weight": 0.0},
-    "predictor": {"optimizer": "adamw", "hide_dates": False, "covariates_lr": 0.1},
+    "tokenizer": {"optimizer": "adamw", "move_weight": 0.0, "architecture": {"inputs": "levels"}},
+    "predictor": {"optimizer": "adamw", "hide_dates": False, "covariates_lr": 0.1, "architecture": {"inputs": "levels"},},
     "covariates": {"past": [], "known": [], "dropout": 0.1, "categories": {}},
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from candlewick.model.covariates import Covariate, features
-from candlewick.model.inputs import Scale, calendar_fields
+from candlewick.model.inputs.levels import Scale, calendar_fields
 from candlewick.windows.history import History
 
 

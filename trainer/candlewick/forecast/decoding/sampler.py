@@ -11,7 +11,7 @@ from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.decoding.hardware import chunks
 from candlewick.forecast.decoding.repair import enclose, restrain, stay_positive
 from candlewick.forecast.decoding.sampling import UNIFORMS_PER_TOKEN, Sampling
-from candlewick.model.inputs import calendar_fields
+from candlewick.model.inputs.levels import calendar_fields
 from candlewick.windows.history import CLOSE, PRICES, History
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.progress import Progress

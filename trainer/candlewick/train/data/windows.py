@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from candlewick.model.covariates import features
-from candlewick.model.inputs import CALENDAR_ROWS, CLIP, Scale, calendar_fields
+from candlewick.model.inputs.levels import CALENDAR_ROWS, CLIP, Scale, calendar_fields
 from candlewick.train.config import STAGES, StageName, TrainConfig
 from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING
 from candlewick_data.bars import COLUMNS

@@ -6,8 +6,9 @@ from functools import cache
 
 import torch
 
-from candlewick.model.config import Architecture, PredictorConfig, TokenizerConfig
-from candlewick.model.inputs import CALENDAR_ROWS
+from candlewick.model.config import MOVES, Architecture, PredictorConfig, TokenizerConfig
+from candlewick.model.inputs.levels import CALENDAR_ROWS
+from candlewick.model.inputs.moves import CONDITIONS
 from candlewick.model.layers import attends_by_products
 from candlewick.train.config import StageName, TrainConfig
 
@@ -25,8 +26,9 @@ def parameter_count(model: TokenizerConfig | PredictorConfig) -> int:
         ends = d * (2 * model.d_in + 2 * bits + model.s1_bits + 3) + bits + model.d_in
     else:
         blocks, codes = model.n_layers, _codes(model)
-        ends = d * (2 * codes + sum(CALENDAR_ROWS.values()) + 6 * d + 7) + codes
-    return blocks * (_block_weights(model) + 6 * d) + ends
+        conditions = CONDITIONS if model.inputs == MOVES else sum(CALENDAR_ROWS.values())
+        ends = d * (2 * codes + conditions + 6 * d + 7) + codes
+    return blocks * (_block_weights(model) + 6 * d * _attends(model)) + ends
 
 
 def flops_per_bar(config: TrainConfig, stage: StageName) -> float:
@@ -36,7 +38,7 @@ def flops_per_bar(config: TrainConfig, stage: StageName) -> float:
     """
 
     def blocks(model: Architecture, count: int) -> float:
-        return count * (2 * _block_weights(model) + 2 * config.window * model.d_model)
+        return count * (2 * _block_weights(model) + 2 * config.window * model.d_model * _attends(model))
 
     tokenizer, predictor = config.tokenizer.architecture, config.predictor.architecture
     encoder = blocks(tokenizer, tokenizer.n_enc_layers - 1)
@@ -116,7 +118,11 @@ def _trained_blocks(config: TrainConfig, stage: StageName) -> tuple[Architecture
 
 
 def _block_weights(model: Architecture) -> int:
-    return model.d_model * (4 * model.d_model + 3 * model.ff_dim)
+    return model.d_model * (4 * model.d_model * _attends(model) + 3 * model.ff_dim)
+
+
+def _attends(model: Architecture) -> bool:
+    return isinstance(model, PredictorConfig) or model.inputs != MOVES
 
 
 def _codes(model: Architecture) -> int:

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from candlewick.model.bundle import Bundle
+from candlewick.model.config import MOVES
 from candlewick.train.config import MACHINE_KEYS, SIZES, STAGES, MachineConfig, TrainConfig, recipe_of
 from candlewick.train.plan import auto_defaults
 from candlewick.train.plan.cost import parameter_count
@@ -46,7 +47,7 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     chosen = {key: value for layer in user for key, value in flatten(layer)}
     bars, tuning = _bars_by_split(shards), start is not None
     size = str(chosen.get("model") or auto_defaults.pick_size(bars["train"], world))
-    defaults = [_UNPICKED, *(_tuning_defaults(start, chosen) if start else _preset(size))]
+    defaults = [_UNPICKED, *(_tuning_defaults(start, chosen) if start else _preset(size, chosen.get("inputs")))]
 
     def resolved() -> TrainConfig:
         return build_settings(TrainConfig, *defaults, *user)
@@ -83,17 +84,20 @@ def check_tuning_settings(given: Settings, start: Bundle) -> None:
     build_settings(TrainConfig, _UNPICKED, *_tuning_defaults(start, dict(flatten(given))), given)
 
 
-def _preset(size: str) -> list[Settings]:
+def _preset(size: str, inputs: object) -> list[Settings]:
     if size not in SIZES:
         raise CandlewickError(f"model must be one of {', '.join(SIZES)}, not '{size}'.")
-    return [read_settings(CONFIGS / "models" / f"{size}.yaml"), {"model": size}]
+    for_moves = read_settings(CONFIGS / "moves.yaml") if inputs == MOVES else {}
+    return [read_settings(CONFIGS / "models" / f"{size}.yaml"), for_moves, {"model": size}]
 
 
 def _tuning_defaults(start: Bundle, chosen: Settings) -> list[Settings]:
     defaults = read_settings(CONFIGS / "finetune.yaml")
     with_lora = defaults.pop("with_lora")
+    with_moves = defaults.pop("with_moves")
     inherited = {
         "model": f"{parameter_count(start.predictor.config):,} parameters",
+        "inputs": start.inputs,
         "window": min(start.context, defaults["window"]),
         "tokenizer": {"architecture": asdict(start.tokenizer.config)},
         "predictor": {"architecture": asdict(start.predictor.config)},
@@ -105,6 +109,7 @@ def _tuning_defaults(start: Bundle, chosen: Settings) -> list[Settings]:
     unmirrored = {"mirror": 0} if chosen.get("covariates.past") or chosen.get("covariates.known") else {}
     return [
         defaults,
+        with_moves if start.inputs == MOVES else {},
         recipe_of(start.recipe),
         unmirrored,
         inherited,

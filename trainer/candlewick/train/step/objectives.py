@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from candlewick.model.inputs import CLIP
+from candlewick.model.inputs.levels import CLIP
 from candlewick.model.predictor import Positions, Predictor
 from candlewick.model.quantizer import bsq_loss, to_tokens
 from candlewick.model.tokenizer import Tokenizer

@@ -1,4 +1,4 @@
-"""What the models read: z-scored bars and calendar fields. Training and forecasting share this."""
+"""Levels, which the paper's Kronos reads: bars z-scored on their context, and calendar fields."""
 
 from functools import cache
 from typing import NamedTuple, Self
