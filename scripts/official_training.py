@@ -55,7 +55,7 @@ class OfficialPredictor(nn.Module):
             coarse, fine = self.tokenizer.encode(batch.bars, half=True)
         targets = coarse[:, 1:], fine[:, 1:]
         logits = self.model(
-            *(coarse[:, :-1], fine[:, :-1], batch.calendar[:, :-1].float()),
+            *(coarse[:, :-1], fine[:, :-1], batch.conditions[:, :-1].float()),
             use_teacher_forcing=not self.training,
             s1_targets=targets[0],
         )

@@ -117,7 +117,7 @@ def test_fine_tuning_starts_at_exactly_the_starting_model(eventful, lora):
     predictor = build_predictor(
         tuning_config(eventful, start, *BOTH, f"lora.rank={lora}"), start, None
     ).eval()
-    inputs = *start.tokenizer.encode(batch.bars), batch.calendar
+    inputs = *start.tokenizer.encode(batch.bars), batch.conditions
     hidden = predictor(*inputs, features=batch.features)
     assert torch.equal(hidden, start.predictor(*inputs))
     hidden.square().sum().backward()

@@ -10,7 +10,7 @@ import pandas as pd
 from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note
 from candlewick.model.covariates import Covariate
 from candlewick.windows.cut import cut, judge_and_cut
-from candlewick.windows.history import CLOSE, FEWEST_BARS, HISTORY, PRICES, TRADING, History
+from candlewick.windows.history import CLOSE, FEWEST_BARS, HISTORY, PRICES, TRADING, History, history_bars
 from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.judge import FROZEN, NOT_FINITE, NOT_POSITIVE, Findings, Judgement
@@ -34,15 +34,23 @@ class Judged:
     lost: int = 0  # how many of the last bars have no usable close, so that a forecast must sample them too
 
 
-def judged(history: History, length: int, rules: CleaningConfig, covariates: Sequence[Covariate]) -> Judged:
-    """Judges a series for a model that reads `length` bars, and refuses it if it cannot be forecast."""
+def judged(
+    history: History,
+    length: int,
+    rules: CleaningConfig,
+    covariates: Sequence[Covariate],
+    seasonal: bool = False,
+) -> Judged:
+    """Judges a series for a model that attends to `length` bars, and refuses it if it cannot be forecast.
+
+    A `seasonal` model also needs weeks of earlier bars.
+    """
     name = _name(history)
     bars = history.as_bars()
     refuse_if_misread(bars, name, latest=length)
     step = infer_step(bars.time[-length:]) or DAY
-    sound, found = judge_and_cut(
-        history, len(history), max(length, HISTORY), step, rules, covariates, spreads=True
-    )
+    wanted = max(length, history_bars(step) if seasonal else HISTORY)
+    sound, found = judge_and_cut(history, len(history), wanted, step, rules, covariates, spreads=True)
     closes = sound.bars[-length:, CLOSE]
     if len(bars) >= FEWEST_BARS and len(closes) and closes.min() == closes.max():
         raise CandlewickError(
@@ -69,21 +77,25 @@ def judged(history: History, length: int, rules: CleaningConfig, covariates: Seq
     return Judged(history, sound, step, _notes(history, found.judgement, first_read), lost)
 
 
-def unjudged(history: History, length: int, covariates: Sequence[Covariate] = ()) -> Judged:
+def unjudged(
+    history: History, length: int, covariates: Sequence[Covariate] = (), seasonal: bool = False
+) -> Judged:
     """Takes the last `length` bars that have all their prices, as they are. Missing volume becomes 0."""
     prices = history.bars[:, PRICES]
     finite = np.asarray(np.isfinite(prices).all(axis=1))
     priced = finite if is_spread(history.as_bars()) else finite & (prices > 0).all(axis=1)
     rows = np.flatnonzero(priced)
     _check_length(history, len(rows[-length:]), {})
-    context = cut(history.where(priced), len(rows), length, covariates)
+    step = infer_step(history.timestamps[rows[-length:]].view(np.int64)) or DAY
+    wanted = max(length, history_bars(step)) if seasonal else length
+    context = cut(history.where(priced), len(rows), wanted, covariates)
     context.bars[:, TRADING] = np.nan_to_num(context.bars[:, TRADING], posinf=0, neginf=0).clip(min=0)
-    first_read = rows[-len(context)]
+    first_read = rows[-length:][0]
     notes = [
         Note(history.symbol, history.timestamps[at], LEFT_OUT, NOT_POSITIVE if finite[at] else NOT_FINITE)
         for at in (np.flatnonzero(~priced[first_read:]) + first_read).tolist()
     ]
-    return Judged(history, context, infer_step(context.timestamps.view(np.int64)) or DAY, notes)
+    return Judged(history, context, step, notes)
 
 
 def stale_series(series: Sequence[Judged]) -> dict[str, pd.Timestamp]:

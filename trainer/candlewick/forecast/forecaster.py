@@ -18,9 +18,10 @@ from candlewick.devices import choose_device, choose_precision, has_native_bfloa
 from candlewick.forecast.contexts import Judged, judged, stale_series, unjudged
 from candlewick.forecast.correction import FEWEST_PATHS, Correction
 from candlewick.forecast.covariates import warn_of_empty, with_future
-from candlewick.forecast.decoding.batch import Batch
 from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.decoding.hardware import snapshot
+from candlewick.forecast.decoding.levels import LevelsSampler
+from candlewick.forecast.decoding.moves import MovesSampler
 from candlewick.forecast.decoding.sampler import Sampler, context_length
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.forecast.future import future_of
@@ -29,6 +30,7 @@ from candlewick.forecast.result import Forecast
 from candlewick.forecast.sources import Candles, Histories, Source, read_histories
 from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
+from candlewick.model.config import LEVELS, MOVES
 from candlewick.windows.history import History
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
@@ -40,6 +42,7 @@ log = logging.getLogger(__name__)
 
 CPU_MEMORY_GB = 0.5
 ACCELERATOR_MEMORY_GB = 4.0
+SAMPLERS: dict[str, type[Sampler]] = {LEVELS: LevelsSampler, MOVES: MovesSampler}
 UNTRUNCATED = Sampling()
 MOST_SAMPLED_BARS = 200_000_000  # 9.6 GB of paths
 PEAK_BYTES_PER_BAR = 240  # with the random numbers, and the copies that restoring and calibrating make
@@ -69,6 +72,7 @@ class Forecaster:
             raise CandlewickError(f"The memory budget must be above 0 GB, not {memory_gb}.")
         self.memory = int(memory_gb * 1e9)
         self.context = bundle.context
+        self.inputs = bundle.inputs
         self.covariates = bundle.covariates
         self.cleaning = bundle.cleaning.changed(cleaning)
         self.correction = Correction.read(bundle.calibration) if bundle.calibration else None
@@ -141,7 +145,7 @@ class Forecaster:
         warn_of_empty(self.covariates, contexts)
 
         calibrated = calibrated and not raw and not sampling.greedy
-        if calibrated and self.correction is None:
+        if calibrated and self.correction is None and self.inputs == LEVELS:
             self._warn_of_no_calibration()
         sample = partial(
             self.sample, paths=paths, seed=seed, sampling=sampling, calibrated=calibrated, raw=raw
@@ -186,7 +190,7 @@ class Forecaster:
 
     def bars_read(self, available: int, horizon: int) -> int:
         """Returns how many of the latest bars of a history the model reads, to forecast `horizon` bars."""
-        return min(available, context_length(self.context, horizon))
+        return min(available, self.sampler(UNTRUNCATED).bars_read(horizon))
 
     def generate(
         self, candles: Candles, bars: int, count: int = 1, seed: int | None = None, **options: Any
@@ -209,13 +213,10 @@ class Forecaster:
     def embed(self, candles: Candles, read: ReadSettings | None = None) -> NDArray[np.float32]:
         """Returns the predictor's hidden state after the last bar: [d_model], or [series, d_model]."""
         histories = read_histories(candles, self.covariates, read)
-        series = [judged(each, self.context, self.cleaning, self.covariates) for each in histories.series]
+        series = [self._judged(each, self.context) for each in histories.series]
         warn_of_bars([note for each in series for note in each.notes])
-        contexts = [each.sound.last(self.context) for each in series]
-        engine = self._engines[self.dtype]
-        states = np.empty((len(contexts), engine.predictor.config.d_model), np.float32)
-        for members in self.sampler(UNTRUNCATED).batches(contexts, paths=0, horizon=0):
-            states[members] = engine.embed(Batch.of([contexts[index] for index in members], self.covariates))
+        sound = [each.sound for each in series]
+        states = self.sampler(UNTRUNCATED).embed(sound, future_of(sound, 1, None, None))
         return states if histories.several else states[0]
 
     def encode(self, candles: Source, read: ReadSettings | None = None) -> Tokens:
@@ -223,10 +224,9 @@ class Forecaster:
         histories = read_histories(candles, read=read).series
         if len(histories) > 1:
             raise CandlewickError(f"encode takes one series, not {len(histories)}. Pass them one by one.")
-        context = unjudged(histories[0], self.context).sound
-        batch = Batch.of([context])
-        coarse, fine = self._engines[torch.float32].encode(batch)[:, 0]
-        return Tokens(coarse, fine, context.timestamps, batch.scale)
+        history = unjudged(histories[0], self.context, seasonal=self.inputs == MOVES).sound
+        (coarse, fine), scale = self.sampler(Sampling(temperature=0), raw=True).encode(history)
+        return Tokens(coarse, fine, history.timestamps[-len(coarse) :], scale)
 
     def decode(self, tokens: Tokens) -> pd.DataFrame:
         """Returns the candles that tokens stand for, unrepaired."""
@@ -239,7 +239,7 @@ class Forecaster:
         """Returns the sampler of uncalibrated paths."""
         exact = raw and sampling.greedy
         engine = self._engines[torch.float32 if exact else self.dtype]
-        return Sampler(engine, self.context, self.memory, sampling, raw)
+        return SAMPLERS[self.inputs](engine, self.context, self.memory, sampling, raw)
 
     def _judge(self, histories: Histories, length: int, raw: bool) -> tuple[list[Judged], dict[str, str]]:
         """The series that can be forecast, and why each other one cannot."""
@@ -247,10 +247,7 @@ class Forecaster:
         skipped = {}
         for history in histories.series:
             try:
-                if raw:
-                    series.append(unjudged(history, length, self.covariates))
-                else:
-                    series.append(judged(history, length, self.cleaning, self.covariates))
+                series.append(self._judged(history, length, raw))
             except CandlewickError as error:
                 if histories.named:
                     raise
@@ -258,6 +255,12 @@ class Forecaster:
         if not series:
             raise CandlewickError(next(iter(skipped.values())))
         return series, skipped
+
+    def _judged(self, history: History, length: int, raw: bool = False) -> Judged:
+        seasonal = self.inputs == MOVES
+        if raw:
+            return unjudged(history, length, self.covariates, seasonal)
+        return judged(history, length, self.cleaning, self.covariates, seasonal)
 
     def _warn_of_no_calibration(self) -> None:
         if not self._said_uncalibrated:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from candlewick.model.config import TokenizerConfig
 from candlewick.model.inputs.levels import Scale
+from candlewick.model.inputs.moves import MovesScale
 from candlewick_data.errors import CandlewickError
 
 
@@ -16,7 +17,7 @@ class Tokens(NamedTuple):
     coarse: NDArray[np.int64]  # [bars]
     fine: NDArray[np.int64]  # [bars]
     timestamps: NDArray[np.datetime64]  # [bars]
-    scale: Scale
+    scale: Scale | MovesScale
 
     def stacked(self, config: TokenizerConfig) -> NDArray[np.int64]:
         """Returns the tokens [2, 1, bars] once they are checked, since users may have edited them."""

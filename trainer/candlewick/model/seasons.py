@@ -54,6 +54,7 @@ def seasons(times: Integers, sizes: Floats, cycle: Cycle = TIME_OF_DAY) -> Float
     slot = cycle.slots(times, into_period)
     # Periods and slots are numbered without those that hold no bar. The clock going back starts no period.
     period = np.cumsum(np.diff(np.maximum.accumulate(period), prepend=period[0]) > 0)
+    period = period.clip(max=period[len(sizes) - 1] + 1)  # so that seasons do not fade over a long horizon
     slot = (np.cumsum(np.bincount(slot) > 0) - 1)[slot]
     shape = period[-1] + 1, slot.max() + 1
     cell = period * shape[1] + slot
@@ -66,7 +67,7 @@ def seasons(times: Integers, sizes: Floats, cycle: Cycle = TIME_OF_DAY) -> Float
     return usual.reshape(len(usual), -1).take(cell, axis=1).T.reshape(len(times), *sizes.shape[1:])
 
 
-def decayed_sums(values: Floats, decay: Floats | float) -> Floats:
+def _decayed_sums(values: Floats, decay: float) -> Floats:
     """Returns running sums along axis 0, in which each value counts `decay` times as much as the next."""
     sums = values.copy()
     reach = 1
@@ -84,7 +85,7 @@ def _usual_sizes(sums: Floats, counts: Floats, cycle: Cycle) -> Floats:
     relative = _ratio(sums, counts * level)
     earlier = np.zeros((3, *sums.shape))
     earlier[:, :, 1:] = np.stack([relative, seen, counts * seen])[:, :, :-1]
-    relative, periods, bars = np.moveaxis(decayed_sums(np.moveaxis(earlier, 2, 0), cycle.decay), 0, 2)
+    relative, periods, bars = np.moveaxis(_decayed_sums(np.moveaxis(earlier, 2, 0), cycle.decay), 0, 2)
     mean = _ratio((_ratio(relative, periods) * bars).sum(-1), bars.sum(-1))[..., None]
     return np.asarray((_ratio(relative, mean) + cycle.prior) / (periods * (mean > 0) + cycle.prior))
 

@@ -11,6 +11,8 @@ from candlewick.model.config import MOVES, TokenizerConfig
 from candlewick.model.layers import Attend, BarBlock, Block, Float32Linear, Transformer
 from candlewick.model.quantizer import quantize, to_code, to_tokens
 
+LEAST_SPREAD = 0.01
+
 
 class Reconstruction(NamedTuple):
     """What the tokenizer makes of bars in training."""
@@ -18,6 +20,7 @@ class Reconstruction(NamedTuple):
     latent: Tensor  # [batch, bars, bits]
     coarse: Tensor  # [batch, bars, d_in], from the coarse bits alone
     full: Tensor  # [batch, bars, d_in]
+    spread: Tensor | None  # of moves around `full`
 
 
 class Tokenizer(nn.Module):
@@ -37,6 +40,7 @@ class Tokenizer(nn.Module):
         self.from_code = Float32Linear(bits, config.d_model)
         self.decoder = Transformer(config, config.n_dec_layers - 1, block)
         self.head = Float32Linear(config.d_model, config.d_in)
+        self.spread_head = Float32Linear(config.d_model, config.d_in) if config.inputs == MOVES else None
 
     def latent(self, bars: Tensor) -> Tensor:
         """Encodes normalised bars as unit vectors, before quantization."""
@@ -50,12 +54,31 @@ class Tokenizer(nn.Module):
         self, coarse: Tensor, fine: Tensor, positions: Tensor | None = None, caches: Sequence[Attend] = ()
     ) -> Tensor:
         """Turns tokens [batch, bars] back into normalised bars [batch, bars, d_in]."""
-        code = to_code(coarse, fine, self.config.s1_bits, self.config.s2_bits)
-        bars: Tensor = self.head(self.decoder(self.from_code(code), positions, caches))
+        bars: Tensor = self.head(self._decoded(coarse, fine, positions, caches))
         return bars
+
+    def draw(self, coarse: Tensor, fine: Tensor, normals: Tensor) -> Tensor:
+        """Returns moves from among all that have these tokens. Their mean alone would be too tame."""
+        hidden = self._decoded(coarse, fine)
+        moves: Tensor = self.head(hidden) + normals * self._spread(hidden)
+        return moves
 
     def forward(self, bars: Tensor) -> Reconstruction:
         latent = self.latent(bars)
         code = quantize(latent)
         both = torch.cat([self.from_coarse(code[..., : self.config.s1_bits]), self.from_code(code)])
-        return Reconstruction(latent, *self.head(self.decoder(both)).chunk(2))
+        hidden = self.decoder(both)
+        spread = None if self.spread_head is None else self._spread(hidden[len(bars) :])
+        from_coarse, from_all = self.head(hidden).chunk(2)
+        return Reconstruction(latent, from_coarse, from_all, spread)
+
+    def _decoded(
+        self, coarse: Tensor, fine: Tensor, positions: Tensor | None = None, caches: Sequence[Attend] = ()
+    ) -> Tensor:
+        code = to_code(coarse, fine, self.config.s1_bits, self.config.s2_bits)
+        hidden: Tensor = self.decoder(self.from_code(code), positions, caches)
+        return hidden
+
+    def _spread(self, hidden: Tensor) -> Tensor:
+        assert self.spread_head is not None
+        return LEAST_SPREAD + torch.sigmoid(self.spread_head(hidden) - 1)

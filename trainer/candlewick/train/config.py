@@ -211,7 +211,9 @@ class TrainConfig(MachineConfig):
         super().__post_init__()
         check_pair(self.tokenizer.architecture, self.predictor.architecture)
         if self.predictor.architecture.inputs != self.inputs:
-            raise CandlewickError("An architecture follows the run's inputs. Set inputs=levels or inputs=moves.")
+            raise CandlewickError(
+                "An architecture follows the run's inputs. Set inputs=levels or inputs=moves."
+            )
 
     def stage(self, name: StageName) -> StageConfig:
         """Returns the settings of the stage with this name."""

@@ -32,7 +32,12 @@ BEFORE_THE_SETTING_EXISTED = {
     "inputs": "levels",
     "mirror": 0.0,
     "tokenizer": {"optimizer": "adamw", "move_weight": 0.0, "architecture": {"inputs": "levels"}},
-    "predictor": {"optimizer": "adamw", "hide_dates": False, "covariates_lr": 0.1, "architecture": {"inputs": "levels"},},
+    "predictor": {
+        "optimizer": "adamw",
+        "hide_dates": False,
+        "covariates_lr": 0.1,
+        "architecture": {"inputs": "levels"},
+    },
     "covariates": {"past": [], "known": [], "dropout": 0.1, "categories": {}},
 }
 

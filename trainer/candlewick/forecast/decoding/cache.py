@@ -13,11 +13,16 @@ class Cursor:
     """Where the paths stand, for every cache of a model. Contexts are padded on the right."""
 
     def __init__(self, lengths: Tensor, longest: int, paths: int, capacity: int) -> None:
-        self.series, self.longest, self.paths, self.capacity = len(lengths), longest, paths, capacity
-        self._starts = lengths.repeat_interleave(paths)[:, None]
+        """`lengths` are [series], or [series, origins] where each origin has `paths` of its own."""
+        lengths = lengths.view(len(lengths), -1)
+        starts = lengths.repeat_interleave(paths, 1)
+        self.series, self.paths = starts.shape
+        self.longest, self.capacity = longest, capacity
+        self._starts = starts.view(-1, 1)
         self._tail = torch.arange(capacity, device=lengths.device)
-        padding = torch.arange(longest, device=lengths.device) >= lengths[:, None]
-        self.context_mask = _additive(padding)[:, None, None, None]  # [series, 1, 1, 1, longest]
+        visible = lengths if lengths.size(1) == 1 else starts
+        hidden = torch.arange(longest, device=lengths.device) >= visible[..., None]
+        self.context_mask = _additive(hidden)[:, None, :, None]  # [series, 1, 1 or paths, 1, longest]
         self.move(lengths.new_zeros(1), 0)
 
     def move(self, slots: Tensor, span: int) -> None:

@@ -36,11 +36,11 @@ class Engine:
         self, batch: Batch, calendar: NDArray[np.int32], uniforms: NDArray[np.float32], sampling: Sampling
     ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Each context's last bar as the tokenizer gives it back, and paths [series, paths, horizon, 6]."""
-        with self._running():
-            tokens, lengths = self._encode(batch), self._tensor(batch.lengths)
-            rollout = Rollout(self.predictor, sampling, self._tensor(calendar), self._tensor(uniforms))
-            rollout.prefill(tokens, self._tensor(batch.calendar), lengths, self.dtype, self._features(batch))
-            self._finish(rollout)
+        with self.running():
+            tokens, lengths = self._encode(batch.scores), self.tensor(batch.lengths)
+            rollout = Rollout(self.predictor, sampling, self.tensor(calendar), self.tensor(uniforms))
+            rollout.prefill(tokens, self.tensor(batch.calendar), lengths, self.dtype, self._features(batch))
+            self.finish(rollout)
             future = rollout.tokens.unflatten(1, uniforms.shape[:2])
             del rollout  # frees its caches for the decoder's
             values = (tokens.size(-1) + future[0, 0].numel()) * self.decoder.config.d_model
@@ -51,23 +51,23 @@ class Engine:
             last, paths = (torch.cat(parts).numpy(force=True) for parts in zip(*decoded, strict=True))
             return last, paths
 
-    def encode(self, batch: Batch) -> NDArray[np.int64]:
-        """Returns the contexts' coarse and fine tokens [2, series, bars]."""
-        with self._running():
-            return self._encode(batch).numpy(force=True)
+    def encode(self, bars: NDArray[np.float32]) -> NDArray[np.int64]:
+        """Returns the coarse and fine tokens [2, series, bars] of normalised bars."""
+        with self.running():
+            return self._encode(bars).numpy(force=True)
 
     def decode(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
         """Returns the normalised bars that tokens [2, series, bars] stand for."""
-        with self._running():
-            coarse, fine = self._tensor(tokens)
+        with self.running():
+            coarse, fine = self.tensor(tokens)
             return self.decoder.decode(coarse, fine).numpy(force=True)
 
     def embed(self, batch: Batch) -> NDArray[np.float32]:
         """Returns the predictor's hidden state after each context's last bar."""
-        with self._running():
-            calendar, features = self._tensor(batch.calendar), self._features(batch)
-            hidden: Tensor = self.predictor(*self._encode(batch), calendar, features=features)
-            return last_bars(hidden, self._tensor(batch.lengths))[:, 0].float().numpy(force=True)
+        with self.running():
+            calendar, features = self.tensor(batch.calendar), self._features(batch)
+            hidden: Tensor = self.predictor(*self._encode(batch.scores), calendar, features=features)
+            return last_bars(hidden, self.tensor(batch.lengths))[:, 0].float().numpy(force=True)
 
     def bytes_needed(self, context: int, horizon: int) -> tuple[int, int]:
         """The peak working memory of one context, and of each of its paths."""
@@ -81,7 +81,8 @@ class Engine:
         decoding = horizon * (decoded + tokenizer.n_heads * scores)
         return context * ((4 + self.dtype.itemsize) * cached + passing), max(drawing, decoding)
 
-    def _finish(self, rollout: Rollout) -> None:
+    def finish(self, rollout: Rollout) -> None:
+        """Draws the rest of a rollout's bars."""
         steps = rollout.horizon - 1
         if self.graphs and steps >= FEWEST_GRAPHED_STEPS:
             self.graphs.repeat(partial(rollout.step, steps), steps)
@@ -89,19 +90,21 @@ class Engine:
             for drawn in range(1, rollout.horizon):
                 rollout.step(drawn)
 
-    def _encode(self, batch: Batch) -> Tensor:
-        scores = self._tensor(batch.scores)
+    def _encode(self, bars: NDArray[np.float32]) -> Tensor:
+        scores = self.tensor(bars)
         parts = pieces(len(scores), scores.size(1) * self.encoder.config.d_model, self.device)
         return torch.cat([torch.stack(self.encoder.encode(scores[series])) for series in parts], 1)
 
     def _features(self, batch: Batch) -> Tensor | None:
-        return None if batch.features is None else self._tensor(batch.features)
+        return None if batch.features is None else self.tensor(batch.features)
 
-    def _tensor(self, array: NDArray[Any]) -> Tensor:
+    def tensor(self, array: NDArray[Any] | Tensor) -> Tensor:
+        """Puts an array on the device."""
         return torch.as_tensor(array, device=self.device)
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
+        """The context that the models must run in."""
         with (
             # A graph captured in inference mode leaves CUDA's generator unusable for a training graph.
             torch.inference_mode(self.graphs is None),

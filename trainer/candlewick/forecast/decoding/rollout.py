@@ -16,25 +16,28 @@ from candlewick.model.tokenizer import Tokenizer
 class Rollout:
     """The paths of a batch of contexts. Call `prefill`, then `step` for each bar after the first."""
 
-    def __init__(self, predictor: Predictor, sampling: Sampling, calendar: Tensor, uniforms: Tensor) -> None:
-        """For a future calendar [series, horizon, 5] and uniforms [series, paths, horizon, 2, 2]."""
+    def __init__(
+        self, predictor: Predictor, sampling: Sampling, conditions: Tensor, uniforms: Tensor
+    ) -> None:
+        """For future conditions [origins, horizon, n] and uniforms [origins, paths, horizon, 2, 2]."""
         self.predictor, self.sampling = predictor, sampling
-        series, self.paths, self.horizon = uniforms.shape[:3]
-        self.calendar = calendar.repeat_interleave(self.paths, 0)
+        origins, self.paths, self.horizon = uniforms.shape[:3]
+        self.conditions = conditions.repeat_interleave(self.paths, 0)
         self.uniforms = uniforms.flatten(0, 1)
-        self.tokens = calendar.new_zeros((2, series * self.paths, self.horizon), dtype=torch.long)
+        self.tokens = conditions.new_zeros((2, origins * self.paths, self.horizon), dtype=torch.long)
         self.bar = self.tokens.new_zeros(1)  # the latest one drawn; on the device, for a CUDA graph
 
     def prefill(
         self,
         tokens: Tensor,
-        calendar: Tensor,
+        conditions: Tensor,
         lengths: Tensor,
         dtype: torch.dtype,
         features: Tensor | None = None,
     ) -> None:
         """Reads the contexts' tokens [2, series, bars] and draws the first bar of every path.
 
+        `lengths` are [series], or [series, origins] where several origins each see a part of one context.
         In `features` [series, bars + horizon, n], each horizon follows its own context without padding.
         """
         self.features = features
@@ -46,17 +49,17 @@ class Rollout:
         for series in pieces(len(lengths), tokens.size(-1) * config.d_model, tokens.device):
             caches = [partial(cache.prefill, series) for cache in self.caches]
             known = None if features is None else features[series, : tokens.size(-1)]
-            hidden = model(*tokens[:, series], calendar[series], caches=caches, features=known)
+            hidden = model(*tokens[:, series], conditions[series], caches=caches, features=known)
             self.fine_cache.store(series, *model.fine_head.keys_values(hidden))
             latest.append(last_bars(hidden, lengths[series]))
-        self._draw(torch.cat(latest).repeat_interleave(self.paths, 0), self.bar)
+        self._draw(torch.cat(latest).flatten(0, 1)[:, None].repeat_interleave(self.paths, 0), self.bar)
 
     def step(self, span: int) -> None:
         """Draws one more bar. `span` is at least the number drawn so far, and alone decides the shapes."""
         self.cursor.move(self.bar, span)
         hidden = self.predictor(
             *self.tokens.index_select(2, self.bar),
-            self.calendar.index_select(1, self.bar),
+            self.conditions.index_select(1, self.bar),
             self.cursor.positions,
             [cache.extend for cache in self.caches],
             self._features_at(self.cursor.positions),
@@ -96,5 +99,5 @@ def decode(
 
 
 def last_bars(x: Tensor, lengths: Tensor) -> Tensor:
-    """[series, bars, n] to [series, 1, n]."""
-    return x.take_along_dim(lengths[:, None, None] - 1, 1)
+    """[series, bars, n] to [series, origins, n], for lengths [series] or [series, origins]."""
+    return x.take_along_dim(lengths.view(len(x), -1, 1) - 1, 1)

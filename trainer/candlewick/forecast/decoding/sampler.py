@@ -1,18 +1,18 @@
 """Samples paths in prices, for any number of series and any horizon, within a memory budget."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from candlewick.forecast.decoding.batch import Batch
 from candlewick.forecast.decoding.engine import Engine
-from candlewick.forecast.decoding.hardware import chunks
-from candlewick.forecast.decoding.repair import enclose, restrain, stay_positive
 from candlewick.forecast.decoding.sampling import UNIFORMS_PER_TOKEN, Sampling
-from candlewick.model.inputs.levels import calendar_fields
-from candlewick.windows.history import CLOSE, PRICES, History
+from candlewick.model.inputs.levels import Scale
+from candlewick.model.inputs.moves import MovesScale
+from candlewick.windows.history import History
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.progress import Progress
 
@@ -26,14 +26,15 @@ def context_length(window: int, horizon: int) -> int:
 
 
 @dataclass(frozen=True)
-class Sampler:
-    """Samples uncalibrated paths with an engine. `raw` ones are neither anchored nor repaired."""
+class Sampler(ABC):
+    """Samples uncalibrated paths with an engine. Each kind of inputs has its own subclass."""
 
     engine: Engine
     window: int
     memory: int  # bytes
     sampling: Sampling
     raw: bool = False
+    draws_per_bar: ClassVar[int] = 2  # the coarse token and the fine one
 
     def sample(
         self, histories: Sequence[History], futures: NDArray[np.datetime64], paths: int, seed: int
@@ -41,20 +42,22 @@ class Sampler:
         """Returns paths [series, paths, horizon, 6] for future timestamps [series, horizon]."""
         horizon = futures.shape[1]
         contexts = [history.last(context_length(self.window, horizon)) for history in histories]
-        shape = (1 if self.sampling.greedy else paths, horizon, 2, UNIFORMS_PER_TOKEN)
         result = np.empty((len(contexts), paths, horizon, len(COLUMNS)))
         with Progress("Sampling series", len(contexts)) as progress:
-            for members in self.batches(contexts, shape[0], horizon):
-                batch = [contexts[index] for index in members]
-                uniforms = np.stack([context.random(seed).random(shape, np.float32) for context in batch])
-                sampled = self._sample_to_the_end(batch, futures[members], uniforms)
-                if not self.raw:
-                    # Only once: a floor under each window's own prices would sink until it underflowed.
-                    for own, context in zip(sampled, batch, strict=True):
-                        stay_positive(own, context.bars)
-                result[members] = sampled
+            for members in self.batches(contexts, 1 if self.sampling.greedy else paths, horizon):
+                uniforms = self._uniforms([contexts[index] for index in members], paths, horizon, seed)
+                result[members] = self._continue(
+                    [histories[index] for index in members], futures[members], uniforms
+                )
                 progress.advance(len(members))
         return result
+
+    def embed(self, histories: Sequence[History], futures: NDArray[np.datetime64]) -> NDArray[np.float32]:
+        """Returns the hidden states [series, d_model] from which the bars at `futures` [series, 1] are drawn."""
+        states = np.empty((len(histories), self.engine.predictor.config.d_model), np.float32)
+        for members in self.batches([history.last(self.window) for history in histories], paths=0, horizon=0):
+            states[members] = self._embed([histories[index] for index in members], futures[members])
+        return states
 
     def batches(self, contexts: Sequence[History], paths: int, horizon: int) -> Iterator[list[int]]:
         """Yields indices of contexts of similar length that fit in memory together, or at least one."""
@@ -70,53 +73,26 @@ class Sampler:
             start += len(members)
             yield members
 
-    def _sample_to_the_end(
-        self, contexts: list[History], futures: NDArray[np.datetime64], uniforms: NDArray[np.float32]
-    ) -> Floats:
-        """Each time the window fills, every path goes on from its own latest bars, as a new forecast."""
-        horizon = futures.shape[1]
-        done = min(horizon, self.window - len(contexts[0]))
-        result = np.empty((*uniforms.shape[:3], len(COLUMNS)))
-        result[:, :, :done] = self._sample_window(contexts, futures[:, :done], uniforms[:, :, :done])
-        while done < horizon:
-            length = context_length(self.window, horizon - done)
-            ahead = slice(done, min(horizon, done + self.window - length))
-            rows = np.array(list(np.ndindex(uniforms.shape[:2])))
-            per_row = sum(self.engine.bytes_needed(length, ahead.stop - done))
-            for chunk in chunks(len(rows), self.memory // per_row):
-                series, path = rows[chunk].T
-                latest = slice(max(done - length, 0), done)
-                continued = [
-                    contexts[s].followed_by(futures[s, latest], result[s, p, latest], after=latest.start)
-                    for s, p in rows[chunk]
-                ]
-                continued = [history.last(length) for history in continued]
-                bars = self._sample_window(
-                    continued, futures[series, ahead], uniforms[series, path, None, ahead]
-                )[:, 0]
-                if not self.raw:
-                    for own, history, index in zip(bars, continued, series, strict=True):
-                        restrain(own, history.bars, contexts[index].bars, may_fade=self.sampling.greedy)
-                result[series, path, ahead] = bars
-            done = ahead.stop
-        return result
+    @abstractmethod
+    def bars_read(self, horizon: int) -> int:
+        """Returns the most bars of a history that a forecast depends on."""
 
-    def _sample_window(
-        self, contexts: list[History], futures: NDArray[np.datetime64], uniforms: NDArray[np.float32]
+    @abstractmethod
+    def encode(self, history: History) -> tuple[NDArray[np.int64], Scale | MovesScale]:
+        """Returns the tokens [2, bars] of a window of the latest bars, and what turns them back into prices."""
+
+    @abstractmethod
+    def _embed(self, histories: Sequence[History], futures: NDArray[np.datetime64]) -> NDArray[np.float32]:
+        """Does the work of `embed` for one batch."""
+
+    @abstractmethod
+    def _continue(
+        self, histories: Sequence[History], futures: NDArray[np.datetime64], uniforms: NDArray[np.float32]
     ) -> Floats:
-        batch = Batch.of(contexts, self.engine.predictor.covariates, futures.shape[1])
-        calendar = calendar_fields(futures)
-        per_context, per_path = self.engine.bytes_needed(len(contexts[0]), futures.shape[1])
-        room = (self.memory // len(contexts) - per_context) // per_path
-        parts = [
-            self.engine.sample(batch, calendar, uniforms[:, chunk], self.sampling)
-            for chunk in chunks(uniforms.shape[1], room)
-        ]
-        scores = np.concatenate([paths for _, paths in parts], axis=1)
-        bars = batch.scale.restore(scores.reshape(len(contexts), -1, len(COLUMNS))).reshape(scores.shape)
-        if not self.raw:
-            for paths, context, last in zip(bars, contexts, batch.scale.restore(parts[0][0]), strict=True):
-                # The tokenizer's error on the last close would otherwise be a jump on the first bar.
-                paths[..., PRICES] += context.bars[-1, CLOSE] - last[0, CLOSE]
-                enclose(paths)
-        return bars
+        """Does the work of `sample` for one batch."""
+
+    def _uniforms(
+        self, contexts: Sequence[History], paths: int, horizon: int, seed: int
+    ) -> NDArray[np.float32]:
+        shape = (1 if self.sampling.greedy else paths, horizon, self.draws_per_bar, UNIFORMS_PER_TOKEN)
+        return np.stack([context.random(seed).random(shape, np.float32) for context in contexts])

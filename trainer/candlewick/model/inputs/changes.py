@@ -29,8 +29,12 @@ class Basis(NamedTuple):
         share = amounts[latest].sum() / value if value else 0.0
         return cls(float(bars[-1, 3]), bool(bars[:, 2].min() > 0), bool(len(latest)), float(share))
 
+    def before(self, change: float) -> Self:
+        """Returns the basis from which the close made this change."""
+        return self._replace(close=self.close / np.exp(change) if self.in_logs else self.close - change)
+
     def changes(self, bars: Floats) -> Floats:
-        """Turns bars [bars, 6] into changes [bars, 5]. The first has no gap."""
+        """Turns bars [bars, 6] into changes [5, bars]. The first has no gap."""
         prices = np.ascontiguousarray(bars[:, :4].T)
         opens, highs, lows, closes = np.log(prices) if self.in_logs else prices
         previous = np.concatenate([opens[:1], closes[:-1]])
@@ -41,11 +45,11 @@ class Basis(NamedTuple):
             closes - previous,
             bars[:, 4 if self.has_volume else 5],
         ]
-        return np.stack(columns).T
+        return np.stack(columns)
 
     def bars(self, changes: Floats) -> Floats:
-        """Turns changes [..., bars, 5] into the bars [..., bars, 6] that follow the close."""
-        gaps, upper_wicks, lower_wicks, returns, traded = np.moveaxis(changes.astype(np.float64), -1, 0)
+        """Turns changes [5, ..., bars] into the bars [..., bars, 6] that follow the close."""
+        gaps, upper_wicks, lower_wicks, returns, traded = changes.astype(np.float64)
         closes = returns.cumsum(axis=-1)
         opens = closes - returns + gaps
         highs = np.maximum(opens, closes) + upper_wicks.clip(min=0)

@@ -1,97 +1,139 @@
 """Moves: each bar's changes, over its season and over the size of earlier bars. None depends on a later bar."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from candlewick.model.inputs.averages import (
-    BEARINGS,
-    DECAYS,
-    FLOOR,
-    TINY,
-    UNIT_SHARES,
-    read_sums,
-    tracked,
-    true_ranges,
-)
-from candlewick.model.inputs.changes import GAP, RETURN, VOLUME, Basis
+from candlewick.model.inputs.averages import BEARINGS, DECAYS, FLOOR, TINY, read_sums, tracked, true_ranges
+from candlewick.model.inputs.changes import RETURN, VOLUME, Basis
 from candlewick.model.inputs.timetable import TIMETABLE, timetable
-from candlewick.model.seasons import decayed_sums
 from candlewick_data.bars import Floats, Integers
+from candlewick_data.errors import CandlewickError
 
 CONDITIONS = BEARINGS + TIMETABLE
 LARGEST_MOVE = 50.0  # in units
 STRETCH = 2.0  # a usual return is half of a unit
 
 
-class Moves(NamedTuple):
-    """The latest bars of a history as a model reads them, and what a path needs in order to follow them."""
+class Stretch(NamedTuple):
+    """The latest bars of a history without their seasons, and a summary of those before them."""
 
-    values: Tensor  # [bars, 5]
-    units: Tensor  # [bars, 5], with their seasons. A unit is 0 until something has moved.
-    conditions: Tensor  # [bars, n]: what is known of the next bar at the close of each
-    sums: Tensor  # [decays, tracked], after the last bar
-    seasons: Tensor  # [horizon, 5]
-    timetable: Tensor  # [horizon, n]
+    changes: Tensor  # [5, bars]
+    earlier: Tensor  # [7, decays]: the sums up to the first of those bars
+    seasons: Tensor  # [5, bars + horizon]
+    timetable: Tensor  # [n, bars + horizon], each for the bar after
     basis: Basis
 
     @classmethod
     def of(cls, times: Integers, bars: Floats, step: int, count: int) -> Self:
-        """Reads the last `count` of sound bars [bars, 6]. Wall `times` go on for at least one bar more."""
-        known = len(bars)
-        first = max(known - count, 0)
+        """Takes the last `count` of sound bars [bars, 6]. Wall `times` may go on, for a horizon."""
+        times = np.append(times, times[-1] + step)  # nothing is drawn for that bar, so any time will do
+        first = max(len(bars) - count, 0)
         basis = Basis.of(bars)
         changes = torch.from_numpy(basis.changes(bars))
-        sizes = torch.stack([true_ranges(changes), changes[:, RETURN].abs(), changes[:, VOLUME]], 1)
-        seasons, features = map(torch.from_numpy, timetable(times, sizes.numpy(), step, first + 1))
-        plain = changes / seasons[:known]
+        sizes = torch.stack([true_ranges(changes), changes[RETURN].abs(), changes[VOLUME]])
+        seasons, features = map(torch.from_numpy, timetable(times, sizes.numpy(), step, first))
+        changes /= seasons[:, : len(bars)]
+        weights = _weights_by_age(1 << int(first).bit_length())
+        earlier = tracked(changes[:, :first]) @ weights[len(weights) - first :]
+        return cls(changes[:, first:].float(), earlier.float(), seasons[:, first:-1].float(), features, basis)
 
-        # A bar's unit comes from the sums after the bar before it. The very first bar is its own measure.
-        start = max(first - 1, 0)
-        sums = _running_sums(tracked(plain), start).float()
-        units, bearings = read_sums(sums, torch.tensor(UNIT_SHARES))
-        units = units[np.maximum(np.arange(first, known) - 1, 0) - start]
-        conditions = torch.cat([bearings[first - start :], features[: known - first].float()], 1)
+    @property
+    def length(self) -> int:
+        """The number of its bars."""
+        return self.changes.size(1)
+
+
+class Moves(NamedTuple):
+    """Stretches as the models read them, padded on the right."""
+
+    values: Tensor  # [series, bars, 5]
+    conditions: Tensor  # [series, bars, n]: what is known of the next bar at the close of each
+    units: Tensor  # [5, series, bars], without seasons. A unit is 0 until something has moved.
+    sums: Tensor  # [7, decays, series], after each last bar
+
+    @classmethod
+    def of(cls, stretches: Sequence[Stretch], width: int) -> Self:
+        """Measures each bar against those before it. The result is `width` bars wide."""
+        changes = _padded([each.changes for each in stretches], width)
+        features = _padded([each.timetable[:, : each.length] for each in stretches], width)
+        sums = _running_sums(torch.stack([each.earlier for each in stretches], -1), tracked(changes))
+        units, bearings = read_sums(sums)
+        # With nothing before it, the first bar of a history is its own measure.
+        units = torch.where(sums[0, -1, :, :-1] > 0, units[..., :-1], units[..., 1:])
+        lengths = torch.tensor([each.length for each in stretches])
         return cls(
-            to_moves(plain[first:].float(), units),
-            units * seasons[first:known].float(),
-            conditions,
-            sums[-1],
-            seasons[known:].float(),
-            features[known - first - 1 :].float(),
-            basis,
+            to_moves(changes, units).movedim(0, -1),
+            torch.cat([bearings[..., 1:], features]).movedim(0, -1),
+            units,
+            sums[:, :, torch.arange(len(stretches)), lengths],
         )
 
 
+class MovesScale(NamedTuple):
+    """What turns the moves of one stretch back into bars."""
+
+    units: Tensor  # [5, bars], with their seasons
+    basis: Basis  # before the first bar
+
+    @classmethod
+    def of(cls, stretch: Stretch, moves: Moves) -> Self:
+        """Takes a stretch and its moves."""
+        seasons = stretch.seasons[:, : stretch.length]
+        travelled = float((stretch.changes * seasons)[RETURN].double().sum())
+        return cls(moves.units[:, 0] * seasons, stretch.basis.before(travelled))
+
+    def restore(self, moves: NDArray[np.float32]) -> Floats:
+        """Turns moves [1, bars, 5] into bars [1, bars, 6], each of which starts from the close before it."""
+        if moves.shape[1] != self.units.size(1):
+            raise CandlewickError(f"These tokens were of {self.units.size(1)} bars. Give one for each.")
+        return self.basis.bars(to_changes(torch.from_numpy(moves[0]).T, self.units).numpy())[None]
+
+
 def to_moves(changes: Tensor, units: Tensor) -> Tensor:
-    """Turns changes [..., 5] into moves, whose tails are drawn in so that a few bits can cover them."""
+    """Turns changes [5, ...] into moves, whose tails are drawn in so that a few bits can cover them."""
     ratios = (changes / units.clamp(min=TINY)).clamp(-LARGEST_MOVE, LARGEST_MOVE)
-    volumes = torch.where(units[..., VOLUME:] > 0, (ratios[..., VOLUME:] + FLOOR).log(), 0)
-    return torch.cat([(STRETCH * ratios[..., :VOLUME]).asinh(), volumes], -1)
+    volumes = torch.where(units[VOLUME:] > 0, (ratios[VOLUME:] + FLOOR).log(), 0)
+    return torch.cat([(STRETCH * ratios[:VOLUME]).asinh(), volumes])
 
 
 def to_changes(moves: Tensor, units: Tensor) -> Tensor:
-    """Turns any moves [..., 5] back into changes, with no wick or volume below 0."""
-    prices = moves[..., :VOLUME].sinh() / STRETCH
-    wicks = prices[..., GAP + 1 : RETURN].clamp(min=0)
-    volumes = (moves[..., VOLUME:].exp() - FLOOR).clamp(min=0)
-    ratios = torch.cat([prices[..., : GAP + 1], wicks, prices[..., RETURN:], volumes], -1)
-    return ratios.clamp(-LARGEST_MOVE, LARGEST_MOVE) * units
+    """Turns any moves [5, ...] back into changes, with no wick or volume below 0."""
+    gaps, upper_wicks, lower_wicks, returns = moves[:VOLUME].sinh() / STRETCH
+    volumes = moves[VOLUME].exp() - FLOOR
+    ratios = [gaps, upper_wicks.clamp(min=0), lower_wicks.clamp(min=0), returns, volumes.clamp(min=0)]
+    return torch.stack(ratios).clamp(-LARGEST_MOVE, LARGEST_MOVE) * units
 
 
-def _running_sums(values: Tensor, start: int) -> Tensor:
-    """Turns values [bars, tracked] into the sums [bars - start, decays, tracked] after each from `start` on."""
-    latest = values[start:, None].repeat(1, len(DECAYS), 1)
-    weights = _weights_by_age(1 << start.bit_length())
-    latest[0] += weights[:, weights.size(1) - start :] @ values[:start]
-    return torch.from_numpy(decayed_sums(latest.numpy(), np.array(DECAYS)[:, None]))
+def _padded(parts: Sequence[Tensor], width: int) -> Tensor:
+    """Joins [columns, bars] of any lengths into [columns, series, width]."""
+    joined = torch.zeros(len(parts[0]), len(parts), width)
+    for row, part in enumerate(parts):
+        joined[:, row, : part.size(1)] = part
+    return joined
+
+
+def _running_sums(earlier: Tensor, values: Tensor) -> Tensor:
+    """Turns values [7, series, bars] into sums [7, decays, series, 1 + bars], the first of them `earlier`."""
+    sums = torch.cat([earlier[..., None], values[:, None].expand(-1, len(DECAYS), -1, -1)], -1)
+    reach = 1
+    while reach < sums.size(-1):  # each pass doubles the bars that a sum has taken in
+        sums[..., reach:] += _weights(np.array(reach)).float()[:, None, None] * sums[..., :-reach]
+        reach *= 2
+    return sums
 
 
 @cache
 def _weights_by_age(length: int) -> Tensor:
-    """[decays, length], for the bars that lead up to the one before the latest."""
-    weights = np.array(DECAYS)[:, None] ** np.arange(length, 0, -1)
-    return torch.from_numpy(np.where(weights > TINY, weights, 0))  # products of smaller numbers are slow
+    """[length, decays], for bars from the oldest to the latest."""
+    return _weights(np.arange(length)[::-1])
+
+
+def _weights(ages: Integers) -> Tensor:
+    weights = np.array(DECAYS) ** ages[..., None]
+    return torch.from_numpy(np.where(weights > 1e-12, weights, 0))  # products of smaller numbers can be slow

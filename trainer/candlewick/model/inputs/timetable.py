@@ -10,40 +10,41 @@ from candlewick_data.bars import Floats, Integers
 from candlewick_data.times.frequency import DAY, HOUR, WEEK
 
 WEEKDAYS = 7
+SATURDAY = 5
+LONGEST_WAIT = 5000  # in bars
 TIMETABLE = 13 + WEEKDAYS
 
 
 def timetable(times: Integers, sizes: Floats, step: int, first: int) -> tuple[Floats, Floats]:
-    """Returns the seasons [times, 5] of each change, and the features [times - first, n] from bar `first` on.
+    """Returns the seasons [5, times] of each change, and the features [n, times] of the bars after `first`.
 
-    `sizes` [bars, 3] are the true range, the absolute return and the volume. `times` may go on past them.
+    `sizes` [3, bars] are the true range, the absolute return and the volume. `times` may go on past them.
     """
-    usual = np.ones((len(times), 3))
-    quarterly = np.ones((len(times), 3))
+    usual = quarterly = np.ones((3, len(times)))
     if step < DAY:
-        usual = seasons(times, sizes, TIME_OF_DAY)
+        usual = seasons(times, sizes.T, TIME_OF_DAY).T
     elif step < WEEK:
-        quarterly = seasons(times, sizes, WEEK_OF_QUARTER)  # for earnings, but too rough to divide by
+        quarterly = seasons(times, sizes.T, WEEK_OF_QUARTER).T  # for earnings, but too rough to divide by
     weekdays = (times - FIRST_MONDAY) // DAY % WEEKDAYS
-    if step < WEEK and weekdays.max() > 4:
-        usual = usual * seasons(times, sizes / usual[: len(sizes)], WEEKEND)
+    if step < WEEK and weekdays.max() >= SATURDAY:
+        usual = usual * seasons(times, (sizes / usual[:, : sizes.shape[1]]).T, WEEKEND).T
 
-    bars = np.arange(first, len(times))
-    before = np.maximum(bars - 1, 0)
-    waits = np.log(np.maximum((times[bars] - times[before]) / step, 1))
-    ranges, steps, volumes = np.log(usual[first:].T)
+    later = slice(first + 1, None)
+    waits = np.log((np.diff(times[first:]) / step).clip(1, LONGEST_WAIT))
+    ranges, steps, volumes = np.log(usual[:, later])
+    pauses = np.minimum(waits, 1) * (step < DAY)
     features = [
         ranges,
-        3 * (steps - ranges),
+        2 * (steps - ranges),
         volumes,
-        ranges - np.log(usual[before, 0]),
-        *3 * np.log(quarterly[first:].T),
+        ranges - np.log(usual[0, first:-1]),
+        *3 * np.log(quarterly[:, later]),
         waits / 2,
         np.minimum(waits, 1),
-        np.minimum(waits, 1) * (step < DAY),
-        np.minimum(waits, 3) * np.exp(-ranges) * (step < DAY),  # a pause that the seasons do not know yet
-        np.full(len(bars), np.log(step / HOUR) / 4).clip(-1.2, 1.2),
-        np.full(len(bars), step >= DAY),
-        *(np.arange(WEEKDAYS)[:, None] == weekdays[first:]) * (step < WEEK),
+        pauses,
+        pauses * np.minimum(np.exp(-ranges), 1),  # a pause that the seasons do not know yet
+        np.full(len(waits), np.clip(np.log(step / HOUR) / 4, -1.2, 1.2)),
+        np.full(len(waits), step >= DAY),
+        *(np.arange(WEEKDAYS)[:, None] == weekdays[later]) * (step < WEEK),
     ]
-    return usual[:, [0, 0, 0, 0, 2]], np.stack(features, axis=1)
+    return usual[[0, 0, 0, 0, 2]], np.array(features, np.float32)

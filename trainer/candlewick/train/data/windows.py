@@ -1,56 +1,39 @@
 """Windows cut from shards. Window g of a run depends on the seed and g, and on nothing else."""
 
 from itertools import compress
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from candlewick.model.config import LEVELS, MOVES
 from candlewick.model.covariates import features
-from candlewick.model.inputs.levels import CALENDAR_ROWS, CLIP, Scale, calendar_fields
 from candlewick.train.config import STAGES, StageName, TrainConfig
-from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING
-from candlewick_data.bars import COLUMNS
+from candlewick.train.data.cuts import Cuts
+from candlewick.train.data.levels import read_levels
+from candlewick.train.data.moves import read_moves
+from candlewick.windows.history import FEWEST_BARS
+from candlewick_data.bars import Flags, Integers
 from candlewick_data.mixture import MixtureConfig, group_shares
 from candlewick_data.shards import Shards
 
 Split = Literal["train", "validation"]
-Integers = NDArray[np.int64]
 
-UPSIDE_DOWN = [OPEN, LOW, HIGH, CLOSE]
+READERS = {LEVELS: read_levels, MOVES: read_moves}
 # Steps of the golden ratio spread any run of windows evenly over the data, with no repeats.
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A class and frequency counts fully in validation once it has this many bars there.
 FULL_VALIDATION_BARS = 2000
-# Normalising is twice as fast on pieces that stay in a core's cache.
-BARS_IN_CACHE = 8192
-# numpy copies a broadcast operand into its buffer unless rows are longer than that.
-SHORT_BUFFER = 64
-
-
-class Cuts(NamedTuple):
-    """Where windows lie. Their statistics come from the first `context` of their `length` bars."""
-
-    segment: Integers
-    start: Integers
-    context: Integers
-    length: Integers
-    first_scored: Integers
-    without_volume: NDArray[np.bool_]
-    mirrored: NDArray[np.bool_]
-
-    def part(self, number: int, size: int) -> "Cuts":
-        """Returns the windows of micro-batch `number`, when each holds `size`."""
-        return Cuts._make(column[number * size : (number + 1) * size] for column in self)
+WITHOUT_HISTORY = 0.08  # the share of windows of moves that start from nothing
 
 
 class Batch(NamedTuple):
     """The tensors of one micro-batch."""
 
-    bars: Tensor  # [batch, window, 6], normalised, and padded on the right
-    calendar: Tensor  # [batch, window, 5]
+    bars: Tensor  # [batch, window, d_in], normalised, and padded on the right
+    conditions: Tensor  # [batch, window, n]
     scored: Tensor  # [batch, window], true where a bar counts in the loss
     length: Tensor  # [batch]
     group: Tensor  # [batch]
@@ -104,62 +87,42 @@ class Windows:
         # Near either end of a segment the context gives way, so that the window stays full.
         start = np.clip(origin - wanted, 0, np.maximum(end - window, 0))
         context = origin - start
-        # The tokenizer is scored on the context too, as far back as the split goes.
-        first_scored = context if self.stage == "predictor" else np.maximum(self._begin[segment] - start, 0)
         without_volume = (volume_draw < self.config.zero_volume) & (self.split == "train")
         mirrored = (mirror_draw < self.config.mirror) & (self.split == "train")
         length = np.minimum(end - start, window)
-        return Cuts(segment, start, context, length, first_scored, without_volume, mirrored)
+        history_draw = np.random.default_rng([*self._seed, step, 1]).random(size)
+        without_history = (history_draw < WITHOUT_HISTORY) & (self.split == "train")
+        first_scored = self._first_scored(segment, start, context, without_history)
+        return Cuts(segment, start, context, length, first_scored, without_volume, mirrored, without_history)
 
     def batch(self, step: int, part: int, size: int) -> Batch:
         """Returns micro-batch number `part` of a step, when each holds `size` windows."""
         whole = self.cuts(step)
         cuts = whole.part(part, size)
-        bars, calendar = self._inputs(cuts)
+        bars, conditions, predictable = READERS[self.config.inputs](self.shards, cuts, self.config.window)
 
         position = np.arange(self.config.window)
         scored = (position >= cuts.first_scored[:, None]) & (position < cuts.length[:, None])
         if self.stage == "predictor":
-            # Past a clipped close, targets are flat and would teach that prices freeze. The clipped bar
-            # itself is scored: whether a bar counts may depend on earlier bars only.
-            clipped = scored & (np.abs(bars[..., CLOSE]) >= CLIP)
-            scored &= position <= np.where(clipped.any(1), clipped.argmax(1), len(position))[:, None]
-        # Counted before any clipping, so that every rank knows the step's total without reading it.
+            scored &= predictable
+        # Counted with the unpredictable bars, so that every rank knows the step's total without reading it.
         weight = self.config.batch_size / size / (whole.length - whole.first_scored).sum()
         group = self.shards.segments.group[cuts.segment].astype(np.int64)
-        arrays = bars, calendar, scored, cuts.length, group, np.array(weight, np.float32)
+        arrays = bars, conditions, scored, cuts.length, group, np.array(weight, np.float32)
         batch = Batch(*map(torch.from_numpy, arrays))
         return batch._replace(features=self._features(cuts, step, part)) if self._covariates else batch
 
-    def read(self, cuts: Cuts) -> tuple[NDArray[np.datetime64], NDArray[np.float64]]:
-        """Timestamps [windows, window] and raw bars [windows, window, 6], padded with each last bar."""
-        count, window = len(cuts.segment), self.config.window
-        timestamps = np.empty((count, window), np.int64)
-        bars = self._by_column(count, len(COLUMNS), np.float64)
-        spans = zip(cuts.segment.tolist(), cuts.start.tolist(), cuts.length.tolist(), strict=True)
-        for row, (segment, start, length) in enumerate(spans):
-            timestamps[row, :length], bars[row, :length] = self.shards.read(segment, start, start + length)
-            if length < window:
-                timestamps[row, length:], bars[row, length:] = (
-                    timestamps[row, length - 1],
-                    bars[row, length - 1],
-                )
-        bars[cuts.without_volume, :, TRADING] = 0
-        bars[cuts.mirrored, :, PRICES] = -bars[cuts.mirrored][..., UPSIDE_DOWN]
-        return timestamps.view("datetime64[ns]"), bars
-
-    def _inputs(self, cuts: Cuts) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
-        count, size = len(cuts.segment), max(BARS_IN_CACHE // self.config.window, 1)
-        bars = self._by_column(count, len(COLUMNS), np.float32)
-        calendar = self._by_column(count, len(CALENDAR_ROWS), np.int32)
-        with np.errstate():  # restores the buffer's size
-            np.setbufsize(SHORT_BUFFER)
-            for number, first in enumerate(range(0, count, size)):
-                part = cuts.part(number, size)
-                timestamps, raw = self.read(part)
-                bars[first : first + size] = Scale.of(raw, part.context).normalise(raw)
-                calendar[first : first + size] = calendar_fields(timestamps)
-        return bars, calendar
+    def _first_scored(
+        self, segment: Integers, start: Integers, context: Integers, without_history: Flags
+    ) -> Integers:
+        """A bar may be predicted only from past all that scales it. The tokenizer predicts nothing."""
+        in_split = np.maximum(self._begin[segment] - start, 0)
+        if self.stage == "tokenizer":
+            return in_split
+        if self.config.inputs == LEVELS or self._covariates:  # these are scaled on the context
+            return context
+        earlier = np.where(without_history, 0, start)
+        return np.maximum(in_split, np.clip(FEWEST_BARS - earlier, 1, context))
 
     def _features(self, cuts: Cuts, step: int, part: int) -> Tensor:
         size, dropout = len(cuts.segment), self.config.covariates.dropout * (self.split == "train")
@@ -178,10 +141,6 @@ class Windows:
             values = self.shards.read_covariates(segment, start, start + length)
             windows.append({each.name: values[each.name] for each in compress(self._covariates, kept)})
         return torch.from_numpy(features(self._covariates, windows, cuts.context, self.config.window))
-
-    def _by_column(self, count: int, columns: int, dtype: type[np.generic]) -> NDArray[Any]:
-        """[count, window, columns], stored a column at a time: numpy is slow along short rows."""
-        return np.empty((count, columns, self.config.window), dtype).transpose(0, 2, 1)
 
     def _first_origin(self, segment: Integers | slice) -> Integers:
         """A short segment settles for a shorter context, rather than being dropped."""

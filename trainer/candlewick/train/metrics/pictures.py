@@ -29,7 +29,7 @@ def draw(run: Run, windows: Windows, step: int) -> dict[str, Figure]:
 def _reconstruction(tokenizer: Tokenizer, windows: Windows) -> Figure:
     batch = windows.batch(step=0, part=0, size=1)
     bars = batch.bars[:, : batch.length[0]]
-    _, coarse, full = tokenizer.eval()(bars)
+    _, coarse, full, _ = tokenizer.eval()(bars)
     return reconstruction_chart(bars[0].numpy(), coarse[0].numpy(), full[0].numpy())
 
 

@@ -24,6 +24,7 @@ def parameter_count(model: TokenizerConfig | PredictorConfig) -> int:
     if isinstance(model, TokenizerConfig):
         blocks, bits = model.n_enc_layers + model.n_dec_layers - 2, model.s1_bits + model.s2_bits
         ends = d * (2 * model.d_in + 2 * bits + model.s1_bits + 3) + bits + model.d_in
+        ends += (d + 1) * model.d_in * (model.inputs == MOVES)  # the head for spreads
     else:
         blocks, codes = model.n_layers, _codes(model)
         conditions = CONDITIONS if model.inputs == MOVES else sum(CALENDAR_ROWS.values())

@@ -47,7 +47,10 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     chosen = {key: value for layer in user for key, value in flatten(layer)}
     bars, tuning = _bars_by_split(shards), start is not None
     size = str(chosen.get("model") or auto_defaults.pick_size(bars["train"], world))
-    defaults = [_UNPICKED, *(_tuning_defaults(start, chosen) if start else _preset(size, chosen.get("inputs")))]
+    defaults = [
+        _UNPICKED,
+        *(_tuning_defaults(start, chosen) if start else _preset(size, chosen.get("inputs"))),
+    ]
 
     def resolved() -> TrainConfig:
         return build_settings(TrainConfig, *defaults, *user)

@@ -6,12 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from candlewick.model.inputs.changes import RETURN
 from candlewick.model.inputs.levels import CLIP
 from candlewick.model.predictor import Positions, Predictor
 from candlewick.model.quantizer import bsq_loss, to_tokens
-from candlewick.model.tokenizer import Tokenizer
+from candlewick.model.tokenizer import LEAST_SPREAD, Tokenizer
 from candlewick.train.data.windows import Batch
 from candlewick.windows.history import CLOSE, PRICES
+
+SPREAD_WEIGHT = 0.1
 
 
 class Outcome(NamedTuple):
@@ -34,15 +37,19 @@ class TokenizerObjective(nn.Module):
 
     def forward(self, batch: Batch) -> Outcome:
         with torch.autocast(batch.bars.device.type, torch.bfloat16, enabled=self.bf16):
-            latent, coarse, full = self.model(batch.bars)
+            latent, coarse, full, spread = self.model(batch.bars)
         commitment, entropy = bsq_loss(latent, batch.scored / batch.scored.sum(), self.model.config)
         errors = torch.stack([coarse, full]) - batch.bars
+        misfit: Tensor | float = 0.0
+        if spread is not None:
+            misfit = SPREAD_WEIGHT * _normal_misfit(errors[1].detach(), spread)
+            errors = errors * _importance(batch.bars)
         mse_coarse, mse_full = errors.square().mean(-1)
         moves_coarse, moves_full = _move_sizes(errors)
         moves = self.move_weight * (moves_coarse + moves_full)
         mean = (batch.bars * batch.scored[..., None]).sum((0, 1)) / batch.scored.sum()
         per_bar = {
-            "loss": (mse_coarse + mse_full + moves + commitment + entropy) / 2,
+            "loss": (mse_coarse + mse_full + moves + misfit + commitment + entropy) / 2,
             "mse_coarse": mse_coarse,
             "mse_full": mse_full,
             "mae_moves": moves_full,
@@ -74,7 +81,7 @@ class PredictorObjective(nn.Module):
             # Position t predicts bar t + 1. The last one wraps round to bar 0, which is never scored.
             next_coarse, next_fine, scored = (each.roll(-1, 1) for each in (coarse, fine, batch.scored))
             at = _worth_scoring(scored)
-            hidden = self.model(coarse, fine, batch.calendar, features=batch.features)
+            hidden = self.model(coarse, fine, batch.conditions, features=batch.features)
             coarse_logits = self.model.coarse_logits(hidden[at]).float()
             condition = self._condition(coarse_logits, next_coarse, at)
             fine_logits = self.model.fine_logits(hidden, condition, at=at).float()
@@ -99,6 +106,18 @@ class PredictorObjective(nn.Module):
 
 
 Objective = TokenizerObjective | PredictorObjective
+
+
+def _importance(moves: Tensor) -> Tensor:
+    """The weight of an error in each move. The return matters most, and more so the larger it is."""
+    returns = 2 + moves[..., RETURN].abs()
+    others = torch.full_like(returns, 1.5)
+    return torch.stack([returns if column == RETURN else others for column in range(moves.size(-1))], -1)
+
+
+def _normal_misfit(errors: Tensor, spread: Tensor) -> Tensor:
+    """The negative log likelihood of errors [..., 5] that are normal with this spread, above its least."""
+    return ((spread / LEAST_SPREAD).log() + (errors / spread).square() / 2).mean(-1)
 
 
 def _move_sizes(bars: Tensor) -> Tensor:

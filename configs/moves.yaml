@@ -1,0 +1,25 @@
+# Laid over the size preset when `pretrain` has inputs=moves.
+inputs: moves
+mirror: 0.5
+tokenizer:
+  optimizer: muon
+  lr: 2.0e-2
+  architecture:
+    inputs: moves
+    d_in: 5
+    d_model: 32
+    ff_dim: 64
+    n_heads: 2
+    n_enc_layers: 3
+    n_dec_layers: 3
+    s1_bits: 8
+    s2_bits: 8
+    group_size: 4
+predictor:
+  sampled_coarse: 0.0
+  architecture:
+    inputs: moves
+    s1_bits: 8
+    s2_bits: 8
+calibration:
+  effort: 0

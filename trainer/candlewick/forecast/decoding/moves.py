@@ -1,0 +1,127 @@
+"""Samples paths from a model that reads moves."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from candlewick.forecast.decoding.hardware import chunks
+from candlewick.forecast.decoding.moves_rollout import MovesRollout, Outlook
+from candlewick.forecast.decoding.rollout import last_bars
+from candlewick.forecast.decoding.sampler import Sampler, context_length
+from candlewick.model.covariates import features
+from candlewick.model.inputs.moves import Moves, MovesScale, Stretch
+from candlewick.windows.history import HISTORY, LONGEST_HISTORY, History
+from candlewick_data.bars import Floats
+from candlewick_data.times.frequency import DAY, infer_step
+
+
+class Memory(NamedTuple):
+    """The bars that the predictor attends to, padded on the right."""
+
+    tokens: Tensor  # [2, series, bars]
+    conditions: Tensor  # [series, bars, n]
+    lengths: Tensor  # [series, origins]: how many of the bars each origin sees
+    features: Tensor | None  # [series, bars + horizon, n] of any covariates
+
+    def after(self, rollout: MovesRollout, keep: int) -> "Memory":
+        """Returns each path's latest bars, as a series of its own. No series may be padded."""
+        paths = rollout.paths
+        tokens = torch.cat([self.tokens.repeat_interleave(paths, 1), rollout.tokens], 2)
+        conditions = torch.cat([self.conditions.repeat_interleave(paths, 0), rollout.conditions], 1)
+        first = tokens.size(2) - keep
+        ahead = None if self.features is None else self.features[:, first:].repeat_interleave(paths, 0)
+        lengths = self.lengths.new_full((len(conditions), 1), keep)
+        return Memory(tokens[..., first:], conditions[:, first:], lengths, ahead)
+
+
+class MovesSampler(Sampler):
+    """Its bars are valid as they are drawn, so `raw` changes nothing."""
+
+    draws_per_bar = 5  # three more pairs of uniforms, for the five moves within a token
+
+    def bars_read(self, horizon: int) -> int:
+        return max(LONGEST_HISTORY, self.window)
+
+    def encode(self, history: History) -> tuple[NDArray[np.int64], MovesScale]:
+        stretch = self._stretch(history, history.timestamps[:0], self.window)
+        moves = Moves.of([stretch], stretch.length)
+        return self.engine.encode(moves.values.numpy())[:, 0], MovesScale.of(stretch, moves)
+
+    def _embed(self, histories: Sequence[History], futures: NDArray[np.datetime64]) -> NDArray[np.float32]:
+        _, memory, _ = self._read(histories, futures, self.window)
+        known = None if memory.features is None else memory.features[:, : memory.tokens.size(2)]
+        with self.engine.running():
+            hidden = self.engine.predictor(*memory.tokens, memory.conditions, features=known)
+            return last_bars(hidden, memory.lengths)[:, 0].float().numpy(force=True)
+
+    def _continue(
+        self, histories: Sequence[History], futures: NDArray[np.datetime64], uniforms: NDArray[np.float32]
+    ) -> Floats:
+        stretches, memory, outlook = self._read(
+            histories, futures, context_length(self.window, futures.shape[1])
+        )
+        changes = self._changes(memory, outlook, uniforms)
+        return np.stack([each.basis.bars(changes[:, row]) for row, each in enumerate(stretches)])
+
+    def _read(
+        self, histories: Sequence[History], futures: NDArray[np.datetime64], length: int
+    ) -> tuple[list[Stretch], Memory, Outlook]:
+        stretches = [self._stretch(*pair, length) for pair in zip(histories, futures, strict=True)]
+        lengths = np.array([each.length for each in stretches])
+        moves = Moves.of(stretches, lengths.max())
+        on_device = self.engine.tensor
+        known = None
+        if covariates := self.engine.predictor.covariates:
+            values = [history.last(length).covariates for history in histories]
+            known = on_device(features(covariates, values, lengths, lengths.max() + futures.shape[1]))
+        tokens = self.engine.encode(moves.values.numpy())
+        memory = Memory(on_device(tokens), on_device(moves.conditions), on_device(lengths[:, None]), known)
+        return stretches, memory, Outlook.of(stretches, moves.sums, self.engine.device)
+
+    def _stretch(self, history: History, future: NDArray[np.datetime64], length: int) -> Stretch:
+        history = history.last(self.bars_read(len(future)))
+        times = np.concatenate([history.timestamps, future]).astype("M8[ns]").view(np.int64)
+        step = infer_step(times[: len(history)][-HISTORY:]) or DAY
+        return Stretch.of(times, history.bars, step, length)
+
+    def _changes(
+        self, memory: Memory, outlook: Outlook, uniforms: NDArray[np.float32]
+    ) -> NDArray[np.float32]:
+        """Returns changes [5, origins, paths, horizon], drawing as many paths at once as memory allows."""
+        series, bars = memory.tokens.shape[1:]
+        origins, paths, horizon = uniforms.shape[:3]
+        per_context, per_path = self.engine.bytes_needed(bars, min(horizon, self.window - bars))
+        if bars + horizon > self.window:
+            per_path += sum(self.engine.bytes_needed(self.window, 0))
+        room = (self.memory - series * per_context) // (origins * per_path)
+        with self.engine.running():
+            parts = [
+                self._roll(memory, outlook, self.engine.tensor(uniforms[:, some]))
+                for some in chunks(paths, room)
+            ]
+            return torch.cat(parts, 2).numpy(force=True)
+
+    def _roll(self, memory: Memory, outlook: Outlook, uniforms: Tensor) -> Tensor:
+        """Each time the window fills, every path goes on from its own latest bars."""
+        engine = self.engine
+        shape = uniforms.shape[:2]
+        parts = []
+        while True:
+            left = uniforms.size(2)
+            count = min(left, self.window - memory.tokens.size(2))
+            now = slice(count)
+            rollout = MovesRollout(
+                engine.predictor, engine.encoder, self.sampling, outlook.at(now), uniforms[:, :, now]
+            )
+            rollout.prefill(memory.tokens, memory.conditions, memory.lengths, engine.dtype, memory.features)
+            engine.finish(rollout)
+            parts.append(rollout.changes)
+            if count == left:
+                return torch.cat(parts, 2).view(-1, *shape, sum(part.size(2) for part in parts))
+            memory = memory.after(rollout, context_length(self.window, left - count))
+            outlook = outlook.at(slice(count, None)).for_each_path(rollout.paths)._replace(sums=rollout.sums)
+            uniforms = uniforms.flatten(0, 1)[:, None, count:]
