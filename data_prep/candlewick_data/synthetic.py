@@ -36,37 +36,85 @@ def synthetic_market(config: SyntheticConfig, number: int, step: int, length: in
     rng = np.random.default_rng([config.seed, number])
     time, day_phase = _timetable(rng, step, length)
     usual = min(rng.uniform(0.1, 0.9) * np.sqrt(step / _YEAR), 0.06)  # the deviation of a bar's return
+    shocks = rng.standard_normal((length, _TICKS)) / np.sqrt(_TICKS)
+    jumps = _jumps(rng, length)
+    level = _volatility(rng, shocks.sum(axis=1), jumps)
+    season = _season(rng, time, day_phase, step)
 
-    regime = np.cumsum(rng.random(length) < 1 / rng.uniform(100, 1500))
-    season = 1 + rng.uniform(0, 0.6) * np.cos(2 * np.pi * day_phase) * (step < DAY)
-    log_volatility = (
-        rng.normal(0, 0.3, regime[-1] + 1)[regime]
-        + rng.uniform(0.1, 0.35) * _persistent(rng, length, memory=rng.uniform(3, 20))
-        + rng.uniform(0.1, 0.4) * _persistent(rng, length, memory=rng.uniform(50, 500))
-    )
-    volatility = usual * season * np.exp(log_volatility - log_volatility.var())
-    drift = usual * rng.normal(0, 0.02, regime[-1] + 1)[regime]
-    if rng.random() < config.patterns:
-        drift += np.diff(_gaussian_process(rng, length + 1)) * usual * rng.uniform(2, 12)
-
-    returns = rng.standard_normal((length, _TICKS)) * (volatility / np.sqrt(_TICKS))[:, None]
-    returns += drift[:, None] / _TICKS
-    jumps = np.flatnonzero(rng.random(length) < rng.uniform(0, 0.01))
-    returns[jumps, rng.integers(1, _TICKS, len(jumps))] += rng.laplace(0, 2.5 * volatility[jumps])
+    returns = shocks * (season * rng.lognormal(0, rng.uniform(0.1, 0.3), length))[:, None]
+    returns[np.arange(length), rng.integers(1, _TICKS, length)] += jumps * season
     after_a_pause = np.diff(time, prepend=time[0]) > step
-    returns[:, 0] *= np.where(after_a_pause, rng.uniform(1, 6), rng.uniform(0, 0.5))
-    path = 10 ** rng.uniform(-1, 4) * np.exp(np.cumsum(returns))
+    gaps = np.where(after_a_pause, rng.uniform(0.2, 2.5 if step < DAY else 0.6), rng.uniform(0, 0.1))
+    returns[:, 0] = gaps * rng.standard_t(4, length)
+    returns *= usual * level[:, None]
+    if rng.random() < config.patterns:
+        drift = np.diff(_gaussian_process(rng, length + 1)) * usual * rng.uniform(2, 12)
+        returns += drift[:, None] / _TICKS
+    path = 10 ** rng.uniform(-1, 4) * np.exp(_as_quoted(rng, returns.ravel(), usual, step))
 
-    activity = (np.sqrt(np.square(returns).sum(axis=1)) / usual) ** rng.uniform(0.7, 1.4)
-    noise = 0.3 * _persistent(rng, length, memory=30) + rng.normal(0, rng.uniform(0.1, 0.5), length)
+    # Volume follows the volatility behind a bar, and the bar's own moves too.
+    realised = np.sqrt(np.square(returns).sum(axis=1)) / usual
+    activity = np.sqrt(realised * level * season) ** rng.uniform(0.9, 1.8)
+    noise = rng.uniform(0.1, 0.3) * _persistent(rng, length, memory=30) + rng.normal(0, rng.uniform(0.1, 0.5), length)
     volume = np.repeat(10 ** rng.uniform(2, 7) * activity * np.exp(noise) / _TICKS, _TICKS)
     stamps = np.repeat(time, _TICKS)
     return aggregate(Bars(stamps, np.stack([path, path, path, path, volume, volume * path])), stamps)
 
 
+def _jumps(rng: np.random.Generator, length: int) -> Floats:
+    """Rare moves of some bars, in deviations of a usual one."""
+    sizes = rng.standard_t(4, length).clip(-8, 8) * rng.uniform(1.5, 3)
+    return np.asarray(sizes * (rng.random(length) < rng.uniform(0, 0.015)))
+
+
+def _volatility(rng: np.random.Generator, shocks: Floats, jumps: Floats) -> Floats:
+    """A level around 1. It wanders on several time scales, rises after jumps, and may rise after falls."""
+    length = len(shocks)
+    memories = rng.uniform(2, 8), rng.uniform(15, 60), rng.uniform(100, 500), rng.uniform(800, 3000)
+    log_level = sum(rng.uniform(0.1, 0.27) * _persistent(rng, length, memory) for memory in memories)
+    ages = np.arange(length)
+    leverage = max(rng.uniform(-0.05, 0.05), 0)
+    log_level -= leverage * _echo(shocks, np.exp(-ages / rng.uniform(5, 25)))
+    aftershocks = _echo(jumps**2, rng.uniform(0.02, 0.15) * (1.0 + ages) ** -rng.uniform(0.6, 1.1))
+    return np.asarray(np.exp(log_level - np.mean(log_level)) * np.sqrt(1 + aftershocks))
+
+
+def _season(rng: np.random.Generator, time: Integers, day_phase: Floats, step: int) -> Floats:
+    """Busy and quiet hours, times of day with news on some days, and quiet weekends."""
+    is_weekend = ~np.is_busday(time.view("M8[ns]").astype("M8[D]"))
+    season = np.where(is_weekend, rng.uniform(0.6, 0.95), 1.0)
+    if step >= DAY:
+        return season
+    log_season = rng.uniform(0.1, 0.5) * np.cos(2 * np.pi * day_phase)
+    for waves in (2, 3, 5):
+        log_season += rng.uniform(0, 0.3) / waves * np.cos(2 * np.pi * (waves * day_phase + rng.random()))
+    has_news = np.isin(day_phase, rng.choice(day_phase, 2)) & (rng.random(len(time)) < 0.4)
+    return np.asarray(season * np.exp(log_season + has_news * rng.exponential(0.4, len(time))))
+
+
+def _as_quoted(rng: np.random.Generator, returns: Floats, usual: float, step: int) -> Floats:
+    """The log prices that are printed. Fast ones may bounce between ticks, or lag as an index's do."""
+    prices = returns.cumsum()
+    kind = rng.random() if step < HOUR else 1
+    if kind < 0.5:
+        tick = usual * np.exp(rng.uniform(np.log(0.05), np.log(1.2)))
+        return np.asarray(tick * np.round(prices / tick + rng.uniform(-0.5, 0.5, len(prices))))
+    if kind < 0.6:
+        delays = np.exp(-np.arange(4 * _TICKS) / rng.uniform(1, _TICKS / 2))
+        return np.convolve(prices, delays / delays.sum())[: len(prices)]
+    return prices
+
+
+def _echo(events: Floats, response: Floats) -> Floats:
+    """The summed responses of each bar to the events of the bars before it."""
+    size = 2 * len(events)
+    echoes = np.fft.irfft(np.fft.rfft(events, size) * np.fft.rfft(response, size), size)
+    return np.append(0, echoes[: len(events) - 1])
+
+
 def _timetable(rng: np.random.Generator, step: int, length: int) -> tuple[Integers, Floats]:
     """Timestamps, and how far through its trading day each is."""
-    hours = rng.choice([24, 24, 8, 6]) if step <= HOUR else 24
+    hours = rng.choice([24, 24, 23, 8, 6]) if step <= HOUR else 24
     per_day = max(hours * HOUR // step, 1)
     day, slot = np.divmod(np.arange(length), per_day)
     start = np.datetime64("2000-01-03") + np.timedelta64(int(rng.integers(1000)), "W")
@@ -74,7 +122,7 @@ def _timetable(rng: np.random.Generator, step: int, length: int) -> tuple[Intege
         days = np.busday_offset(start, day)
     else:
         days = start + day * np.timedelta64(max(step // DAY, 1), "D")
-    return days.astype("M8[ns]").view(np.int64) + 9 * HOUR * (hours < 24) + slot * step, slot / per_day
+    return days.astype("M8[ns]").view(np.int64) + 9 * HOUR * (hours < 12) + slot * step, slot / per_day
 
 
 def _persistent(rng: np.random.Generator, length: int, memory: float) -> Floats:

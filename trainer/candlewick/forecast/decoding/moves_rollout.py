@@ -9,7 +9,7 @@ from torch import Tensor
 
 from candlewick.forecast.decoding.rollout import Rollout
 from candlewick.forecast.decoding.sampling import Sampling
-from candlewick.model.inputs.averages import BEARINGS, DECAYS, read_sums, tracked
+from candlewick.model.inputs.averages import BEARINGS, DECAYS, last_returns, read_sums, tracked
 from candlewick.model.inputs.changes import CHANGES
 from candlewick.model.inputs.moves import Stretch, to_changes
 from candlewick.model.predictor import Predictor
@@ -19,7 +19,7 @@ from candlewick.model.tokenizer import Tokenizer
 class Outlook(NamedTuple):
     """Where some origins stand, and what is known of the bars after each."""
 
-    sums: Tensor  # [7, decays, origins]
+    sums: Tensor  # [8, decays, origins]
     seasons: Tensor  # [5, origins, horizon]
     timetable: Tensor  # [origins, horizon, n], each for the bar after
 
@@ -71,7 +71,8 @@ class MovesRollout(Rollout):
         moves = self.tokenizer.draw(coarse, fine, self.normals.index_select(1, bar))[:, 0].T
         changes = to_changes(moves, self.units)
         self.changes.index_copy_(2, bar, changes[..., None] * self.seasons.index_select(2, bar))
-        self.sums.mul_(self.decays).addcmul_(self.intake, tracked(changes)[:, None])
+        latest = tracked(changes, last_returns(self.sums))
+        self.sums.mul_(self.decays).addcmul_(self.intake, latest[:, None])
         units, bearings = read_sums(self.sums)
         self.units.copy_(units)
         self.conditions[..., :BEARINGS].index_copy_(1, bar, bearings.T[:, None])

@@ -14,7 +14,7 @@ DECAYS = (0.0, 0.7, 0.9, 0.97, 0.993, 0.998, 1.0)
 UNIT_SHARES = (0.0, 0.1, 0.3, 0.3, 0.15, 0.05, 0.1)
 # Slower averages of signed returns would tell where the price is, which is the fault of levels.
 SIGNED_AVERAGES = 4
-BEARINGS = 5 * len(DECAYS) + SIGNED_AVERAGES + 2
+BEARINGS = 5 * len(DECAYS) + SIGNED_AVERAGES + 6
 FLOOR = 0.05  # of a ratio whose logarithm is taken, as many bars have no range or no volume
 TINY = 1e-30
 
@@ -27,20 +27,27 @@ def true_ranges(changes: Tensor) -> Tensor:
     return highs.clamp(min=0) - lows.clamp(max=0)
 
 
-def tracked(changes: Tensor) -> Tensor:
-    """Returns what is averaged [7, ...] of changes [5, ...] whose seasons are taken out."""
+def tracked(changes: Tensor, previous_returns: Tensor) -> Tensor:
+    """Returns what is averaged [8, ...] of changes [5, ...] whose seasons are taken out."""
     returns = changes[RETURN]
     sizes = [true_ranges(changes), returns.abs(), changes[GAP].abs(), returns.square()]
-    return torch.stack([torch.ones_like(returns), *sizes, returns, changes[VOLUME]])
+    # Bounded, or one pair of wild bars would decide whether returns follow or undo each other.
+    follows = returns * previous_returns / (returns.square() + previous_returns.square() + TINY)
+    return torch.stack([torch.ones_like(returns), *sizes, changes[VOLUME], follows, returns])
+
+
+def last_returns(sums: Tensor) -> Tensor:
+    """Returns the return [...] of the latest bar in sums [8, decays, ...]."""
+    return sums[-1, 0]
 
 
 def read_sums(sums: Tensor) -> tuple[Tensor, Tensor]:
-    """Turns decayed sums of `tracked` [7, decays, ...] into the next bar's units [5, ...] and bearings [n, ...].
+    """Turns decayed sums of `tracked` [8, decays, ...] into the next bar's units [5, ...] and bearings [n, ...].
 
     Bearings are the averages over the unit, so none depends on the level of a price or of a volume.
     """
     counts = sums[0]
-    ranges, steps, gaps, squares, returns, volumes = sums[1:] / counts
+    ranges, steps, gaps, squares, volumes, follows, returns = sums[1:] / counts
     size, volume = _mixed(ranges), _mixed(volumes)
     per_size = 1 / size.clamp(min=TINY)
     ratios = [
@@ -49,10 +56,14 @@ def read_sums(sums: Tensor) -> tuple[Tensor, Tensor]:
         squares.sqrt() * (1.5 * per_size),
         torch.where(volume > 0, volumes / volume.clamp(min=TINY), 1),
     ]
+    trends = (returns * counts.sqrt() * per_size)[:SIGNED_AVERAGES].clamp(-3, 3)
+    persistence = 8 * (follows * counts / (counts + 50))[-3::2]  # shrunk, where there are few bars
     bearings = [
         (torch.cat(ratios) + FLOOR).log(),
         (gaps * (2 * per_size)).sqrt(),
-        (returns * counts.sqrt() * per_size)[:SIGNED_AVERAGES].clamp(-3, 3),
+        trends,
+        persistence,
+        persistence * trends[0],
         4 * counts[-1:].rsqrt(),  # how little history there is
         volume.sign()[None],
     ]

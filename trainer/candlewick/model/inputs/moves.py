@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from candlewick.model.inputs.averages import BEARINGS, DECAYS, FLOOR, TINY, read_sums, tracked, true_ranges
+from candlewick.model.inputs.averages import BEARINGS, DECAYS, FLOOR, TINY, last_returns, read_sums, tracked, true_ranges
 from candlewick.model.inputs.changes import RETURN, VOLUME, Basis
 from candlewick.model.inputs.timetable import TIMETABLE, timetable
 from candlewick_data.bars import Floats, Integers
@@ -24,7 +25,7 @@ class Stretch(NamedTuple):
     """The latest bars of a history without their seasons, and a summary of those before them."""
 
     changes: Tensor  # [5, bars]
-    earlier: Tensor  # [7, decays]: the sums up to the first of those bars
+    earlier: Tensor  # [8, decays]: the sums up to the first of those bars
     seasons: Tensor  # [5, bars + horizon]
     timetable: Tensor  # [n, bars + horizon], each for the bar after
     basis: Basis
@@ -40,7 +41,7 @@ class Stretch(NamedTuple):
         seasons, features = map(torch.from_numpy, timetable(times, sizes.numpy(), step, first))
         changes /= seasons[:, : len(bars)]
         weights = _weights_by_age(1 << int(first).bit_length())
-        earlier = tracked(changes[:, :first]) @ weights[len(weights) - first :]
+        earlier = tracked(changes[:, :first], F.pad(changes[RETURN], (1, 0))[:first]) @ weights[len(weights) - first :]
         return cls(changes[:, first:].float(), earlier.float(), seasons[:, first:-1].float(), features, basis)
 
     @property
@@ -55,14 +56,16 @@ class Moves(NamedTuple):
     values: Tensor  # [series, bars, 5]
     conditions: Tensor  # [series, bars, n]: what is known of the next bar at the close of each
     units: Tensor  # [5, series, bars], without seasons. A unit is 0 until something has moved.
-    sums: Tensor  # [7, decays, series], after each last bar
+    sums: Tensor  # [8, decays, series], after each last bar
 
     @classmethod
     def of(cls, stretches: Sequence[Stretch], width: int) -> Self:
         """Measures each bar against those before it. The result is `width` bars wide."""
         changes = _padded([each.changes for each in stretches], width)
         features = _padded([each.timetable[:, : each.length] for each in stretches], width)
-        sums = _running_sums(torch.stack([each.earlier for each in stretches], -1), tracked(changes))
+        earlier = torch.stack([each.earlier for each in stretches], -1)
+        previous_returns = torch.cat([last_returns(earlier)[:, None], changes[RETURN, :, :-1]], 1)
+        sums = _running_sums(earlier, tracked(changes, previous_returns))
         units, bearings = read_sums(sums)
         # With nothing before it, the first bar of a history is its own measure.
         units = torch.where(sums[0, -1, :, :-1] > 0, units[..., :-1], units[..., 1:])
@@ -119,7 +122,7 @@ def _padded(parts: Sequence[Tensor], width: int) -> Tensor:
 
 
 def _running_sums(earlier: Tensor, values: Tensor) -> Tensor:
-    """Turns values [7, series, bars] into sums [7, decays, series, 1 + bars], the first of them `earlier`."""
+    """Turns values [8, series, bars] into sums [8, decays, series, 1 + bars], the first of them `earlier`."""
     sums = torch.cat([earlier[..., None], values[:, None].expand(-1, len(DECAYS), -1, -1)], -1)
     reach = 1
     while reach < sums.size(-1):  # each pass doubles the bars that a sum has taken in
