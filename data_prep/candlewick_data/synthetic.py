@@ -55,7 +55,9 @@ def synthetic_market(config: SyntheticConfig, number: int, step: int, length: in
     # Volume follows the volatility behind a bar, and the bar's own moves too.
     realised = np.sqrt(np.square(returns).sum(axis=1)) / usual
     activity = np.sqrt(realised * level * season) ** rng.uniform(0.9, 1.8)
-    noise = rng.uniform(0.1, 0.3) * _persistent(rng, length, memory=30) + rng.normal(0, rng.uniform(0.1, 0.5), length)
+    noise = rng.uniform(0.1, 0.3) * _persistent(rng, length, memory=30) + rng.normal(
+        0, rng.uniform(0.1, 0.5), length
+    )
     volume = np.repeat(10 ** rng.uniform(2, 7) * activity * np.exp(noise) / _TICKS, _TICKS)
     stamps = np.repeat(time, _TICKS)
     return aggregate(Bars(stamps, np.stack([path, path, path, path, volume, volume * path])), stamps)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from candlewick.evaluate.config import StudyConfig, moment_after
+from candlewick.evaluate.config import BacktestConfig, StudyConfig, moment_after
 from candlewick.evaluate.model import Model
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.model.bundle import Bundle
@@ -24,6 +24,7 @@ class Kronos(Model):
         self.options = config.kronos
         self.paths = config.kronos.paths or config.paths
         self.seed = config.seed
+        self.dense = isinstance(config, BacktestConfig)  # it has an origin at every bar
 
         # Applied or not, a calibration tells of bars that were used.
         calibration = bundle.calibration or {}
@@ -34,7 +35,7 @@ class Kronos(Model):
         self.fingerprint = hash_of(
             [weights_hash(bundle.tokenizer), weights_hash(bundle.predictor)],
             [asdict(bundle.tokenizer.config), asdict(bundle.predictor.config), bundle.context],
-            [asdict(self.options.sampling), self.paths, self.seed, str(self.forecaster.dtype)],
+            [asdict(self.options.sampling), self.paths, self.seed, self.dense, str(self.forecaster.dtype)],
             calibration if self.options.calibrated else {},
             list(map(asdict, self.covariates)),
         )
@@ -50,5 +51,6 @@ class Kronos(Model):
             self.seed,
             self.options.sampling,
             calibrated=self.options.calibrated,
+            dense=self.dense,
         )
         return Prediction.of_candles(paths, inputs)

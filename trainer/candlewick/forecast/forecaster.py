@@ -18,6 +18,7 @@ from candlewick.devices import choose_device, choose_precision, has_native_bfloa
 from candlewick.forecast.contexts import Judged, judged, stale_series, unjudged
 from candlewick.forecast.correction import FEWEST_PATHS, Correction
 from candlewick.forecast.covariates import warn_of_empty, with_future
+from candlewick.forecast.decoding.dense import DenseSampler
 from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.decoding.hardware import snapshot
 from candlewick.forecast.decoding.levels import LevelsSampler
@@ -42,7 +43,6 @@ log = logging.getLogger(__name__)
 
 CPU_MEMORY_GB = 0.5
 ACCELERATOR_MEMORY_GB = 4.0
-SAMPLERS: dict[str, type[Sampler]] = {LEVELS: LevelsSampler, MOVES: MovesSampler}
 UNTRUNCATED = Sampling()
 MOST_SAMPLED_BARS = 200_000_000  # 9.6 GB of paths
 PEAK_BYTES_PER_BAR = 240  # with the random numbers, and the copies that restoring and calibrating make
@@ -173,13 +173,15 @@ class Forecaster:
         *,
         calibrated: bool = True,
         raw: bool = False,
+        dense: bool = False,
     ) -> Floats:
         """Returns paths [series, paths, horizon, 6] after sound bars, at timestamps [series, horizon].
 
-        This is the forecast itself, for `forecast` and for every study. The model reads as many of the
-        latest bars as its context holds, and the calibration's baseline reads further back.
+        This is the forecast itself, for `forecast` and for every study. `bars_read` says how much of a
+        history the model reads. With `dense`, a model of moves makes one pass for histories that each add a
+        bar to the one before. Each then attends to between half and all of its context.
         """
-        sampler = self.sampler(sampling, raw)
+        sampler = self.sampler(sampling, raw, dense)
         # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
         if self.correction is None or not calibrated or raw or sampling.greedy:
             return sampler.sample(histories, futures, paths, seed)
@@ -235,11 +237,12 @@ class Forecaster:
         index = pd.DatetimeIndex(tokens.timestamps, name="timestamp")
         return pd.DataFrame(bars, index, list(COLUMNS)).reset_index()
 
-    def sampler(self, sampling: Sampling, raw: bool = False) -> Sampler:
+    def sampler(self, sampling: Sampling, raw: bool = False, dense: bool = False) -> Sampler:
         """Returns the sampler of uncalibrated paths."""
         exact = raw and sampling.greedy
         engine = self._engines[torch.float32 if exact else self.dtype]
-        return SAMPLERS[self.inputs](engine, self.context, self.memory, sampling, raw)
+        kind = LevelsSampler if self.inputs == LEVELS else DenseSampler if dense else MovesSampler
+        return kind(engine, self.context, self.memory, sampling, raw)
 
     def _judge(self, histories: Histories, length: int, raw: bool) -> tuple[list[Judged], dict[str, str]]:
         """The series that can be forecast, and why each other one cannot."""

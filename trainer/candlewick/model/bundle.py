@@ -56,7 +56,7 @@ The architecture is from Shi et al., "Kronos: A Foundation Model for the Languag
 (arXiv 2508.02739).
 """
 OFFICIAL = {
-    LEVELS: "The official Kronos classes load `tokenizer/` and `predictor/` as they are, without the calibration.",
+    LEVELS: "The official Kronos classes load `tokenizer/` and `predictor/`, without the calibration.",
     MOVES: "It reads moves and not price levels, so the official Kronos classes refuse it.",
 }
 CAVEAT = """

@@ -61,7 +61,7 @@ def save_model(model: Tokenizer | Predictor, folder: Path, notes: Mapping[str, A
 
 
 def config_file(config: Architecture) -> dict[str, Any]:
-    """Returns the content of `config.json`, which the official classes accept only if they can use the model."""
+    """Returns `config.json`, in a form that the official classes accept only if they can use the model."""
     fields = asdict(config)
     inputs = fields.pop("inputs")
     # They pass over unknown keys and tensors. Only an argument that is missing stops them.

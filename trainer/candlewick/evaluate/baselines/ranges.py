@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.signal import lfilter
 
 from candlewick.forecast.baseline import RATES, SHARES
-from candlewick.model.seasons import seasons
+from candlewick.model.inputs.seasons import seasons
 from candlewick.windows.history import AMOUNT, CLOSE, HIGH, LOW, OPEN, PRICES, VOLUME, History
 from candlewick_data.bars import COLUMNS, Floats, Integers
 

@@ -1,8 +1,8 @@
 """Signals [bars, stocks]: each is known at its bar's close, and NaN where there is none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, product
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +15,14 @@ from candlewick.evaluate.store import Store
 from candlewick.evaluate.trading.market import Market
 from candlewick.windows.history import FEWEST_BARS, History
 from candlewick.windows.windows import Inputs
-from candlewick_data.bars import Floats, Integers
+from candlewick_data.bars import Flags, Floats, Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
 from candlewick_data.times.calendars import future_timestamps
 from candlewick_data.times.zones import convert
 
 BATCH_WINDOWS = 512
+BATCH_BARS = 100  # in a row for each stock, which a model of moves reads in one pass
 
 
 def forecast_signals(store: Store, market: Market, bars: range, config: BacktestConfig) -> Floats:
@@ -29,12 +30,10 @@ def forecast_signals(store: Store, market: Market, bars: range, config: Backtest
     has_bar = np.isfinite(market.opens)
     known = has_bar.cumsum(axis=0)
     wanted = (has_bar & (known >= config.fewest_bars))[bars.start - 1 : bars.stop - 1]
-    places = np.argwhere(wanted) + np.array([bars.start - 1, 0])  # oldest first
     signals = np.full(has_bar.shape, np.nan)
     length = config.history(market.step)
-    with Progress(f"{store.model.name}: signals", len(places)) as progress:
-        for start in range(0, len(places), BATCH_WINDOWS):
-            rows, stocks = places[start : start + BATCH_WINDOWS].T
+    with Progress(f"{store.model.name}: signals", int(wanted.sum())) as progress:
+        for rows, stocks in _batches(wanted, bars.start - 1):
             contexts = [
                 market.context(stock, count, length, store.model.covariates, config.horizon)
                 for stock, count in zip(stocks, known[rows, stocks], strict=True)
@@ -82,6 +81,15 @@ def signal_table(signals: Floats, market: Market) -> pd.DataFrame:
         times = pd.DatetimeIndex(market.instants, tz="UTC").tz_convert(market.zone)
     symbols = pd.Index(market.symbols)[stocks]
     return pd.DataFrame({"timestamp": times[rows], "symbol": symbols, "signal": signals[rows, stocks]})
+
+
+def _batches(wanted: Flags, first_row: int) -> Iterator[tuple[Integers, Integers]]:
+    """Yields rows and stocks, oldest first. Later bars change no earlier batch, so it can be reused."""
+    width = BATCH_WINDOWS // BATCH_BARS
+    for row, stock in product(range(0, wanted.shape[0], BATCH_BARS), range(0, wanted.shape[1], width)):
+        stocks, rows = wanted[row : row + BATCH_BARS, stock : stock + width].T.nonzero()
+        if len(rows):
+            yield rows + row + first_row, stocks + stock
 
 
 def _market_stamps(column: pd.Series, zone: str | None) -> pd.Series:

@@ -15,8 +15,18 @@ from candlewick.forecast.decoding.sampler import Sampler, context_length
 from candlewick.model.covariates import features
 from candlewick.model.inputs.moves import Moves, MovesScale, Stretch
 from candlewick.windows.history import HISTORY, LONGEST_HISTORY, History
-from candlewick_data.bars import Floats
+from candlewick_data.bars import Floats, Integers
 from candlewick_data.times.frequency import DAY, infer_step
+
+
+def wall_times(*timestamps: NDArray[np.datetime64]) -> Integers:
+    """Joins timestamps, as nanoseconds."""
+    return np.concatenate(timestamps).astype("M8[ns]").view(np.int64)
+
+
+def bar_length(history: History) -> int:
+    """Returns the spacing of the latest bars."""
+    return infer_step(wall_times(history.timestamps[-HISTORY:])) or DAY
 
 
 class Memory(NamedTuple):
@@ -73,20 +83,22 @@ class MovesSampler(Sampler):
         stretches = [self._stretch(*pair, length) for pair in zip(histories, futures, strict=True)]
         lengths = np.array([each.length for each in stretches])
         moves = Moves.of(stretches, lengths.max())
-        on_device = self.engine.tensor
-        known = None
+        memory = self._memory(moves, lengths[:, None])
         if covariates := self.engine.predictor.covariates:
             values = [history.last(length).covariates for history in histories]
-            known = on_device(features(covariates, values, lengths, lengths.max() + futures.shape[1]))
+            known = features(covariates, values, lengths, lengths.max() + futures.shape[1])
+            memory = memory._replace(features=self.engine.tensor(known))
+        sums = moves.sums[:, :, np.arange(len(lengths)), lengths - 1]
+        return stretches, memory, Outlook.of([each.ahead for each in stretches], sums, self.engine.device)
+
+    def _memory(self, moves: Moves, lengths: Integers) -> Memory:
         tokens = self.engine.encode(moves.values.numpy())
-        memory = Memory(on_device(tokens), on_device(moves.conditions), on_device(lengths[:, None]), known)
-        return stretches, memory, Outlook.of(stretches, moves.sums, self.engine.device)
+        on_device = self.engine.tensor
+        return Memory(on_device(tokens), on_device(moves.conditions), on_device(lengths), None)
 
     def _stretch(self, history: History, future: NDArray[np.datetime64], length: int) -> Stretch:
         history = history.last(self.bars_read(len(future)))
-        times = np.concatenate([history.timestamps, future]).astype("M8[ns]").view(np.int64)
-        step = infer_step(times[: len(history)][-HISTORY:]) or DAY
-        return Stretch.of(times, history.bars, step, length)
+        return Stretch.of(wall_times(history.timestamps, future), history.bars, bar_length(history), length)
 
     def _changes(
         self, memory: Memory, outlook: Outlook, uniforms: NDArray[np.float32]

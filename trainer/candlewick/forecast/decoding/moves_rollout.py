@@ -11,7 +11,7 @@ from candlewick.forecast.decoding.rollout import Rollout
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.model.inputs.averages import BEARINGS, DECAYS, last_returns, read_sums, tracked
 from candlewick.model.inputs.changes import CHANGES
-from candlewick.model.inputs.moves import Stretch, to_changes
+from candlewick.model.inputs.moves import Ahead, to_changes
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
 
@@ -24,10 +24,10 @@ class Outlook(NamedTuple):
     timetable: Tensor  # [origins, horizon, n], each for the bar after
 
     @classmethod
-    def of(cls, stretches: Sequence[Stretch], sums: Tensor, device: torch.device) -> Self:
-        """Takes stretches that share a horizon, and the sums after each."""
-        seasons = torch.stack([each.seasons[:, each.length :] for each in stretches], 1)
-        timetable = torch.stack([each.timetable[:, each.length :].T for each in stretches])
+    def of(cls, horizons: Sequence[Ahead], sums: Tensor, device: torch.device) -> Self:
+        """Joins the horizons of the origins."""
+        seasons = torch.stack([each.seasons for each in horizons], 1)
+        timetable = torch.stack([each.timetable.T for each in horizons])
         return cls(sums.to(device), seasons.to(device), timetable.to(device))
 
     def at(self, bars: slice) -> "Outlook":

@@ -53,7 +53,7 @@ class Sampler(ABC):
         return result
 
     def embed(self, histories: Sequence[History], futures: NDArray[np.datetime64]) -> NDArray[np.float32]:
-        """Returns the hidden states [series, d_model] from which the bars at `futures` [series, 1] are drawn."""
+        """Returns the hidden states [series, d_model] that draw the bars at `futures` [series, 1]."""
         states = np.empty((len(histories), self.engine.predictor.config.d_model), np.float32)
         for members in self.batches([history.last(self.window) for history in histories], paths=0, horizon=0):
             states[members] = self._embed([histories[index] for index in members], futures[members])
@@ -79,7 +79,7 @@ class Sampler(ABC):
 
     @abstractmethod
     def encode(self, history: History) -> tuple[NDArray[np.int64], Scale | MovesScale]:
-        """Returns the tokens [2, bars] of a window of the latest bars, and what turns them back into prices."""
+        """Returns the tokens [2, bars] of the latest window, and what turns them back into prices."""
 
     @abstractmethod
     def _embed(self, histories: Sequence[History], futures: NDArray[np.datetime64]) -> NDArray[np.float32]:

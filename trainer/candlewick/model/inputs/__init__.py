@@ -1,1 +1,1 @@
-"""What a model reads of bars: z-scored price levels, as in the paper, or moves. Training and forecasting share this."""
+"""What a model reads of bars: z-scored price levels, as in the paper, or moves."""

@@ -1,4 +1,4 @@
-"""Running averages of earlier bars, fast and slow. They give the next bar its unit, and the predictor its bearings.
+"""Running averages of earlier bars, which give the next bar its unit and the predictor its bearings.
 
 All of it is in torch, so that a history in the loader and a path on a GPU pass through the same code.
 """
@@ -42,7 +42,7 @@ def last_returns(sums: Tensor) -> Tensor:
 
 
 def read_sums(sums: Tensor) -> tuple[Tensor, Tensor]:
-    """Turns decayed sums of `tracked` [8, decays, ...] into the next bar's units [5, ...] and bearings [n, ...].
+    """Turns sums of `tracked` [8, decays, ...] into the next bar's units [5, ...] and bearings [n, ...].
 
     Bearings are the averages over the unit, so none depends on the level of a price or of a volume.
     """

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from candlewick_data.bars import Floats
 
@@ -29,6 +30,10 @@ class Basis(NamedTuple):
         share = amounts[latest].sum() / value if value else 0.0
         return cls(float(bars[-1, 3]), bool(bars[:, 2].min() > 0), bool(len(latest)), float(share))
 
+    def is_like(self, other: Self) -> bool:
+        """Whether both turn the same bars into the same changes."""
+        return (self.in_logs, self.has_volume) == (other.in_logs, other.has_volume)
+
     def before(self, change: float) -> Self:
         """Returns the basis from which the close made this change."""
         return self._replace(close=self.close / np.exp(change) if self.in_logs else self.close - change)
@@ -47,7 +52,7 @@ class Basis(NamedTuple):
         ]
         return np.stack(columns)
 
-    def bars(self, changes: Floats) -> Floats:
+    def bars(self, changes: NDArray[np.floating]) -> Floats:
         """Turns changes [5, ..., bars] into the bars [..., bars, 6] that follow the close."""
         gaps, upper_wicks, lower_wicks, returns, traded = changes.astype(np.float64)
         closes = returns.cumsum(axis=-1)

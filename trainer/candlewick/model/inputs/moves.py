@@ -1,4 +1,4 @@
-"""Moves: each bar's changes, over its season and over the size of earlier bars. None depends on a later bar."""
+"""Moves: each bar's changes, over its season and the size of earlier bars. None depends on a later bar."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from candlewick.model.inputs.averages import BEARINGS, DECAYS, FLOOR, TINY, last_returns, read_sums, tracked, true_ranges
+from candlewick.model.inputs.averages import BEARINGS, DECAYS, FLOOR, TINY, last_returns, read_sums, tracked
 from candlewick.model.inputs.changes import RETURN, VOLUME, Basis
-from candlewick.model.inputs.timetable import TIMETABLE, timetable
+from candlewick.model.inputs.timetable import TIMETABLE, sizes_of, timetable
 from candlewick_data.bars import Floats, Integers
 from candlewick_data.errors import CandlewickError
 
@@ -21,28 +21,41 @@ LARGEST_MOVE = 50.0  # in units
 STRETCH = 2.0  # a usual return is half of a unit
 
 
+class Ahead(NamedTuple):
+    """What is known of the bars of a horizon."""
+
+    seasons: Tensor  # [5, horizon]
+    timetable: Tensor  # [n, horizon], each for the bar after
+
+
 class Stretch(NamedTuple):
     """The latest bars of a history without their seasons, and a summary of those before them."""
 
     changes: Tensor  # [5, bars]
+    seasons: Tensor  # [5, bars]
+    timetable: Tensor  # [n, bars], each for the bar after
     earlier: Tensor  # [8, decays]: the sums up to the first of those bars
-    seasons: Tensor  # [5, bars + horizon]
-    timetable: Tensor  # [n, bars + horizon], each for the bar after
+    ahead: Ahead
     basis: Basis
 
     @classmethod
     def of(cls, times: Integers, bars: Floats, step: int, count: int) -> Self:
         """Takes the last `count` of sound bars [bars, 6]. Wall `times` may go on, for a horizon."""
-        times = np.append(times, times[-1] + step)  # nothing is drawn for that bar, so any time will do
         first = max(len(bars) - count, 0)
         basis = Basis.of(bars)
         changes = torch.from_numpy(basis.changes(bars))
-        sizes = torch.stack([true_ranges(changes), changes[RETURN].abs(), changes[VOLUME]])
-        seasons, features = map(torch.from_numpy, timetable(times, sizes.numpy(), step, first))
+        seasons, features = timetable(times, sizes_of(changes), step, first)
         changes /= seasons[:, : len(bars)]
         weights = _weights_by_age(1 << int(first).bit_length())
-        earlier = tracked(changes[:, :first], F.pad(changes[RETURN], (1, 0))[:first]) @ weights[len(weights) - first :]
-        return cls(changes[:, first:].float(), earlier.float(), seasons[:, first:-1].float(), features, basis)
+        previous_returns = F.pad(changes[RETURN], (1, 0))[:first]
+        return cls(
+            changes[:, first:].float(),
+            seasons[:, first : len(bars)].float(),
+            features[:, : len(bars) - first],
+            (tracked(changes[:, :first], previous_returns) @ weights[len(weights) - first :]).float(),
+            Ahead(seasons[:, len(bars) :].float(), features[:, len(bars) - first :]),
+            basis,
+        )
 
     @property
     def length(self) -> int:
@@ -56,25 +69,24 @@ class Moves(NamedTuple):
     values: Tensor  # [series, bars, 5]
     conditions: Tensor  # [series, bars, n]: what is known of the next bar at the close of each
     units: Tensor  # [5, series, bars], without seasons. A unit is 0 until something has moved.
-    sums: Tensor  # [8, decays, series], after each last bar
+    sums: Tensor  # [8, decays, series, bars], after each bar
 
     @classmethod
     def of(cls, stretches: Sequence[Stretch], width: int) -> Self:
         """Measures each bar against those before it. The result is `width` bars wide."""
         changes = _padded([each.changes for each in stretches], width)
-        features = _padded([each.timetable[:, : each.length] for each in stretches], width)
+        features = _padded([each.timetable for each in stretches], width)
         earlier = torch.stack([each.earlier for each in stretches], -1)
         previous_returns = torch.cat([last_returns(earlier)[:, None], changes[RETURN, :, :-1]], 1)
         sums = _running_sums(earlier, tracked(changes, previous_returns))
         units, bearings = read_sums(sums)
         # With nothing before it, the first bar of a history is its own measure.
         units = torch.where(sums[0, -1, :, :-1] > 0, units[..., :-1], units[..., 1:])
-        lengths = torch.tensor([each.length for each in stretches])
         return cls(
             to_moves(changes, units).movedim(0, -1),
             torch.cat([bearings[..., 1:], features]).movedim(0, -1),
             units,
-            sums[:, :, torch.arange(len(stretches)), lengths],
+            sums[..., 1:],
         )
 
 
@@ -87,9 +99,8 @@ class MovesScale(NamedTuple):
     @classmethod
     def of(cls, stretch: Stretch, moves: Moves) -> Self:
         """Takes a stretch and its moves."""
-        seasons = stretch.seasons[:, : stretch.length]
-        travelled = float((stretch.changes * seasons)[RETURN].double().sum())
-        return cls(moves.units[:, 0] * seasons, stretch.basis.before(travelled))
+        travelled = float((stretch.changes * stretch.seasons)[RETURN].double().sum())
+        return cls(moves.units[:, 0] * stretch.seasons, stretch.basis.before(travelled))
 
     def restore(self, moves: NDArray[np.float32]) -> Floats:
         """Turns moves [1, bars, 5] into bars [1, bars, 6], each of which starts from the close before it."""

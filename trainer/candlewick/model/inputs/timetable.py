@@ -4,8 +4,12 @@ The hour and the date are left out. They mean different things in different mark
 """
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from candlewick.model.seasons import FIRST_MONDAY, TIME_OF_DAY, WEEK_OF_QUARTER, WEEKEND, seasons
+from candlewick.model.inputs.averages import true_ranges
+from candlewick.model.inputs.changes import RETURN, VOLUME
+from candlewick.model.inputs.seasons import FIRST_MONDAY, TIME_OF_DAY, WEEK_OF_QUARTER, WEEKEND, seasons
 from candlewick_data.bars import Floats, Integers
 from candlewick_data.times.frequency import DAY, HOUR, WEEK
 
@@ -15,11 +19,17 @@ LONGEST_WAIT = 5000  # in bars
 TIMETABLE = 13 + WEEKDAYS
 
 
-def timetable(times: Integers, sizes: Floats, step: int, first: int) -> tuple[Floats, Floats]:
-    """Returns the seasons [5, times] of each change, and the features [n, times] of the bars after `first`.
+def sizes_of(changes: Tensor) -> Floats:
+    """Returns the sizes [3, bars] that have seasons: the true range, the absolute return and the volume."""
+    return torch.stack([true_ranges(changes), changes[RETURN].abs(), changes[VOLUME]]).numpy()
 
-    `sizes` [3, bars] are the true range, the absolute return and the volume. `times` may go on past them.
+
+def timetable(times: Integers, sizes: Floats, step: int, first: int) -> tuple[Tensor, Tensor]:
+    """Returns the seasons [5, times] of the changes, and for each bar from `first`, the next one's features.
+
+    `times` may go on past the `sizes`.
     """
+    times = np.append(times, times[-1] + step)  # nothing is drawn for that bar, so any time will do
     usual = quarterly = np.ones((3, len(times)))
     if step < DAY:
         usual = seasons(times, sizes.T, TIME_OF_DAY).T
@@ -47,4 +57,4 @@ def timetable(times: Integers, sizes: Floats, step: int, first: int) -> tuple[Fl
         np.full(len(waits), step >= DAY),
         *(np.arange(WEEKDAYS)[:, None] == weekdays[later]) * (step < WEEK),
     ]
-    return usual[[0, 0, 0, 0, 2]], np.array(features, np.float32)
+    return torch.from_numpy(usual[[0, 0, 0, 0, 2], :-1]), torch.from_numpy(np.array(features, np.float32))

@@ -30,7 +30,7 @@ def read_levels(shards: Shards, cuts: Cuts, window: int) -> WindowInputs:
             bars[first : first + size] = Scale.of(raw, part.context).normalise(raw)
             calendar[first : first + size] = calendar_fields(timestamps)
 
-    # Past a clipped close, targets are flat and would teach that prices freeze. The clipped bar itself counts.
+    # Past a clipped close, targets are flat and would teach that prices freeze. That bar itself counts.
     position = np.arange(window)
     clipped = (position >= cuts.context[:, None]) & (np.abs(bars[..., CLOSE]) >= CLIP)
     last = np.where(clipped.any(1), clipped.argmax(1), window)

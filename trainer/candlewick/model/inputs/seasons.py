@@ -1,4 +1,4 @@
-"""Seasons: how large bars usually are at a time of the day, the week or the quarter, from earlier ones only."""
+"""Seasons: how large earlier bars have been at the same time of the day, the week or the quarter."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
