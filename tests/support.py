@@ -54,6 +54,19 @@ def random_bundle(size="tiny", seed=0, **changes):
     return Bundle(tokenizer.eval(), predictor.eval(), preset["window"])
 
 
+def random_moves_bundle(seed=0, window=64):
+    """An untrained tiny model that reads moves."""
+    layers = read_settings(CONFIGS / "models" / "tiny.yaml"), read_settings(CONFIGS / "moves.yaml")
+
+    def architecture(stage):
+        return layers[0][stage]["architecture"] | layers[1][stage]["architecture"]
+
+    torch.manual_seed(seed)
+    tokenizer = Tokenizer(TokenizerConfig(**architecture("tokenizer")))
+    predictor = Predictor(PredictorConfig(**architecture("predictor")))
+    return Bundle(tokenizer.eval(), predictor.eval(), window)
+
+
 def eventful_walk(bars, seed=0):
     """A random walk whose volatility triples where `event` is "earnings". `noise` tells nothing."""
     rng = np.random.default_rng([seed, 1])

@@ -17,6 +17,15 @@ def finished_run(shards, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def moves_run(shards, tmp_path_factory):
+    """For reading only."""
+    run = tmp_path_factory.mktemp("moves")
+    longer = ["tokenizer.steps=150", "predictor.steps=120", "validation.every_steps=40", "window=64"]
+    train(shards, run, [*SMALL, "inputs=moves", *longer])
+    return run
+
+
+@pytest.fixture(scope="session")
 def two_ranks():
     with Ranks(2) as ranks:
         yield ranks

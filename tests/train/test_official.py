@@ -44,3 +44,9 @@ def test_an_export_loads_strictly_and_gives_the_same_greedy_tokens(official, fin
         our_coarse = ours.predictor.coarse_logits(hidden).argmax(-1)[:, -HORIZON:]
         our_fine = ours.predictor.fine_logits(hidden, coarse[:, 1:]).argmax(-1)[:, -HORIZON:]
         torch.testing.assert_close((our_coarse, our_fine), (coarse[:, CONTEXT:], fine[:, CONTEXT:]))
+
+
+def test_the_official_classes_refuse_a_model_of_moves(official, moves_run):
+    for kind, part in ((official.KronosTokenizer, "tokenizer"), (official.Kronos, "predictor")):
+        with pytest.raises(TypeError, match=r"missing .* required"):
+            kind.from_pretrained(moves_run / "model" / part)

@@ -21,7 +21,10 @@ class Cuts(NamedTuple):
     first_scored: Integers
     without_volume: Flags
     mirrored: Flags
-    without_history: Flags  # moves are then measured from the window's own bars, as for a new listing
+    # Moves are cut from a longer read, and measured against the bars before it, from `history_start` at most.
+    history_start: Integers
+    read_start: Integers
+    read_stop: Integers
 
     def part(self, number: int, size: int) -> "Cuts":
         """Returns the windows of micro-batch `number`, when each holds `size`."""

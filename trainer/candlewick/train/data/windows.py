@@ -15,7 +15,7 @@ from candlewick.train.data.cuts import Cuts
 from candlewick.train.data.levels import read_levels
 from candlewick.train.data.moves import read_moves
 from candlewick.windows.history import FEWEST_BARS
-from candlewick_data.bars import Flags, Integers
+from candlewick_data.bars import Integers
 from candlewick_data.mixture import MixtureConfig, group_shares
 from candlewick_data.shards import Shards
 
@@ -26,7 +26,9 @@ READERS = {LEVELS: read_levels, MOVES: read_moves}
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # A class and frequency counts fully in validation once it has this many bars there.
 FULL_VALIDATION_BARS = 2000
-WITHOUT_HISTORY = 0.08  # the share of windows of moves that start from nothing
+# Weeks of history cost more to read than a window costs to train on, so neighbouring windows share them.
+WINDOWS_PER_READ = 4
+WITHOUT_HISTORY = 0.15  # the share of reads that start from nothing, as a new listing does
 
 
 class Batch(NamedTuple):
@@ -55,6 +57,7 @@ class Windows:
         self._end = segments.validation_start if split == "train" else segments.test_start
         self._begin = np.zeros_like(self._end) if split == "train" else segments.validation_start
         self._min_context = min(config.min_context, config.window // 2)
+        self._per_read = WINDOWS_PER_READ if config.inputs == MOVES and split == "train" else 1
         self._covariates = config.covariates.inputs if stage == "predictor" else []
 
         origins = np.maximum(self._end - self._first_origin(slice(None)), 0)
@@ -75,8 +78,10 @@ class Windows:
         stream = np.random.PCG64(self._seed)
         offset = np.uint64(stream.random_raw())
         draws = np.random.Generator(stream.advance(3 * step * size)).random((size, 3)).T
+        history_draw = np.random.default_rng([*self._seed, step, 1]).random(size)
         context_draw, volume_draw, mirror_draw = draws
-        numbers = np.arange(step * size, (step + 1) * size, dtype=np.uint64)
+        read, turn = np.divmod(np.arange(size), self._per_read)
+        numbers = (step * (read[-1] + 1) + read).astype(np.uint64)
         point = ((offset + numbers * GOLDEN) >> np.uint64(12)) / 2**52 * self._edges[-1]
 
         segment = np.searchsorted(self._edges, point, side="right") - 1
@@ -84,16 +89,32 @@ class Windows:
         within = (point - self._edges[segment]) / (self._edges[segment + 1] - self._edges[segment])
         origin = np.minimum(first + (within * (end - first)).astype(np.int64), end - 1)
         wanted = self._min_context + (context_draw * (window - self._min_context)).astype(np.int64)
+        leader = read * self._per_read  # whose draws hold for all the windows of a read
         # Near either end of a segment the context gives way, so that the window stays full.
-        start = np.clip(origin - wanted, 0, np.maximum(end - window, 0))
-        context = origin - start
-        without_volume = (volume_draw < self.config.zero_volume) & (self.split == "train")
-        mirrored = (mirror_draw < self.config.mirror) & (self.split == "train")
-        length = np.minimum(end - start, window)
-        history_draw = np.random.default_rng([*self._seed, step, 1]).random(size)
-        without_history = (history_draw < WITHOUT_HISTORY) & (self.split == "train")
-        first_scored = self._first_scored(segment, start, context, without_history)
-        return Cuts(segment, start, context, length, first_scored, without_volume, mirrored, without_history)
+        span = self._per_read * window
+        read_start = np.clip(origin - wanted[leader] * self._per_read, 0, np.maximum(end - span, 0))
+        read_stop = np.minimum(end, read_start + span)
+        length = np.minimum(read_stop - read_start, window)
+        start = read_start + turn * (read_stop - read_start - length) // max(self._per_read - 1, 1)
+        context = origin - start if self._per_read == 1 else np.minimum(wanted, length - 1)
+
+        training = self.split == "train"
+        without_volume = (volume_draw[leader] < self.config.zero_volume) & training
+        mirrored = (mirror_draw[leader] < self.config.mirror) & training
+        history_start = np.where((history_draw[leader] < WITHOUT_HISTORY) & training, read_start, 0)
+        first_scored = self._first_scored(segment, start, context, history_start)
+        return Cuts(
+            segment,
+            start,
+            context,
+            length,
+            first_scored,
+            without_volume,
+            mirrored,
+            history_start,
+            read_start,
+            read_stop,
+        )
 
     def batch(self, step: int, part: int, size: int) -> Batch:
         """Returns micro-batch number `part` of a step, when each holds `size` windows."""
@@ -113,7 +134,7 @@ class Windows:
         return batch._replace(features=self._features(cuts, step, part)) if self._covariates else batch
 
     def _first_scored(
-        self, segment: Integers, start: Integers, context: Integers, without_history: Flags
+        self, segment: Integers, start: Integers, context: Integers, history_start: Integers
     ) -> Integers:
         """A bar may be predicted only from past all that scales it. The tokenizer predicts nothing."""
         in_split = np.maximum(self._begin[segment] - start, 0)
@@ -121,7 +142,7 @@ class Windows:
             return in_split
         if self.config.inputs == LEVELS or self._covariates:  # these are scaled on the context
             return context
-        earlier = np.where(without_history, 0, start)
+        earlier = start - history_start
         return np.maximum(in_split, np.clip(FEWEST_BARS - earlier, 1, context))
 
     def _features(self, cuts: Cuts, step: int, part: int) -> Tensor:
