@@ -7,6 +7,7 @@ import torch
 from arch.univariate import GARCH, Normal, ZeroMean
 
 from candlewick import CandlewickError, Forecaster
+from candlewick.evaluate.baselines import BASELINES
 from candlewick.evaluate.config import StudyConfig
 from candlewick.evaluate.diagnostics import fidelity, realism, stylised_facts
 from candlewick.evaluate.loading import load_model
@@ -52,9 +53,10 @@ def test_garch_and_har_expect_more_after_a_storm():
     assert after_storm > 2 * after_calm
 
 
-@pytest.mark.parametrize("name", ["garch", "random-walk", "har", "last-price"])
+@pytest.mark.parametrize("name", BASELINES)
 def test_baselines_take_flat_short_and_tiny_series(name):
-    frames = [with_returns(np.zeros(40)), random_walk(32), random_walk(32, price=1e-8)]
+    unmoved = random_walk(40).assign(open=100.0, high=100.0, low=100.0, close=100.0)
+    frames = [unmoved, random_walk(32), random_walk(32, price=1e-8)]
     (flat, usual, tiny), *_ = predict(name, frames, paths=10).parts.values()
     assert not flat.any()
     np.testing.assert_allclose(usual, tiny, rtol=0, atol=2e-5)  # the optimizer's tolerance
@@ -152,6 +154,7 @@ def test_a_chronos_t5_folder_gives_seeded_paths(tmp_path):
     T5ForConditionalGeneration(config).save_pretrained(tmp_path)
     first, second = (predict(tmp_path, [random_walk(40)], paths=7).paths for _ in range(2))
     assert first.shape == (1, 6, 7)
+    assert load_model("peer", tmp_path, StudyConfig()).bars_read(1024, 6) == 64
     assert 0 < np.abs(first).max() < 0.7
     np.testing.assert_array_equal(first, second)
 

@@ -57,7 +57,7 @@ def test_the_page_is_whole_and_self_contained(results):
         page.text.index(part) for part in [*parts, "Sample forecasts", "Equity curve", "Discriminative"]
     ]
     assert places == sorted(places)
-    assert [source.partition(",")[0] for source in page.sources] == ["data:image/svg+xml;base64"] * 4
+    assert [source.partition(",")[0] for source in page.sources] == ["data:image/svg+xml;base64"] * 5
 
 
 def test_names_stay_text_in_the_page_the_charts_the_terminal_and_csv(results, capsys):
@@ -117,10 +117,10 @@ def test_a_browser_draws_every_picture(results, tmp_path):
     shown = subprocess.run(
         ["chromium", *flags, "--dump-dom", page.as_uri()], capture_output=True, timeout=120
     )
-    assert b"<title>true,true,true,true</title>" in shown.stdout
+    assert b"<title>true,true,true,true,true</title>" in shown.stdout
 
 
-@pytest.mark.parametrize("baseline", ["har", "last-price"])
+@pytest.mark.parametrize("baseline", ["har", "log-har", "last-price"])
 def test_a_report_needs_no_model_with_a_distribution(shards, tmp_path, baseline):
     with pytest.raises(CandlewickError, match="holds no results"):
         write_report(tmp_path)
@@ -140,7 +140,7 @@ def test_the_commands_run(candles, tmp_path, monkeypatch):
         "def flat(candles, times): return [candles.close.mean()] * len(times)"
     )
     shared = ["--data", candles / "stock", "--model", "mine=my_model:flat", "--out", "out"]
-    assert "from garch" in run("evaluate", *shared, "windows=5")
+    assert "The period is too short to tell mine from" in run("evaluate", *shared, "windows=5")
     assert "mine over the equal-weight basket" in run(
         "backtest", *shared, "strategy.top=2", "since=2023-06-01"
     )

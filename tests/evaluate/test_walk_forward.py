@@ -7,10 +7,13 @@ import torch
 
 from candlewick import CandlewickError
 from candlewick.evaluate import store
+from candlewick.evaluate.baselines import BASELINES
 from candlewick.windows.quantiles import DECILES
 from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 from tests.evaluate.support import Walker, evaluate, markets, windows_of, write_markets
+
+FITTED = [name for name in BASELINES if name != "last-price"]
 
 
 def saved_forecasts(out):
@@ -19,7 +22,7 @@ def saved_forecasts(out):
 
 
 def test_editing_the_future_changes_no_window_and_no_forecast(candles, shards, bundle, tmp_path):
-    settings = {"since": "2023-05-15", "baselines": ["garch", "har"], "windows": 20}
+    settings = {"since": "2023-05-15", "baselines": FITTED, "windows": 20}
     cut, series = pd.Timestamp(windows_of(shards, **settings).table["origin"][10]), markets()
     for frame in series.values():
         later = frame["timestamp"] > cut
@@ -28,16 +31,15 @@ def test_editing_the_future_changes_no_window_and_no_forecast(candles, shards, b
     for name, data in (("before", candles), ("after", write_markets(tmp_path / "edited", series))):
         evaluate(data, {"kronos": bundle}, tmp_path / name, **settings)
         table = windows_of(data, **settings).table
-        files = sorted((tmp_path / name).glob("forecasts/*/*.parquet"))
-        runs.append(
-            (table.drop(columns="window"), [np.stack(pd.read_parquet(file).iloc[:, 1]) for file in files])
-        )
+        saved = map(pd.read_parquet, sorted((tmp_path / name).glob("forecasts/*/*.parquet")))
+        forecasts = [np.hstack([np.stack(each[part]) for part in each.columns[1:]]) for each in saved]
+        runs.append((table.drop(columns="window"), forecasts))
 
     (windows, before), (edited_windows, after) = runs
     pd.testing.assert_frame_equal(windows, edited_windows)
     known = (windows["origin"] <= cut.value).to_numpy()
     assert (windows["last_bar"][known] > cut.value).any()
-    assert len(before) == 3
+    assert len(before) == 1 + len(FITTED)
     for ours, edited in zip(before, after, strict=True):
         np.testing.assert_array_equal(ours[known], edited[known])
         assert (ours[~known] != edited[~known]).any()
@@ -248,6 +250,7 @@ def test_shards_may_be_at_a_url_and_results_never_go_among_the_data(shards, tmp_
         ([], {"since": "2030-01-01"}, "Set an earlier `since`"),
         ([], {"classes": ["stocks"]}, "crypto 1h, stock 1d"),
         ([], {"baselines": ["arima"]}, "no baseline 'arima'"),
+        ([], {"against": "arima"}, "against=arima names no model"),
         (["garch", "garch"], {}, "Two models are called"),
         ({"garch": Walker()}, {}, "name of a baseline"),
         (["no_such_module:f"], {}, "Cannot import"),

@@ -225,8 +225,13 @@ def _ratios_to(against: str, scores: Mapping[str, Scores], parts: Mapping[str, P
         theirs = part.rows_of(scores[against])
         for model, by_part in ratios.items():
             changes = _changes(part.rows_of(scores[model]), theirs, part.sample)
-            by_part[name] = {key: change.shifted(1) for key, change in changes.items()}
+            by_part[name] = {key: _as_ratio(change) for key, change in changes.items()}
     return ratios
+
+
+def _as_ratio(change: Estimate) -> Estimate:
+    ratio = change.shifted(1)
+    return replace(ratio, low=0.0) if ratio.low < 0 <= ratio.value else ratio
 
 
 def _changes(ours: pd.DataFrame, theirs: pd.DataFrame, sample: Sample) -> dict[str, Estimate]:

@@ -36,7 +36,7 @@ def repeat_rate(breaches: Floats, windows: pd.DataFrame) -> Estimate:
     It needs forecasts from neighbouring origins. Series move together, so one stands for each origin.
     Fisher's exact test replaces the likelihood ratio, which needs more breaches than there usually are.
     """
-    table = windows[["segment", "first", "origin"]].assign(breach=breaches > 0)
+    table = windows[["segment", "first", "origin"]].assign(breach=breaches > 0.5)
     following = table.assign(first=table["first"] - 1)
     pairs = table.merge(following, on=["segment", "first"], suffixes=("", "_next"))
     pairs = pairs.sort_values("segment").drop_duplicates("origin")

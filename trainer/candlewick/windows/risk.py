@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from candlewick.windows.quantiles import quantiles_of_sorted
 from candlewick.windows.windows import Returns
 from candlewick_data.bars import Floats
 
@@ -40,12 +39,13 @@ def tail_scores(ordered: Returns, closes: Returns, unit: Floats, bar: str) -> di
     for percent in (*RISK_LEVELS, COMMON_LEVEL):
         if count < fewest_paths(percent):
             continue
-        level = percent / 100
-        breached = closes < quantiles_of_sorted(ordered, np.array([level]))[:, 0]
-        scores[f"breach_{percent}_{bar}"] = breached.astype(float)
+        rank = percent * (count + 1) / 100
+        # Between two ranks, a close counts in part. An interpolated price would lie too far out in the tail.
+        below = closes[:, None] < ordered[:, int(rank) - 1 : int(rank) + 1]
+        breached = below[:, 0] + rank % 1 * (below[:, 1] & ~below[:, 0])
+        scores[f"breach_{percent}_{bar}"] = breached
         if percent in RISK_LEVELS:
-            rank = level * (count + 1)
             weights = (rank - np.arange(count)).clip(0, 1) / rank  # of the paths up to the quantile
             scores[f"shortfall_{percent}_{bar}"] = -(ordered @ weights) / unit
-            scores[f"tail_loss_{percent}_{bar}"] = -closes * breached / level / unit
+            scores[f"tail_loss_{percent}_{bar}"] = -closes * breached * (100 / percent) / unit
     return scores

@@ -77,4 +77,7 @@ def _standard_returns(history: History) -> tuple[Floats, float]:
     """Log returns of unit variance, or zeros if they do not vary, and their deviation."""
     returns = np.diff(np.log(history.bars[:, CLOSE]))
     deviation = float(returns.std())
-    return returns / deviation if deviation > 1e-12 else np.zeros_like(returns), deviation
+    if deviation <= 1e-12:
+        return np.zeros_like(returns), deviation
+    # Rounded, or noise from the unit of the prices would steer a search where the likelihood is flat.
+    return np.round(returns / deviation, 7), deviation

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy.signal import lfilter
 
 from candlewick.forecast.baseline import RATES, SHARES
-from candlewick.model.inputs.seasons import seasons
+from candlewick.model.inputs.seasons import WEEKEND, seasons
 from candlewick.windows.history import AMOUNT, CLOSE, HIGH, LOW, OPEN, PRICES, VOLUME, History
 from candlewick_data.bars import COLUMNS, Floats, Integers
 
@@ -99,9 +99,11 @@ def true_ranges(moves: Floats) -> Floats:
 
 
 def seasons_around(history: History, future: NDArray[np.datetime64], sizes: Floats) -> list[Floats]:
-    """Returns the seasons of the history's bars, and those of the future ones."""
+    """Returns the seasons of the history's bars and of the future ones: by time of day, and for weekends."""
     times = np.concatenate([history.timestamps, future]).astype("M8[ns]").view(np.int64)
-    return np.split(seasons(times, sizes), [len(history)])
+    daily = seasons(times, sizes)
+    weekly = seasons(times, sizes / daily[: len(history)], WEEKEND)
+    return np.split(daily * weekly, [len(history)])
 
 
 def _excess(surprises: Floats) -> Floats:
