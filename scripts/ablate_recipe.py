@@ -40,7 +40,7 @@ from candlewick.windows.windows import Windows
 from candlewick_data.settings import read_settings
 from candlewick_data.shards import Shards
 
-RECIPE = "forecaster-tiny"
+RECIPE = "levels-tiny"
 START = ["window=128", "tokenizer.steps=700", "predictor.steps=700", "calibration.effort=0"]
 AVERAGED = "last 3 checkpoints averaged"
 VARIANTS = {

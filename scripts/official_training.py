@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from candlewick.model.official import config_file
 from candlewick.train.config import StageName, TrainConfig
 from candlewick.train.data.windows import Batch
 from candlewick.train.step.objectives import Outcome
@@ -23,7 +23,7 @@ class OfficialTokenizer(nn.Module):
         from model import KronosTokenizer
 
         super().__init__()
-        self.model = KronosTokenizer(**asdict(config.tokenizer.architecture))
+        self.model = KronosTokenizer(**config_file(config.tokenizer.architecture))
 
     def forward(self, batch: Batch) -> Outcome:
         decoded, bsq_loss, *_ = self.model(batch.bars)
@@ -40,7 +40,7 @@ class OfficialPredictor(nn.Module):
         from model import Kronos, KronosTokenizer
 
         super().__init__()
-        self.model = Kronos(**asdict(config.predictor.architecture))
+        self.model = Kronos(**config_file(config.predictor.architecture))
         with redirect_stdout(None):
             self.tokenizer = KronosTokenizer.from_pretrained(tokenizer).requires_grad_(False)
 

@@ -160,9 +160,14 @@ def test_tokenizer_errors_leave_out_padding_and_a_collapsed_codebook_shows(bundl
     contexts = inputs_of([random_walk(100), random_walk(40, 1)], 1).contexts
     bars = [torch.from_numpy(Batch.of([context]).scores) for context in contexts]
     errors = torch.cat([bundle.tokenizer(each).full - each for each in bars], dim=1)
-    assert fidelity(bundle.tokenizer, contexts).full["mae"] == pytest.approx(errors.abs().mean().item())
+    assert fidelity(bundle.tokenizer, [each.numpy() for each in bars]).full["mae"] == pytest.approx(
+        errors.abs().mean().item()
+    )
     torch.nn.init.zeros_(bundle.tokenizer.to_latent.weight)
-    assert fidelity(bundle.tokenizer, contexts).fine_codes == {"used": 1 / 256, "perplexity": 1}
+    assert fidelity(bundle.tokenizer, [each.numpy() for each in bars]).fine_codes == {
+        "used": 1 / 256,
+        "perplexity": 1,
+    }
 
 
 def test_realism_tells_good_imitations_from_bad():

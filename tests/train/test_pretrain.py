@@ -125,10 +125,18 @@ def test_a_finished_model_is_not_replaced_once_its_checkpoints_are_gone(
         train(shards, run, SMALL)
 
 
-@pytest.mark.parametrize("recipe", ["forecaster-tiny", "forecaster-mini"])
-def test_the_forecaster_recipes_give_a_model_that_cannot_tell_dates(shards, tmp_path, recipe):
-    short = [*QUICK, "precision=fp32", "tokenizer.steps=2", "predictor.steps=2"]
-    calendar = Bundle.load(pretrain(shards, tmp_path, read_settings(recipe, short))).predictor.calendar
+BRIEFLY = [*QUICK, "precision=fp32", "compile=false", "tokenizer.steps=2", "predictor.steps=2"]
+
+
+@pytest.mark.parametrize("recipe", ["forecaster-tiny", "forecaster-mini", "demo"])
+def test_the_forecaster_recipes_read_moves(shards, tmp_path, recipe):
+    assert Bundle.load(pretrain(shards, tmp_path, read_settings(recipe, BRIEFLY))).inputs == "moves"
+
+
+def test_the_recipe_for_levels_gives_a_model_that_cannot_tell_dates(shards, tmp_path):
+    calendar = Bundle.load(
+        pretrain(shards, tmp_path, read_settings("levels-tiny", BRIEFLY))
+    ).predictor.calendar
     constant = [field for field, table in calendar.items() if (table.weight == table.weight[0]).all()]
     assert constant == ["day", "month"]
 

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from scipy.stats import entropy, kurtosis
 from torch import Tensor, nn
 
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.records import load_json, save_json
 from candlewick.forecast.decoding.batch import Batch
-from candlewick.forecast.decoding.hardware import chunks
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.model.quantizer import to_tokens
 from candlewick.model.tokenizer import Tokenizer
-from candlewick.windows.history import CLOSE, PRICES, History
+from candlewick.windows.history import CLOSE, HISTORY, PRICES
 from candlewick.windows.scores import correlation, rank_correlation
 from candlewick.windows.windows import Windows
 from candlewick_data.bars import Floats
@@ -69,8 +69,9 @@ def diagnose(model: Kronos, windows: Windows, folder: Path) -> Diagnostics:
     path = folder / f"{windows.key}.json"
     if path.exists():
         return load_json(Diagnostics, path)
+    sampler = model.forecaster.sampler(GENERATION)
     contexts = [
-        context.last(model.bundle.context)
+        sampler.normalise(context)[0]
         for part in _thinned(windows, TOKENIZED_WINDOWS).by_horizon()
         for context in part.inputs().contexts
     ]
@@ -85,17 +86,15 @@ def diagnose(model: Kronos, windows: Windows, folder: Path) -> Diagnostics:
 
 
 @torch.inference_mode()
-def fidelity(tokenizer: Tokenizer, contexts: list[History]) -> Fidelity:
-    """Measures how well a tokenizer gives back the contexts."""
+def fidelity(tokenizer: Tokenizer, contexts: list[NDArray[np.float32]]) -> Fidelity:
+    """Measures how well a tokenizer gives back normalised contexts, each [1, bars, d_in]."""
     config = tokenizer.config
     device = next(tokenizer.parameters()).device
     parts = []
-    for chunk in chunks(len(contexts), 16):
-        batch = Batch.of(contexts[chunk])
-        bars = torch.from_numpy(batch.scores)
-        real = np.arange(batch.scores.shape[1]) < batch.lengths[:, None]
-        latent, coarse, full = (each.cpu() for each in tokenizer.eval()(bars.to(device)))
-        parts.append([each[real] for each in (latent, coarse - bars, full - bars)])
+    for context in contexts:
+        bars = torch.from_numpy(context).to(device)
+        latent, coarse, full, _ = tokenizer.eval()(bars)
+        parts.append([each[0].cpu() for each in (latent, coarse - bars, full - bars)])
     latent, *errors = map(torch.cat, zip(*parts, strict=True))
     found = {
         name: {"mae": error.abs().mean().item(), "mse": error.square().mean().item()}
@@ -157,7 +156,7 @@ def _generation(model: Kronos, windows: Windows) -> Generation:
                 inputs.contexts, inputs.futures, 1, model.seed, GENERATION, calibrated=False
             )
         bars = np.stack([truth.bars, sampled[:, 0]])
-        normalised.append(Batch.of(inputs.contexts).scale.normalise(bars))
+        normalised.append(Batch.of([each.last(HISTORY) for each in inputs.contexts]).scale.normalise(bars))
         steps = np.diff(np.log(bars[..., CLOSE])) / truth.typical_returns[:, None]
         returns.append(steps[:, np.isfinite(truth.typical_returns)])
     real, generated = np.concatenate(normalised, axis=1)

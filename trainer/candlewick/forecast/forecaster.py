@@ -227,7 +227,8 @@ class Forecaster:
         if len(histories) > 1:
             raise CandlewickError(f"encode takes one series, not {len(histories)}. Pass them one by one.")
         history = unjudged(histories[0], self.context, seasonal=self.inputs == MOVES).sound
-        (coarse, fine), scale = self.sampler(Sampling(temperature=0), raw=True).encode(history)
+        bars, scale = self.sampler(UNTRUNCATED).normalise(history)
+        coarse, fine = self._engines[torch.float32].encode(bars)[:, 0]
         return Tokens(coarse, fine, history.timestamps[-len(coarse) :], scale)
 
     def decode(self, tokens: Tokens) -> pd.DataFrame:

@@ -20,9 +20,9 @@ class LevelsSampler(Sampler):
     def bars_read(self, horizon: int) -> int:
         return context_length(self.window, horizon)
 
-    def encode(self, history: History) -> tuple[NDArray[np.int64], Scale]:
+    def normalise(self, history: History) -> tuple[NDArray[np.float32], Scale]:
         batch = Batch.of([history.last(self.window)])
-        return self.engine.encode(batch.scores)[:, 0], batch.scale
+        return batch.scores, batch.scale
 
     def _embed(self, histories: Sequence[History], futures: NDArray[np.datetime64]) -> NDArray[np.float32]:
         contexts = [history.last(self.window) for history in histories]

@@ -56,10 +56,10 @@ class MovesSampler(Sampler):
     def bars_read(self, horizon: int) -> int:
         return max(LONGEST_HISTORY, self.window)
 
-    def encode(self, history: History) -> tuple[NDArray[np.int64], MovesScale]:
+    def normalise(self, history: History) -> tuple[NDArray[np.float32], MovesScale]:
         stretch = self._stretch(history, history.timestamps[:0], self.window)
         moves = Moves.of([stretch], stretch.length)
-        return self.engine.encode(moves.values.numpy())[:, 0], MovesScale.of(stretch, moves)
+        return moves.values.numpy(), MovesScale.of(stretch, moves)
 
     def _embed(self, histories: Sequence[History], futures: NDArray[np.datetime64]) -> NDArray[np.float32]:
         _, memory, _ = self._read(histories, futures, self.window)

@@ -78,8 +78,8 @@ class Sampler(ABC):
         """Returns the most bars of a history that a forecast depends on."""
 
     @abstractmethod
-    def encode(self, history: History) -> tuple[NDArray[np.int64], Scale | MovesScale]:
-        """Returns the tokens [2, bars] of the latest window, and what turns them back into prices."""
+    def normalise(self, history: History) -> tuple[NDArray[np.float32], Scale | MovesScale]:
+        """Returns the latest window [1, bars, d_in] as the tokenizer reads it, and the way back to prices."""
 
     @abstractmethod
     def _embed(self, histories: Sequence[History], futures: NDArray[np.datetime64]) -> NDArray[np.float32]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from candlewick.model.config import LEVELS, MOVES
 from candlewick.train.config import STAGES, StageName, TrainConfig
 from candlewick.train.plan.cost import flops_per_bar, parameter_count
 from candlewick.train.world import World
@@ -13,7 +14,8 @@ from candlewick.train.world import World
 SIZE_FROM_BARS = {"large": 5e9, "base": 5e8, "small": 3e7, "mini": 2e5, "tiny": 0}
 PRETRAINING_PASSES, TUNING_PASSES = 20, 10
 BARS_PER_PARAMETER = 100
-FEWEST_STEPS, STEPS_FROM_SCRATCH, MOST_TOKENIZER_STEPS = 50, 500, 50_000
+FEWEST_STEPS, STEPS_FROM_SCRATCH = 50, 500
+MOST_TOKENIZER_STEPS = {LEVELS: 50_000, MOVES: 500}  # one that sees each bar alone has little to learn
 SMALLEST_BATCH, LEAST_WINDOWS_PER_GPU = 4, 16
 # DeepSpeed's work on the host is the same for any batch. It fades beside this much for each GPU in a step,
 # but a batch grows only while the run keeps ample steps.
@@ -65,7 +67,7 @@ def pick_steps(config: TrainConfig, stage: StageName, training_bars: int, world:
     if world.device.type == "cpu":
         bars = min(bars, _bars_on_cpu(CPU_SECONDS[stage], config, stage, world))
     steps = max(int(round(bars / bars_per_step, -2)), FEWEST_STEPS)
-    return min(steps, MOST_TOKENIZER_STEPS) if stage == "tokenizer" else steps
+    return min(steps, MOST_TOKENIZER_STEPS[config.inputs]) if stage == "tokenizer" else steps
 
 
 def pick_schedule(config: TrainConfig, validation_bars: int) -> dict[str, Any]:

@@ -51,6 +51,8 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
         _UNPICKED,
         *(_tuning_defaults(start, chosen) if start else _preset(size, chosen.get("inputs"))),
     ]
+    if chosen.get("covariates.past") or chosen.get("covariates.known"):
+        defaults.append({"mirror": 0})  # prices that are upside down would contradict them
 
     def resolved() -> TrainConfig:
         return build_settings(TrainConfig, *defaults, *user)
@@ -108,13 +110,10 @@ def _tuning_defaults(start: Bundle, chosen: Settings) -> list[Settings]:
     for key, value in flatten(inherited):
         if chosen.get(key, value) != value and key != "window" and not key.endswith("dropout_p"):
             raise CandlewickError(f"{key} comes from the starting model, and fine-tuning cannot change it.")
-    # Prices that are upside down would contradict any covariates.
-    unmirrored = {"mirror": 0} if chosen.get("covariates.past") or chosen.get("covariates.known") else {}
     return [
         defaults,
         with_moves if start.inputs == MOVES else {},
         recipe_of(start.recipe),
-        unmirrored,
         inherited,
         with_lora if chosen.get("lora.rank") else {},
     ]
@@ -150,6 +149,8 @@ def _check(config: TrainConfig, world: World, start: Bundle | None) -> None:
     for stage in ("predictor",) if start else STAGES:
         if config.stage(stage).steps < 1:
             raise CandlewickError(f"{stage}.steps must be at least 1.")
+    if config.inputs == MOVES and config.tokenizer.move_weight:
+        raise CandlewickError("tokenizer.move_weight is for inputs=levels. With moves, leave it at 0.")
     if config.lora.rank and not start:
         raise CandlewickError("LoRA adapts a trained model. Use it with `candlewick finetune`.")
     if config.lora.rank and config.predictor.optimizer == "muon":

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from candlewick.model.config import LEVELS
 from candlewick.model.inputs.changes import RETURN
 from candlewick.model.inputs.levels import CLIP
 from candlewick.model.predictor import Positions, Predictor
@@ -14,6 +15,9 @@ from candlewick.model.tokenizer import LEAST_SPREAD, Tokenizer
 from candlewick.train.data.windows import Batch
 from candlewick.windows.history import CLOSE, PRICES
 
+# In the loss of a tokenizer of moves.
+MOVE_WEIGHT = 1.5
+RETURN_WEIGHT = 2.0
 SPREAD_WEIGHT = 0.1
 
 
@@ -40,25 +44,28 @@ class TokenizerObjective(nn.Module):
             latent, coarse, full, spread = self.model(batch.bars)
         commitment, entropy = bsq_loss(latent, batch.scored / batch.scored.sum(), self.model.config)
         errors = torch.stack([coarse, full]) - batch.bars
-        misfit: Tensor | float = 0.0
-        if spread is not None:
-            misfit = SPREAD_WEIGHT * _normal_misfit(errors[1].detach(), spread)
-            errors = errors * _importance(batch.bars)
-        mse_coarse, mse_full = errors.square().mean(-1)
-        moves_coarse, moves_full = _move_sizes(errors)
-        moves = self.move_weight * (moves_coarse + moves_full)
+        own_terms = (
+            self._levels_terms(batch, errors) if spread is None else _moves_terms(batch, errors, spread)
+        )
         mean = (batch.bars * batch.scored[..., None]).sum((0, 1)) / batch.scored.sum()
-        per_bar = {
-            "loss": (mse_coarse + mse_full + moves + misfit + commitment + entropy) / 2,
-            "mse_coarse": mse_coarse,
-            "mse_full": mse_full,
-            "mae_moves": moves_full,
+        per_bar = own_terms | {
+            "loss": (own_terms["loss"] + commitment + entropy) / 2,
             "commitment": commitment,
             "entropy": entropy,
             "data_variance": (batch.bars - mean).square().mean(-1),
-            "data_moves": _move_sizes(batch.bars),
         }
         return Outcome(_by_window(per_bar, batch.scored), *to_tokens(latent, self.model.config.s1_bits))
+
+    def _levels_terms(self, batch: Batch, errors: Tensor) -> dict[str, Tensor]:
+        mse_coarse, mse_full = errors.square().mean(-1)
+        moves_coarse, moves_full = _move_sizes(errors)
+        return {
+            "loss": mse_coarse + mse_full + self.move_weight * (moves_coarse + moves_full),
+            "mse_coarse": mse_coarse,
+            "mse_full": mse_full,
+            "mae_moves": moves_full,
+            "data_moves": _move_sizes(batch.bars),
+        }
 
 
 class PredictorObjective(nn.Module):
@@ -91,8 +98,9 @@ class PredictorObjective(nn.Module):
             "loss": (coarse_loss + fine_loss) / 2,
             "coarse_loss": coarse_loss,
             "fine_loss": fine_loss,
-            "clipped_share": (batch.bars[..., CLOSE].roll(-1, 1).abs() >= CLIP).float(),
         }
+        if self.model.config.inputs == LEVELS:
+            per_bar["clipped_share"] = (batch.bars[..., CLOSE].roll(-1, 1).abs() >= CLIP).float()
         return Outcome(_by_window(per_bar, scored), coarse, fine)
 
     def _condition(self, logits: Tensor, true: Tensor, at: Positions) -> Tensor:
@@ -108,16 +116,15 @@ class PredictorObjective(nn.Module):
 Objective = TokenizerObjective | PredictorObjective
 
 
-def _importance(moves: Tensor) -> Tensor:
-    """The weight of an error in each move. The return matters most, and more so the larger it is."""
-    returns = 2 + moves[..., RETURN].abs()
-    others = torch.full_like(returns, 1.5)
-    return torch.stack([returns if column == RETURN else others for column in range(moves.size(-1))], -1)
-
-
-def _normal_misfit(errors: Tensor, spread: Tensor) -> Tensor:
-    """The negative log likelihood of errors [..., 5] that are normal with this spread, above its least."""
-    return ((spread / LEAST_SPREAD).log() + (errors / spread).square() / 2).mean(-1)
+def _moves_terms(batch: Batch, errors: Tensor, spread: Tensor) -> dict[str, Tensor]:
+    """An error in the return counts most, and more so the larger the return is."""
+    squares = errors.square()
+    extra_weight = (RETURN_WEIGHT + batch.bars[..., RETURN].abs()).square() - MOVE_WEIGHT**2
+    weighted = (MOVE_WEIGHT**2 * squares.sum(-1) + extra_weight * squares[..., RETURN]) / errors.size(-1)
+    # The negative log likelihood of normal errors. It trains the spread, and leaves the mean alone.
+    misfit = ((spread / LEAST_SPREAD).log() + squares[1].detach() / spread.square() / 2).mean(-1)
+    mse_coarse, mse_full = squares.mean(-1)
+    return {"loss": weighted.sum(0) + SPREAD_WEIGHT * misfit, "mse_coarse": mse_coarse, "mse_full": mse_full}
 
 
 def _move_sizes(bars: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-# For a few million bars on a CPU. docs/recipe.md says how to prepare them.
+# The best settings found for levels on a CPU, for a model that the official code must load.
 model: tiny
 window: 256
 batch_size: 16
