@@ -37,7 +37,7 @@ def baseline_moves(history: History, horizon: int) -> Floats:
 
 def typical_moves(history: History, horizon: int) -> Floats:
     """Returns how far [horizon] a random walk with the history's typical return would go."""
-    closes = history.bars[:, CLOSE]
+    closes = history.bars[-HISTORY:, CLOSE]
     is_spread = closes.min() <= 0
     step = np.abs(np.diff(closes)).mean() if is_spread else history.typical_return * closes[-1]
     return np.asarray(step * np.sqrt(np.arange(1, horizon + 1)))
