@@ -168,7 +168,7 @@ def test_calibration_is_fitted_on_long_histories_and_on_short_ones(model, shards
     calibrate(model, shards, 0.3, horizon=16)
     assert min(history.timestamps[0] for history in histories) < VALIDATION
     assert {len(history) for history in histories if len(history) < 100} == set(range(32, 49))
-    assert max(map(len, histories)) == 512
+    assert max(map(len, histories)) == 1024
 
 
 def test_calibration_the_table_after_tuning_and_evaluate_report_the_same_crps(model, tmp_path):
