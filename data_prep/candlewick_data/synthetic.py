@@ -41,16 +41,18 @@ def synthetic_market(config: SyntheticConfig, number: int, step: int, length: in
     level = _volatility(rng, shocks.sum(axis=1), jumps)
     season = _season(rng, time, day_phase, step)
 
-    returns = shocks * (season * rng.lognormal(0, rng.uniform(0.1, 0.3), length))[:, None]
+    noisy_season = season * rng.lognormal(0, rng.uniform(0.1, 0.3), length)
+    returns = shocks * noisy_season[:, None]
     returns[np.arange(length), rng.integers(1, _TICKS, length)] += jumps * season
     after_a_pause = np.diff(time, prepend=time[0]) > step
-    gaps = np.where(after_a_pause, rng.uniform(0.2, 2.5 if step < DAY else 0.6), rng.uniform(0, 0.1))
+    gaps = np.where(after_a_pause, rng.uniform(0.2, 2.5 if step < DAY else 0.6), rng.uniform(0, 0.06))
     returns[:, 0] = gaps * rng.standard_t(4, length)
     returns *= usual * level[:, None]
     if rng.random() < config.patterns:
         drift = np.diff(_gaussian_process(rng, length + 1)) * usual * rng.uniform(2, 12)
         returns += drift[:, None] / _TICKS
-    path = 10 ** rng.uniform(-1, 4) * np.exp(_as_quoted(rng, returns.ravel(), usual, step))
+    roughness = np.repeat(usual * level * noisy_season / np.sqrt(_TICKS), _TICKS)
+    prices = 10 ** rng.uniform(-1, 4) * np.exp(_as_quoted(rng, _ticks(rng, returns, roughness), usual, step))
 
     # Volume follows the volatility behind a bar, and the bar's own moves too.
     realised = np.sqrt(np.square(returns).sum(axis=1)) / usual
@@ -60,13 +62,13 @@ def synthetic_market(config: SyntheticConfig, number: int, step: int, length: in
     )
     volume = np.repeat(10 ** rng.uniform(2, 7) * activity * np.exp(noise) / _TICKS, _TICKS)
     stamps = np.repeat(time, _TICKS)
-    return aggregate(Bars(stamps, np.stack([path, path, path, path, volume, volume * path])), stamps)
+    return aggregate(Bars(stamps, np.stack([*prices, volume, volume * prices[-1]])), stamps)
 
 
 def _jumps(rng: np.random.Generator, length: int) -> Floats:
     """Rare moves of some bars, in deviations of a usual one."""
     sizes = rng.standard_t(4, length).clip(-8, 8) * rng.uniform(1.5, 3)
-    return np.asarray(sizes * (rng.random(length) < rng.uniform(0, 0.015)))
+    return np.asarray(sizes * (rng.random(length) < rng.uniform(0, 0.01)))
 
 
 def _volatility(rng: np.random.Generator, shocks: Floats, jumps: Floats) -> Floats:
@@ -94,16 +96,27 @@ def _season(rng: np.random.Generator, time: Integers, day_phase: Floats, step: i
     return np.asarray(season * np.exp(log_season + has_news * rng.exponential(0.4, len(time))))
 
 
-def _as_quoted(rng: np.random.Generator, returns: Floats, usual: float, step: int) -> Floats:
-    """The log prices that are printed. Fast ones may bounce between ticks, or lag as an index's do."""
-    prices = returns.cumsum()
+def _ticks(rng: np.random.Generator, returns: Floats, roughness: Floats) -> Floats:
+    """The log open, high, low and close [4, ticks]. A bar's first tick is its gap, in which nothing trades."""
+    closes = returns.cumsum()
+    trades = np.arange(len(closes)) % _TICKS > 0
+    steps = returns.ravel() * trades
+    # The extremes of a Brownian bridge. Without them, wicks would be far shorter than real ones.
+    variances = (roughness * trades * rng.uniform(0.6, 1.5)) ** 2
+    above, below = np.sqrt(steps**2 + 2 * variances * rng.exponential(1, (2, len(steps)))) / 2
+    middles = closes - steps / 2
+    return np.stack([closes - steps, middles + above, middles - below, closes])
+
+
+def _as_quoted(rng: np.random.Generator, prices: Floats, usual: float, step: int) -> Floats:
+    """The log prices [4, ticks] as printed. Fast ones may bounce between ticks, or lag as an index's do."""
     kind = rng.random() if step < HOUR else 1
-    if kind < 0.5:
+    if kind < 0.4:
         tick = usual * np.exp(rng.uniform(np.log(0.05), np.log(1.2)))
-        return np.asarray(tick * np.round(prices / tick + rng.uniform(-0.5, 0.5, len(prices))))
-    if kind < 0.6:
+        return np.asarray(tick * np.round(prices / tick + rng.uniform(-0.5, 0.5, prices.shape[1])))
+    if kind < 0.5:
         delays = np.exp(-np.arange(4 * _TICKS) / rng.uniform(1, _TICKS / 2))
-        return np.convolve(prices, delays / delays.sum())[: len(prices)]
+        return np.tile(np.convolve(prices[-1], delays / delays.sum())[: prices.shape[1]], (4, 1))
     return prices
 
 

@@ -12,6 +12,7 @@ from candlewick.forecast.decoding.hardware import chunks
 from candlewick.forecast.decoding.moves_rollout import MovesRollout, Outlook
 from candlewick.forecast.decoding.rollout import last_bars
 from candlewick.forecast.decoding.sampler import Sampler, context_length
+from candlewick.forecast.decoding.tether import Tether
 from candlewick.model.covariates import features
 from candlewick.model.inputs.moves import Moves, MovesScale, Stretch
 from candlewick.windows.history import HISTORY, LONGEST_HISTORY, History
@@ -121,13 +122,14 @@ class MovesSampler(Sampler):
         """Each time the window fills, every path goes on from its own latest bars."""
         engine = self.engine
         shape = uniforms.shape[:2]
+        tether = Tether(outlook.sums.repeat_interleave(shape[1], 2))
         parts = []
         while True:
             left = uniforms.size(2)
             count = min(left, self.window - memory.tokens.size(2))
             now = slice(count)
             rollout = MovesRollout(
-                engine.predictor, engine.encoder, self.sampling, outlook.at(now), uniforms[:, :, now]
+                engine.predictor, engine.encoder, self.sampling, outlook.at(now), uniforms[:, :, now], tether
             )
             rollout.prefill(memory.tokens, memory.conditions, memory.lengths, engine.dtype, memory.features)
             engine.finish(rollout)

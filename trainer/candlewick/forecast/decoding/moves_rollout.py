@@ -9,6 +9,7 @@ from torch import Tensor
 
 from candlewick.forecast.decoding.rollout import Rollout
 from candlewick.forecast.decoding.sampling import Sampling
+from candlewick.forecast.decoding.tether import Tether
 from candlewick.model.inputs.averages import BEARINGS, DECAYS, last_returns, read_sums, tracked
 from candlewick.model.inputs.changes import CHANGES
 from candlewick.model.inputs.moves import Ahead, to_changes
@@ -53,6 +54,7 @@ class MovesRollout(Rollout):
         sampling: Sampling,
         outlook: Outlook,
         uniforms: Tensor,
+        tether: Tether,
     ) -> None:
         super().__init__(predictor, sampling, F.pad(outlook.timetable, (BEARINGS, 0)), uniforms[..., :2, :])
         for_moves = uniforms[..., 2:, :].flatten(-2)[..., : len(CHANGES)].flatten(0, 1)
@@ -60,6 +62,7 @@ class MovesRollout(Rollout):
         self.tokenizer = tokenizer
         self.sums, self.seasons, _ = outlook.for_each_path(self.paths)
         self.units, _ = read_sums(self.sums)
+        self.tether = tether
         self.changes = torch.zeros_like(self.seasons)
         self.decays = self.sums.new_tensor(DECAYS)[:, None]
         # The plain mean takes in real bars only. It is the level that a long path keeps coming back to.
@@ -69,7 +72,7 @@ class MovesRollout(Rollout):
         super()._draw(hidden, bar)
         coarse, fine = self.tokens.index_select(2, bar)
         moves = self.tokenizer.draw(coarse, fine, self.normals.index_select(1, bar))[:, 0].T
-        changes = to_changes(moves, self.units)
+        changes = self.tether.pull(to_changes(moves, self.units))
         self.changes.index_copy_(2, bar, changes[..., None] * self.seasons.index_select(2, bar))
         latest = tracked(changes, last_returns(self.sums))
         self.sums.mul_(self.decays).addcmul_(self.intake, latest[:, None])

@@ -24,7 +24,8 @@ def true_ranges(changes: Tensor) -> Tensor:
     gaps, upper_wicks, lower_wicks, returns, _ = changes
     highs = torch.maximum(gaps, returns) + upper_wicks
     lows = torch.minimum(gaps, returns) - lower_wicks
-    return highs.clamp(min=0) - lows.clamp(max=0)
+    spans: Tensor = highs.clamp(min=0) - lows.clamp(max=0)
+    return spans
 
 
 def tracked(changes: Tensor, previous_returns: Tensor) -> Tensor:
@@ -39,6 +40,12 @@ def tracked(changes: Tensor, previous_returns: Tensor) -> Tensor:
 def last_returns(sums: Tensor) -> Tensor:
     """Returns the return [...] of the latest bar in sums [8, decays, ...]."""
     return sums[-1, 0]
+
+
+def ranges_and_volumes(sums: Tensor) -> Tensor:
+    """Returns the averages [2, decays, ...] of true ranges and of volumes in sums [8, decays, ...]."""
+    counts, ranges, _, _, _, volumes, _, _ = sums
+    return torch.stack([ranges, volumes]) / counts
 
 
 def read_sums(sums: Tensor) -> tuple[Tensor, Tensor]:

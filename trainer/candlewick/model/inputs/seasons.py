@@ -64,7 +64,8 @@ def seasons(times: Integers, sizes: Floats, cycle: Cycle = TIME_OF_DAY) -> Float
 
     sums = np.stack([totals(column) for column in sizes.reshape(len(sizes), -1).T])
     usual = _usual_sizes(sums, totals(None), cycle)
-    return usual.reshape(len(usual), -1).take(cell, axis=1).T.reshape(len(times), *sizes.shape[1:])
+    by_bar: Floats = usual.reshape(len(usual), -1).take(cell, axis=1).T
+    return by_bar.reshape(len(times), *sizes.shape[1:])
 
 
 def _decayed_sums(values: Floats, decay: float) -> Floats:

@@ -137,13 +137,13 @@ class Windows:
         self, segment: Integers, start: Integers, context: Integers, history_start: Integers
     ) -> Integers:
         """A bar may be predicted only from past all that scales it. The tokenizer predicts nothing."""
-        in_split = np.maximum(self._begin[segment] - start, 0)
+        in_split: Integers = np.maximum(self._begin[segment] - start, 0)
         if self.stage == "tokenizer":
             return in_split
         if self.config.inputs == LEVELS or self._covariates:  # these are scaled on the context
             return context
         earlier = start - history_start
-        return np.maximum(in_split, np.clip(FEWEST_BARS - earlier, 1, context))
+        return np.asarray(np.maximum(in_split, np.clip(FEWEST_BARS - earlier, 1, context)))
 
     def _features(self, cuts: Cuts, step: int, part: int) -> Tensor:
         size, dropout = len(cuts.segment), self.config.covariates.dropout * (self.split == "train")

@@ -18,7 +18,7 @@ from candlewick.windows.history import CLOSE, PRICES
 # In the loss of a tokenizer of moves.
 MOVE_WEIGHT = 1.5
 RETURN_WEIGHT = 2.0
-SPREAD_WEIGHT = 0.1
+SPREAD_WEIGHT = 0.03
 
 
 class Outcome(NamedTuple):
@@ -118,13 +118,16 @@ Objective = TokenizerObjective | PredictorObjective
 
 def _moves_terms(batch: Batch, errors: Tensor, spread: Tensor) -> dict[str, Tensor]:
     """An error in the return counts most, and more so the larger the return is."""
+    # The size is that of the token. Weighing by the true size would pull every token outwards.
+    sizes = (batch.bars + errors)[..., RETURN, None].detach().abs()
+    is_return = torch.arange(errors.size(-1), device=errors.device) == RETURN
+    weights = torch.where(is_return, RETURN_WEIGHT + sizes, MOVE_WEIGHT).square()
     squares = errors.square()
-    extra_weight = (RETURN_WEIGHT + batch.bars[..., RETURN].abs()).square() - MOVE_WEIGHT**2
-    weighted = (MOVE_WEIGHT**2 * squares.sum(-1) + extra_weight * squares[..., RETURN]) / errors.size(-1)
     # The negative log likelihood of normal errors. It trains the spread, and leaves the mean alone.
-    misfit = ((spread / LEAST_SPREAD).log() + squares[1].detach() / spread.square() / 2).mean(-1)
+    misfit = (spread / LEAST_SPREAD).log() + squares[1].detach() / spread.square() / 2
+    loss = (weights * squares).sum(0) + SPREAD_WEIGHT * weights[1] * misfit
     mse_coarse, mse_full = squares.mean(-1)
-    return {"loss": weighted.sum(0) + SPREAD_WEIGHT * misfit, "mse_coarse": mse_coarse, "mse_full": mse_full}
+    return {"loss": loss.mean(-1), "mse_coarse": mse_coarse, "mse_full": mse_full}
 
 
 def _move_sizes(bars: Tensor) -> Tensor:
