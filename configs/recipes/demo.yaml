@@ -1,12 +1,12 @@
 # What `candlewick demo` trains: about a minute on two cores.
 model: tiny
+inputs: moves
 devices: 1
 compile: false
 window: 128
-mirror: 0.5  # two rising indices would teach it that prices rise
 tokenizer:
-  steps: 600
+  steps: 400
 predictor:
-  steps: 600
+  steps: 200  # it would memorise so few bars in a longer run
 validation:
-  every_steps: 150
+  every_steps: 50

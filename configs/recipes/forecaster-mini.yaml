@@ -1,14 +1,15 @@
-# forecaster-tiny's choices at the mini size, sized for five minutes of one H100. It has not been run on one.
+# forecaster-tiny's choices at the mini size, for a GPU and tens of millions of bars. It has not been run on one.
 model: mini
+inputs: moves
 window: 256
-batch_size: 128
-mirror: 0.5
+batch_size: 256
+mirror: 0.25
+mixture:
+  temperature: 2.0
+  synthetic: 0.15
 tokenizer:
-  steps: 4000
-  move_weight: 5.0
-  lr: 3.0e-3
+  steps: 500
 predictor:
   steps: 2400
   lr: 3.0e-3
-  sampled_coarse: 0.0
-  hide_dates: true
+  final_lr_share: 0.0

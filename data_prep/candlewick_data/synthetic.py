@@ -97,7 +97,7 @@ def _season(rng: np.random.Generator, time: Integers, day_phase: Floats, step: i
 
 
 def _ticks(rng: np.random.Generator, returns: Floats, roughness: Floats) -> Floats:
-    """The log open, high, low and close [4, ticks]. A bar's first tick is its gap, in which nothing trades."""
+    """The log open, high, low and close [4, ticks]. A bar's first tick is its gap, without trades."""
     closes = returns.cumsum()
     trades = np.arange(len(closes)) % _TICKS > 0
     steps = returns.ravel() * trades

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Iterator
 from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
@@ -13,12 +14,13 @@ import torch
 from candlewick.devices import choose_device
 from candlewick.evaluate.config import StudyConfig
 from candlewick.evaluate.model import Model
-from candlewick.forecast.decoding.hardware import chunks
+from candlewick.forecast.decoding.sampler import LEAST_FILL
 from candlewick.model.official import read_json
-from candlewick.windows.history import CLOSE
+from candlewick.windows.history import CLOSE, History
 from candlewick.windows.prediction import Prediction
 from candlewick.windows.quantiles import DECILES
 from candlewick.windows.windows import Inputs
+from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.storage import hash_file, hash_of
 
@@ -77,12 +79,11 @@ class Chronos(Peer):
         predict = partial(
             self.pipeline.predict_quantiles, **{"cross_learning": False} if learns_across else {}
         )
-        deciles = [
-            window.reshape(inputs.horizon, len(DECILES))
-            for batch in chunks(len(closes), BATCH)
-            for window in predict(closes[batch], inputs.horizon, DECILES.tolist())[0]
-        ]
-        return Prediction.of_deciles(torch.stack(deciles).numpy(), inputs)
+        deciles = np.empty((len(closes), inputs.horizon, len(DECILES)))
+        for batch in _by_length(inputs):
+            found, _ = predict([closes[index] for index in batch], inputs.horizon, DECILES.tolist())
+            deciles[batch] = [window.reshape(inputs.horizon, len(DECILES)).numpy() for window in found]
+        return Prediction.of_deciles(deciles, inputs)
 
 
 class TimesFM(Peer):
@@ -105,21 +106,37 @@ class TimesFM(Peer):
         return min(available, TIMESFM_BARS - math.ceil(horizon / TIMESFM_OUTPUT) * TIMESFM_OUTPUT)
 
     def predict(self, inputs: Inputs) -> Prediction:
+        deciles = np.empty((len(inputs.contexts), inputs.horizon, len(DECILES)), np.float32)
+        for batch in _by_length(inputs):
+            deciles[batch] = self._deciles([inputs.contexts[index] for index in batch], inputs.horizon)
+        return Prediction(deciles=deciles)
+
+    def _deciles(self, contexts: list[History], horizon: int) -> Floats:
         from timesfm import ForecastConfig
 
-        length = self.bars_read(max(map(len, inputs.contexts)), inputs.horizon)
+        length = self.bars_read(max(map(len, contexts)), horizon)
         # The settings of its model card, but for `normalize_inputs`, whose statistics count the padding.
         settings = ForecastConfig(
             max_context=length,
-            max_horizon=inputs.horizon,
-            per_core_batch_size=min(BATCH, len(inputs.contexts)),
+            max_horizon=horizon,
+            per_core_batch_size=len(contexts),
             use_continuous_quantile_head=True,
             fix_quantile_crossing=True,
         )
         self.network.compile(settings)
-        closes = [context.bars[-length:, CLOSE] for context in inputs.contexts]
-        _, outputs = self.network.forecast(inputs.horizon, [100 * each / each[-1] for each in closes])
-        return Prediction(deciles=np.sort(outputs[..., 1:]) / 100 - 1)  # the first output is the mean
+        closes = [context.bars[-length:, CLOSE] for context in contexts]
+        _, outputs = self.network.forecast(horizon, [100 * each / each[-1] for each in closes])
+        return np.asarray(np.sort(outputs[..., 1:]) / 100 - 1)  # the first output is the mean
+
+
+def _by_length(inputs: Inputs) -> Iterator[list[int]]:
+    """Yields batches of windows. A day's history that was padded to a minute's would cost as much."""
+    left = sorted(range(len(inputs.contexts)), key=lambda index: -len(inputs.contexts[index]))
+    while left:
+        longest = len(inputs.contexts[left[0]])
+        batch = [index for index in left[:BATCH] if len(inputs.contexts[index]) >= LEAST_FILL * longest]
+        left = left[len(batch) :]
+        yield batch
 
 
 def peer_kind(config: dict[str, Any]) -> type[Peer] | None:
