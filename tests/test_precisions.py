@@ -35,21 +35,34 @@ COMMANDS = {
 WITHOUT_A_MODEL = {"inspect", "prepare", "prepare-stage", "read_candles", "write_report", "CandlewickError"}
 # These take longer. tests/train/test_doctor.py and the slow test below run them in both precisions.
 ELSEWHERE = {"doctor", "demo"}
-FORECASTER_CALLS = {"load", "forecast", "generate", "embed", "encode", "decode", "sample", "sampler"}
+FORECASTER_CALLS = {
+    "load",
+    "forecast",
+    "generate",
+    "embed",
+    "encode",
+    "decode",
+    "sample",
+    "sampler",
+    "bars_read",
+}
 
 
-@pytest.fixture(scope="module", params=["float32", "bfloat16"])
+@pytest.fixture(scope="module", params=["float32 levels", "bfloat16 levels", "bfloat16 moves"])
 def precision(request, tmp_path_factory):
     """Forces the precision, in a folder with candles, shards and a run that was trained in it."""
+    name, inputs = request.param.split()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CANDLEWICK_PRECISION", request.param)
-        patch.chdir(tmp_path_factory.mktemp(request.param))
-        series = {name: random_walk(600, seed, frequency="1D") for seed, name in enumerate("ABC")}
+        patch.setenv("CANDLEWICK_PRECISION", name)
+        patch.chdir(tmp_path_factory.mktemp(name))
+        series = {symbol: random_walk(600, seed, frequency="1D") for seed, symbol in enumerate("ABC")}
         long_table(**series).to_csv("candles.csv", index=False)
         eventful_walk(900).to_csv("events.csv", index=False)
         candlewick.prepare("candles.csv", "shards")
-        run(f"pretrain --data shards --out run tokenizer.steps=2 checkpoint.every_steps=1 {TRAINING}")
-        yield getattr(torch, request.param)
+        run(
+            f"pretrain --data shards --out run inputs={inputs} tokenizer.steps=2 checkpoint.every_steps=1 {TRAINING}"
+        )
+        yield getattr(torch, name)
 
 
 @pytest.fixture

@@ -96,7 +96,7 @@ def test_a_model_scaled_by_its_whole_window_fails_and_the_recipe_repairs_it(walk
     def whole_window(bars, context):
         return Scale.of(bars, np.full_like(context, bars.shape[1]))
 
-    with mock.patch("candlewick.train.data.windows.Scale", mock.Mock(of=whole_window)):
+    with mock.patch("candlewick.train.data.levels.Scale", mock.Mock(of=whole_window)):
         leaky = pretrained(walks, tmp_path / "leaky", 300, 400)
     result = audit(leaky, walks=64)
     assert (pulls(result) < -0.8).all()

@@ -12,7 +12,7 @@ from candlewick.evaluate.trading.performance import Period, drawdown
 from candlewick.evaluate.trading.signals import read_signals
 from candlewick.evaluate.trading.strategy import simulate
 from tests.evaluate.support import Walker
-from tests.support import random_walk
+from tests.support import random_moves_bundle, random_walk
 
 NAN = np.nan
 
@@ -158,7 +158,9 @@ def test_the_rules_always_hold(seed, top, drop, hold):
     assert cash.min() > -1e-12
 
 
-def test_editing_the_future_changes_no_earlier_signal_or_trade(bundle, tmp_path):
+@pytest.mark.parametrize("inputs", ["levels", "moves"])
+def test_editing_the_future_changes_no_earlier_signal_or_trade(bundle, tmp_path, inputs):
+    bundle = bundle if inputs == "levels" else random_moves_bundle()
     candles = stocks(4, 60)
     cut = candles["timestamp"].unique()[45]
     edited = candles.copy()

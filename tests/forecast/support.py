@@ -22,3 +22,11 @@ def covered(sampled, truth, level):
 
 def long_table(**series):
     return pd.concat([candles.assign(symbol=symbol) for symbol, candles in series.items()])
+
+
+class Replayer:
+    """Runs the step of fixed shapes that a CUDA graph would replay."""
+
+    def repeat(self, step, times):
+        for _ in range(times):
+            step()

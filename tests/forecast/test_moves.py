@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,16 +9,18 @@ import torch
 from candlewick import CandlewickError, Forecaster
 from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.decoding.moves import wall_times
-from candlewick.forecast.decoding.moves_rollout import MovesRollout
+from candlewick.forecast.decoding.moves_rollout import MovesRollout, Outlook
 from candlewick.forecast.decoding.sampling import Sampling
+from candlewick.forecast.decoding.tether import Tether
 from candlewick.model.bundle import Bundle
 from candlewick.model.covariates import Covariate
 from candlewick.model.inputs.averages import BEARINGS
-from candlewick.model.inputs.moves import Moves, Stretch
+from candlewick.model.inputs.moves import CONDITIONS, Moves, Stretch
+from candlewick.model.inputs.timetable import TIMETABLE
 from candlewick.windows.cut import cut
 from candlewick.windows.history import CLOSE, split_series
 from candlewick_data.times.frequency import HOUR
-from tests.forecast.support import assert_valid
+from tests.forecast.support import Replayer, assert_valid
 from tests.support import eventful_walk, random_bundle, random_moves_bundle, random_walk, with_covariates
 
 PRICES = ["open", "high", "low", "close"]
@@ -192,3 +195,34 @@ def test_in_one_pass_no_origin_learns_of_a_later_one(forecaster, edit):
     )
     np.testing.assert_allclose(ours[:11], theirs[:11], rtol=1e-4)
     assert not np.allclose(ours[11:], theirs[11:], rtol=1e-3)
+
+
+def test_the_step_that_a_gpu_replays_gives_the_same_paths(forecaster):
+    eager = forecaster.forecast(random_walk(200), 80, 4, seed=0).paths
+    forecaster.sampler(Sampling()).engine.graphs = Replayer()
+    np.testing.assert_allclose(forecaster.forecast(random_walk(200), 80, 4, seed=0).paths, eager, rtol=1e-3)
+
+
+@torch.no_grad()
+def test_a_step_stays_on_its_device_and_keeps_its_tensors():
+    """The meta device has no values to read back, and a CUDA graph replays only what is done in place."""
+    bundle, zeros = random_moves_bundle(), partial(torch.zeros, device="meta")
+    outlook = Outlook(zeros(8, 7, 2), zeros(5, 2, 6), zeros(2, 6, TIMETABLE))
+    models = bundle.predictor.to("meta"), bundle.tokenizer.to("meta")
+    rollout = MovesRollout(*models, Sampling(), outlook, zeros(2, 3, 6, 5, 2), Tether(zeros(8, 7, 6)))
+    rollout.prefill(zeros(2, 2, 20).long(), zeros(2, 20, CONDITIONS), zeros(2, 1).long(), torch.float32)
+    before = vars(rollout) | vars(rollout.tether)
+    rollout.step(5)
+    assert all(each is before[name] for name, each in (vars(rollout) | vars(rollout.tether)).items())
+
+
+def pulled(sizes):
+    """The ranges of a path whose bars would have these sizes, after a history of bars of size 1."""
+    tether = Tether(torch.ones(8, 7, 1))
+    return np.array([tether.pull(torch.tensor([[0], [0], [0], [size], [1.0]]))[3].item() for size in sizes])
+
+
+def test_a_short_storm_is_not_held_back_but_a_lasting_one_is():
+    np.testing.assert_allclose(pulled([3.0] * 24), 3)
+    assert pulled([10.0] * 2000)[-1] < 2.5
+    assert pulled([0.3] * 2000)[-1] > 0.5

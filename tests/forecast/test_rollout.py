@@ -22,6 +22,7 @@ from candlewick.forecast.forecaster import Forecaster
 from candlewick.model.inputs.levels import calendar_fields
 from candlewick.model.layers import causal_attention
 from candlewick.windows.history import split_series
+from tests.forecast.support import Replayer
 from tests.support import PARITY, random_bundle, random_walk
 
 
@@ -72,14 +73,6 @@ def test_packed_weights_serve_any_number_of_rows(dtype, tolerance, rows, inputs,
     fast = hardware.FastLinear(linear, dtype)
     for some in (x, x[:1], x[::3]):
         torch.testing.assert_close(fast(some).float(), linear(some), atol=tolerance, rtol=tolerance / 8)
-
-
-class Replayer:
-    """Runs the step of fixed shapes that a CUDA graph would replay."""
-
-    def repeat(self, step, times):
-        for _ in range(times):
-            step()
 
 
 @pytest.mark.parametrize("horizon", [1, 2, 9])

@@ -59,11 +59,13 @@ def test_the_gpus_defaults_track_float32(two_ranks, shards, tmp_path):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-@pytest.mark.parametrize("optimizer", ["muon", "adamw"])
-def test_a_step_keeps_everything_on_its_device_and_reads_nothing_back(shards, stage, optimizer):
+@pytest.mark.parametrize(
+    ("optimizer", "inputs"), [("muon", "levels"), ("adamw", "levels"), ("muon", "moves")]
+)
+def test_a_step_keeps_everything_on_its_device_and_reads_nothing_back(shards, stage, optimizer, inputs):
     """Tensors on the meta device have no values, and do not mix with those of the CPU."""
     config, world = (
-        planned(shards, *ACCUMULATED, f"{stage}.optimizer={optimizer}"),
+        planned(shards, *ACCUMULATED, f"{stage}.optimizer={optimizer}", f"inputs={inputs}"),
         World(torch.device("meta")),
     )
     windows, tokenizer = Windows(Shards(shards), config, stage, "train"), build_tokenizer(config, None, None)

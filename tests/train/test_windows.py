@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from candlewick.model.inputs.levels import CLIP
+from candlewick.train.data.levels import read_bars
 from candlewick.train.data.loader import MicroBatches
 from candlewick.train.data.windows import Windows
 from candlewick.train.world import World
@@ -46,7 +47,7 @@ def test_scored_bars_stay_inside_their_split(tmp_path, stage):
     scored, read = {}, {}
     for split in ("train", "validation"):
         windows = windows_of(folder, "batch_size=4096", "window=64", stage=stage, split=split)
-        read[split], _ = windows.read(windows.cuts(0))
+        read[split], _ = read_bars(windows.shards, windows.cuts(0), 64)
         scored[split] = read[split][windows.batch(0, 0, 4096).scored]
     assert read["train"].max() == scored["train"].max() == pd.Timestamp("2020-01-31 23:00")
     assert scored["validation"].min() == pd.Timestamp("2020-02-01")
