@@ -60,7 +60,8 @@ def precision(request, tmp_path_factory):
         eventful_walk(900).to_csv("events.csv", index=False)
         candlewick.prepare("candles.csv", "shards")
         run(
-            f"pretrain --data shards --out run inputs={inputs} tokenizer.steps=2 checkpoint.every_steps=1 {TRAINING}"
+            f"pretrain --data shards --out run inputs={inputs} tokenizer.steps=2 "
+            f"checkpoint.every_steps=1 {TRAINING}"
         )
         yield getattr(torch, name)
 

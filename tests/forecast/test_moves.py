@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -204,8 +205,9 @@ def test_the_step_that_a_gpu_replays_gives_the_same_paths(forecaster):
 
 
 @torch.no_grad()
-def test_a_step_stays_on_its_device_and_keeps_its_tensors():
+def test_a_step_stays_on_its_device_and_keeps_its_tensors(monkeypatch):
     """The meta device has no values to read back, and a CUDA graph replays only what is done in place."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # which refuses the meta device
     bundle, zeros = random_moves_bundle(), partial(torch.zeros, device="meta")
     outlook = Outlook(zeros(8, 7, 2), zeros(5, 2, 6), zeros(2, 6, TIMETABLE))
     models = bundle.predictor.to("meta"), bundle.tokenizer.to("meta")

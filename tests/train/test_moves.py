@@ -118,7 +118,13 @@ def test_long_paths_keep_the_volatility_of_their_history(moves_run):
 def test_fine_tuning_follows_its_start_and_takes_covariates(moves_run, tmp_path, method):
     eventful_walk(3000).to_csv(tmp_path / "prices.csv", index=False)
     overrides = [each for each in QUICK if "calibration" not in each]
-    overrides += [method, "predictor.steps=30", "covariates.known=[event]", "validation.windows=64"]
+    overrides += [
+        method,
+        "predictor.steps=30",
+        "covariates.known=[event]",
+        "read.categorical=[event]",
+        "validation.windows=64",
+    ]
     train(tmp_path / "prices.csv", tmp_path / "run", overrides, model=moves_run / "model")
     tuned = Bundle.load(tmp_path / "run")
     assert (tuned.inputs, tuned.calibration) == ("moves", None)
