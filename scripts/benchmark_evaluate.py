@@ -1,4 +1,4 @@
-"""Times `evaluate_models` on saved forecasts, `backtest` on saved signals, and `audit`."""
+"""Times `evaluate_models` on saved forecasts, `backtest` on saved signals and on those of models, and `audit`."""
 
 import argparse
 import sys
@@ -6,6 +6,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,11 @@ from candlewick import audit, backtest, evaluate_models, prepare
 sys.path.append(str(Path(__file__).parents[1]))
 from candlewick.evaluate import loading
 from candlewick.evaluate.model import Model
+from candlewick.forecast.decoding.dense import DenseSampler
+from candlewick.forecast.decoding.moves import MovesSampler
 from candlewick.windows.prediction import Prediction
 from candlewick.windows.windows import Windows
-from tests.support import random_bundle, random_walk
+from tests.support import random_bundle, random_moves_bundle, random_walk
 
 
 class Noise(Model):
@@ -52,14 +55,39 @@ def trading(folder, stocks=300, days=1260):
     return partial(backtest, folder / "candles.parquet", folder / "signals.parquet", folder / "out")
 
 
+def signals(folder, size="tiny", stocks=20, days=250):
+    """Backtests untrained models of one size, with and without one pass for many origins."""
+    series = [
+        random_walk(1024 + days, seed, frequency="B").assign(symbol=f"S{seed}") for seed in range(stocks)
+    ]
+    candles = pd.concat(series)
+    settings = {"since": str(series[0]["timestamp"].iloc[-days].date()), "strategy": {"top": 5}}
+    levels = random_bundle(size)
+    moves = random_moves_bundle(window=levels.context, size=size)
+
+    def timed(name, bundle, **changes):
+        start = time.perf_counter()
+        backtest(candles, {"model": bundle}, folder / name, settings | changes)
+        print(f"{name}: {time.perf_counter() - start:.1f} s")
+
+    print(f"{stocks} stocks over {days} days, with a context of {levels.context} bars")
+    timed("levels from 90 bars", levels, context=90)
+    timed("levels", levels)
+    timed("moves", moves)
+    with mock.patch.object(DenseSampler, "sample", MovesSampler.sample):
+        timed("moves with a pass for each origin", moves)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["scoring", "backtest", "audit"])
+    parser.add_argument("task", choices=["scoring", "backtest", "signals", "audit"])
     parser.add_argument("size", nargs="*", help="the windows; the stocks and days; or the model's size")
     options = parser.parse_args()
     task, size = options.task, options.size
     with tempfile.TemporaryDirectory() as scratch:
-        if task == "audit":
+        if task == "signals":
+            work = partial(signals, Path(scratch), *size[:1], *map(int, size[1:]))
+        elif task == "audit":
             work = partial(audit, random_bundle(*size or ["mini"]))
         else:
             work = {"scoring": scoring, "backtest": trading}[task](Path(scratch), *map(int, size))

@@ -54,9 +54,9 @@ def random_bundle(size="tiny", seed=0, **changes):
     return Bundle(tokenizer.eval(), predictor.eval(), preset["window"])
 
 
-def random_moves_bundle(seed=0, window=64):
-    """An untrained tiny model that reads moves."""
-    layers = read_settings(CONFIGS / "models" / "tiny.yaml"), read_settings(CONFIGS / "moves.yaml")
+def random_moves_bundle(seed=0, window=64, size="tiny"):
+    """An untrained model that reads moves."""
+    layers = read_settings(CONFIGS / "models" / f"{size}.yaml"), read_settings(CONFIGS / "moves.yaml")
 
     def architecture(stage):
         return layers[0][stage]["architecture"] | layers[1][stage]["architecture"]

@@ -82,12 +82,9 @@ class Windows:
         context_draw, volume_draw, mirror_draw = draws
         read, turn = np.divmod(np.arange(size), self._per_read)
         numbers = (step * (read[-1] + 1) + read).astype(np.uint64)
-        point = ((offset + numbers * GOLDEN) >> np.uint64(12)) / 2**52 * self._edges[-1]
+        segment, origin = self._origins(offset + numbers * GOLDEN)
 
-        segment = np.searchsorted(self._edges, point, side="right") - 1
-        first, end = self._first_origin(segment), self._end[segment].astype(np.int64)
-        within = (point - self._edges[segment]) / (self._edges[segment + 1] - self._edges[segment])
-        origin = np.minimum(first + (within * (end - first)).astype(np.int64), end - 1)
+        end = self._end[segment].astype(np.int64)
         wanted = self._min_context + (context_draw * (window - self._min_context)).astype(np.int64)
         leader = read * self._per_read  # whose draws hold for all the windows of a read
         # Near either end of a segment the context gives way, so that the window stays full.
@@ -132,6 +129,14 @@ class Windows:
         arrays = bars, conditions, scored, cuts.length, group, np.array(weight, np.float32)
         batch = Batch(*map(torch.from_numpy, arrays))
         return batch._replace(features=self._features(cuts, step, part)) if self._covariates else batch
+
+    def _origins(self, points: NDArray[np.uint64]) -> tuple[Integers, Integers]:
+        """The segment and the bar at each of these points, whose whole range spans the mixture."""
+        point = (points >> np.uint64(12)) / 2**52 * self._edges[-1]
+        segment = np.searchsorted(self._edges, point, side="right") - 1
+        first, end = self._first_origin(segment), self._end[segment].astype(np.int64)
+        within = (point - self._edges[segment]) / (self._edges[segment + 1] - self._edges[segment])
+        return segment, np.minimum(first + (within * (end - first)).astype(np.int64), end - 1)
 
     def _first_scored(
         self, segment: Integers, start: Integers, context: Integers, history_start: Integers
