@@ -1,6 +1,6 @@
 # Laid over the size preset when `pretrain` has inputs=moves.
 inputs: moves
-mirror: 0.5
+mirror: 1.0
 tokenizer:
   optimizer: muon
   lr: 2.0e-2

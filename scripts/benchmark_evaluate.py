@@ -1,4 +1,4 @@
-"""Times `evaluate_models` on saved forecasts, `backtest` on saved signals and on those of models, and `audit`."""
+"""Times `evaluate_models` on saved forecasts, `backtest` with saved signals or a model, and `audit`."""
 
 import argparse
 import sys

@@ -3,7 +3,7 @@ model: mini
 inputs: moves
 window: 256
 batch_size: 256
-mirror: 0.25
+mirror: 0.6
 mixture:
   temperature: 2.0
   synthetic: 0.15

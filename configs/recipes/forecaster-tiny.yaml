@@ -3,7 +3,7 @@ model: tiny
 inputs: moves
 window: 128
 batch_size: 64
-mirror: 0.25
+mirror: 0.6
 mixture:
   temperature: 2.0
   synthetic: 0.15

@@ -6,13 +6,16 @@ import torch
 
 from candlewick import CandlewickError, Forecaster
 from candlewick.model.bundle import Bundle
+from candlewick.model.inputs.changes import Basis
 from candlewick.train.config import SIZES
+from candlewick.train.data.moves import mirrored_in_runs
 from candlewick.train.data.windows import Windows
 from candlewick.train.models import build_predictor, build_tokenizer
 from candlewick.train.plan.cost import parameter_count
 from candlewick.windows.history import CLOSE, FEWEST_BARS
 from candlewick_data.errors import Interrupted
 from candlewick_data.shards import Shards
+from tests.forecast.support import assert_valid
 from tests.support import eventful_walk, random_walk
 from tests.train.support import (
     QUICK,
@@ -147,3 +150,16 @@ def test_fine_tuning_follows_its_start_and_takes_covariates(moves_run, tmp_path,
 def test_fine_tuning_cannot_change_the_inputs(shards, moves_run, tmp_path):
     with pytest.raises(CandlewickError, match="inputs comes from the starting model"):
         train(shards, tmp_path, [*QUICK, "inputs=levels"], model=moves_run / "model")
+
+
+def test_mirroring_keeps_the_size_of_each_bar_and_removes_the_drift():
+    candles = random_walk(4000)
+    candles[["open", "high", "low", "close"]] *= np.exp(0.004 * np.arange(4000))[:, None]
+    bars = candles.drop(columns="timestamp").to_numpy()
+    basis = Basis.of(bars)
+    mirrored = basis.bars(mirrored_in_runs(basis.changes(bars), np.random.default_rng(0)))
+    assert_valid(mirrored)
+    ours, theirs = (np.diff(np.log(each[:, CLOSE])) for each in (bars, mirrored))
+    np.testing.assert_allclose(np.abs(ours), np.abs(theirs), atol=1e-12)
+    np.testing.assert_allclose(bars[:, 1] / bars[:, 2], mirrored[:, 1] / mirrored[:, 2])
+    assert abs(theirs.mean()) < 0.2 * ours.mean()

@@ -41,19 +41,24 @@ class Stretch(NamedTuple):
     @classmethod
     def of(cls, times: Integers, bars: Floats, step: int, count: int) -> Self:
         """Takes the last `count` of sound bars [bars, 6]. Wall `times` may go on, for a horizon."""
-        first = max(len(bars) - count, 0)
         basis = Basis.of(bars)
-        changes = torch.from_numpy(basis.changes(bars))
+        return cls.of_changes(times, torch.from_numpy(basis.changes(bars)), basis, step, count)
+
+    @classmethod
+    def of_changes(cls, times: Integers, changes: Tensor, basis: Basis, step: int, count: int) -> Self:
+        """Takes the changes [5, bars] in place of the bars."""
+        known = changes.size(1)
+        first = max(known - count, 0)
         seasons, features = timetable(times, sizes_of(changes), step, first)
-        changes /= seasons[:, : len(bars)]
+        plain = changes / seasons[:, :known]
         weights = _weights_by_age(1 << int(first).bit_length())
-        previous_returns = F.pad(changes[RETURN], (1, 0))[:first]
+        previous_returns = F.pad(plain[RETURN], (1, 0))[:first]
         return cls(
-            changes[:, first:].float(),
-            seasons[:, first : len(bars)].float(),
-            features[:, : len(bars) - first],
-            (tracked(changes[:, :first], previous_returns) @ weights[len(weights) - first :]).float(),
-            Ahead(seasons[:, len(bars) :].float(), features[:, len(bars) - first :]),
+            plain[:, first:].float(),
+            seasons[:, first:known].float(),
+            features[:, : known - first],
+            (tracked(plain[:, :first], previous_returns) @ weights[len(weights) - first :]).float(),
+            Ahead(seasons[:, known:].float(), features[:, known - first :]),
             basis,
         )
 

@@ -5,10 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN
 from candlewick_data.bars import Flags, Integers
-
-UPSIDE_DOWN = [OPEN, LOW, HIGH, CLOSE]
 
 
 class Cuts(NamedTuple):

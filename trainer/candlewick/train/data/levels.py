@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from candlewick.model.inputs.levels import CALENDAR_ROWS, CLIP, Scale, calendar_fields
-from candlewick.train.data.cuts import UPSIDE_DOWN, Cuts, WindowInputs
-from candlewick.windows.history import CLOSE, PRICES, TRADING
+from candlewick.train.data.cuts import Cuts, WindowInputs
+from candlewick.windows.history import CLOSE, HIGH, LOW, OPEN, PRICES, TRADING
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.shards import Shards
 
+UPSIDE_DOWN = [OPEN, LOW, HIGH, CLOSE]
 # Normalising is twice as fast on pieces that stay in a core's cache.
 BARS_IN_CACHE = 8192
 # numpy copies a broadcast operand into its buffer unless rows are longer than that.
