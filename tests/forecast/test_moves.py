@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from candlewick import CandlewickError, Forecaster
+from candlewick.evaluate.config import BacktestConfig
+from candlewick.evaluate.kronos import Kronos
 from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.decoding.moves import wall_times
 from candlewick.forecast.decoding.moves_rollout import MovesRollout, Outlook
@@ -228,3 +230,27 @@ def test_a_short_storm_is_not_held_back_but_a_lasting_one_is():
     np.testing.assert_allclose(pulled([3.0] * 24), 3)
     assert pulled([10.0] * 2000)[-1] < 2.5
     assert pulled([0.3] * 2000)[-1] > 0.5
+
+
+def test_biased_sampling_gets_a_warning_and_is_not_the_default_of_a_backtest(
+    forecaster, caplog
+):
+    forecaster.forecast(random_walk(100), 2, 2, temperature=0.6)
+    assert "direction" in caplog.text
+    assert Kronos("moves", random_moves_bundle(), BacktestConfig()).sampling == Sampling()
+    assert Kronos("levels", random_bundle(), BacktestConfig()).sampling == Sampling(0.6, 0, 0.9)
+
+
+@pytest.mark.parametrize("share", [0.01, 0])
+def test_volume_that_fell_for_good_does_not_come_back(forecaster, share):
+    candles = random_walk(1000, frequency="B")
+    usual = np.median(forecaster.forecast(candles, 300, 4, seed=0).paths[..., 4])
+    candles.loc[600:, ["volume", "amount"]] *= share
+    assert np.median(forecaster.forecast(candles, 300, 4, seed=0).paths[..., 4]) < 0.05 * usual
+
+
+def test_decoded_bars_do_not_drift_from_the_real_ones_even_after_a_crash(forecaster):
+    candles = random_walk(500, volatility=0.001)
+    candles.loc[450:, PRICES] *= 0.7
+    decoded = forecaster.decode(forecaster.encode(candles))
+    np.testing.assert_allclose(decoded.close[-5:], candles.close[-5:], rtol=0.03)

@@ -123,3 +123,11 @@ def test_daily_bars_have_seasons_by_the_weekend_and_the_quarter_but_not_by_the_h
     for cycle, busy in ((WEEKEND, weekend), (WEEK_OF_QUARTER, earnings)):
         found = seasons(times.asi8, 1.0 + busy, cycle)[-300:]
         assert found[busy[-300:]].min() > 1.7 * found[~busy[-300:]].max()
+
+
+def test_one_wild_bar_does_not_become_a_season():
+    times = pd.date_range("2024-01-01", periods=96 * 21, freq="15min").as_unit("ns")
+    for day, most in ((0, 5), (19, 1.5)):
+        sizes = np.ones(len(times))
+        sizes[96 * day + 50] = 300
+        assert seasons(times.asi8, sizes).max() < most

@@ -33,16 +33,16 @@ class KronosConfig:
     """How Kronos models sample in a study."""
 
     paths: SmallCount | None = None  # in place of `paths`, for Kronos models alone
-    temperature: float = 1.0
+    temperature: float | None = None  # that of the study's usual sampling
     top_k: int = 0
-    top_p: float = 1.0
+    top_p: float | None = None
     calibrated: bool = True
     tokenizer: str | None = None  # of an official predictor folder
 
-    @property
-    def sampling(self) -> Sampling:
-        """These settings as the forecaster takes them."""
-        return Sampling(self.temperature, self.top_k, self.top_p)
+    def sampling(self, usual: Sampling) -> Sampling:
+        """Returns these settings as the forecaster takes them, with the `usual` for any that is not given."""
+        temperature = usual.temperature if self.temperature is None else self.temperature
+        return Sampling(temperature, self.top_k, usual.top_p if self.top_p is None else self.top_p)
 
 
 @dataclass
@@ -131,10 +131,8 @@ class BacktestConfig(StudyConfig):
 
     horizon: Horizon = 10
     paths: SmallCount = 10
-    # The paper's sampling. Calibration would shrink the very moves that are ranked.
-    kronos: KronosConfig = field(
-        default_factory=lambda: KronosConfig(temperature=0.6, top_p=0.9, calibrated=False)
-    )
+    # Calibration would shrink the very moves that are ranked.
+    kronos: KronosConfig = field(default_factory=lambda: KronosConfig(calibrated=False))
     strategy: StrategyConfig = field(default_factory=StrategyConfig)
     random_runs: Annotated[int, Limits(1, 1000)] = 50
 

@@ -15,6 +15,7 @@ from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.records import load_json, save_json
 from candlewick.forecast.decoding.batch import Batch
 from candlewick.forecast.decoding.sampling import Sampling
+from candlewick.model.config import LEVELS, MOVES
 from candlewick.model.quantizer import to_tokens
 from candlewick.model.tokenizer import Tokenizer
 from candlewick.windows.history import CLOSE, HISTORY, PRICES
@@ -27,7 +28,7 @@ TOKENIZED_WINDOWS = 256
 MOST_SEQUENCES = 6000
 FEWEST_SEQUENCES = 50
 SHORTEST_SEQUENCE = 12
-GENERATION = Sampling(top_p=0.95)
+GENERATION = {LEVELS: Sampling(top_p=0.95), MOVES: Sampling()}  # the paper's is for levels
 EPOCHS = 20
 BATCH = 64
 TRAINING_SHARE = 0.7
@@ -69,7 +70,7 @@ def diagnose(model: Kronos, windows: Windows, folder: Path) -> Diagnostics:
     path = folder / f"{windows.key}.json"
     if path.exists():
         return load_json(Diagnostics, path)
-    sampler = model.forecaster.sampler(GENERATION)
+    sampler = model.forecaster.sampler(Sampling())
     contexts = [
         sampler.normalise(context)[0]
         for part in _thinned(windows, TOKENIZED_WINDOWS).by_horizon()
@@ -153,7 +154,12 @@ def _generation(model: Kronos, windows: Windows) -> Generation:
         truth = batch.truth()
         with quietly():
             sampled = model.forecaster.sample(
-                inputs.contexts, inputs.futures, 1, model.seed, GENERATION, calibrated=False
+                inputs.contexts,
+                inputs.futures,
+                1,
+                model.seed,
+                GENERATION[model.bundle.inputs],
+                calibrated=False,
             )
         bars = np.stack([truth.bars, sampled[:, 0]])
         normalised.append(Batch.of([each.last(HISTORY) for each in inputs.contexts]).scale.normalise(bars))

@@ -4,12 +4,16 @@ from dataclasses import asdict
 
 from candlewick.evaluate.config import BacktestConfig, StudyConfig, moment_after
 from candlewick.evaluate.model import Model
+from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.model.bundle import Bundle
+from candlewick.model.config import LEVELS
 from candlewick.model.official import weights_hash
 from candlewick.windows.prediction import Prediction
 from candlewick.windows.windows import Inputs
 from candlewick_data.storage import hash_of
+
+PAPERS_SIGNALS = Sampling(temperature=0.6, top_p=0.9)
 
 
 class Kronos(Model):
@@ -25,6 +29,10 @@ class Kronos(Model):
         self.paths = config.kronos.paths or config.paths
         self.seed = config.seed
         self.dense = isinstance(config, BacktestConfig)  # it has an origin at every bar
+        # With moves, the likeliest tokens lean one way or the other, whatever the market does.
+        self.sampling = self.options.sampling(
+            PAPERS_SIGNALS if self.dense and bundle.inputs == LEVELS else Sampling()
+        )
 
         # Applied or not, a calibration tells of bars that were used.
         calibration = bundle.calibration or {}
@@ -35,7 +43,7 @@ class Kronos(Model):
         self.fingerprint = hash_of(
             [weights_hash(bundle.tokenizer), weights_hash(bundle.predictor)],
             [asdict(bundle.tokenizer.config), asdict(bundle.predictor.config), bundle.context],
-            [asdict(self.options.sampling), self.paths, self.seed, self.dense, str(self.forecaster.dtype)],
+            [asdict(self.sampling), self.paths, self.seed, self.dense, str(self.forecaster.dtype)],
             calibration if self.options.calibrated else {},
             list(map(asdict, self.covariates)),
         )
@@ -49,7 +57,7 @@ class Kronos(Model):
             inputs.futures,
             self.paths,
             self.seed,
-            self.options.sampling,
+            self.sampling,
             calibrated=self.options.calibrated,
             dense=self.dense,
         )

@@ -46,6 +46,14 @@ ACCELERATOR_MEMORY_GB = 4.0
 UNTRUNCATED = Sampling()
 MOST_SAMPLED_BARS = 200_000_000  # 9.6 GB of paths
 PEAK_BYTES_PER_BAR = 240  # with the random numbers, and the copies that restoring and calibrating make
+NO_CALIBRATION = (
+    "This model has no calibration, so its bands may be too narrow. "
+    "Fit one on your own history with `candlewick calibrate`."
+)
+BIASED_SAMPLING = (
+    "With a model of moves, a temperature other than 1, top_k or top_p gives paths a direction that the "
+    "model does not expect. For a point forecast, take the mean or the median of ordinary paths."
+)
 
 
 class Forecaster:
@@ -78,7 +86,7 @@ class Forecaster:
         self.correction = Correction.read(bundle.calibration) if bundle.calibration else None
         models = snapshot(bundle.tokenizer, self.device), snapshot(bundle.predictor, self.device)
         self._engines = {dtype: Engine(*models, dtype) for dtype in {self.dtype, torch.float32}}
-        self._said_uncalibrated = False
+        self._warned: set[str] = set()
 
     @classmethod
     def load(
@@ -146,7 +154,7 @@ class Forecaster:
 
         calibrated = calibrated and not raw and not sampling.greedy
         if calibrated and self.correction is None and self.inputs == LEVELS:
-            self._warn_of_no_calibration()
+            self._warn_once(NO_CALIBRATION)
         sample = partial(
             self.sample, paths=paths, seed=seed, sampling=sampling, calibrated=calibrated, raw=raw
         )
@@ -181,6 +189,8 @@ class Forecaster:
         history the model reads. With `dense`, a model of moves makes one pass for histories that each add a
         bar to the one before. Each then attends to between half and all of its context.
         """
+        if self.inputs == MOVES and sampling != UNTRUNCATED:
+            self._warn_once(BIASED_SAMPLING)
         sampler = self.sampler(sampling, raw, dense)
         # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
         if self.correction is None or not calibrated or raw or sampling.greedy:
@@ -266,13 +276,10 @@ class Forecaster:
             return unjudged(history, length, self.covariates, seasonal)
         return judged(history, length, self.cleaning, self.covariates, seasonal)
 
-    def _warn_of_no_calibration(self) -> None:
-        if not self._said_uncalibrated:
-            self._said_uncalibrated = True
-            log.warning(
-                "This model has no calibration, so its bands may be too narrow. "
-                "Fit one on your own history with `candlewick calibrate`."
-            )
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning(message)
 
 
 def _through_lost_bars(

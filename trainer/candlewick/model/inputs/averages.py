@@ -12,9 +12,9 @@ from candlewick.model.inputs.changes import GAP, RETURN, VOLUME
 DECAYS = (0.0, 0.7, 0.9, 0.97, 0.993, 0.998, 1.0)
 # The share of each average in the unit of a bar.
 UNIT_SHARES = (0.0, 0.1, 0.3, 0.3, 0.15, 0.05, 0.1)
-# Slower averages of signed returns would tell where the price is, which is the fault of levels.
-SIGNED_AVERAGES = 4
-BEARINGS = 5 * len(DECAYS) + SIGNED_AVERAGES + 6
+FAST_AVERAGES = 4
+OUTDATED = 3  # the most times larger that a slow average counts as than the slowest fast one
+BEARINGS = 5 * len(DECAYS) + FAST_AVERAGES + 6
 FLOOR = 0.05  # of a ratio whose logarithm is taken, as many bars have no range or no volume
 TINY = 1e-30
 
@@ -45,7 +45,7 @@ def last_returns(sums: Tensor) -> Tensor:
 def ranges_and_volumes(sums: Tensor) -> Tensor:
     """Returns the averages [2, decays, ...] of true ranges and of volumes in sums [8, decays, ...]."""
     counts, ranges, _, _, _, volumes, _, _ = sums
-    return torch.stack([ranges, volumes]) / counts
+    return torch.stack([_current(ranges / counts), _current(volumes / counts)])
 
 
 def read_sums(sums: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,15 +55,17 @@ def read_sums(sums: Tensor) -> tuple[Tensor, Tensor]:
     """
     counts = sums[0]
     ranges, steps, gaps, squares, volumes, follows, returns = sums[1:] / counts
+    ranges, steps, gaps, volumes = map(_current, (ranges, steps, gaps, volumes))
     size, volume = _mixed(ranges), _mixed(volumes)
     per_size = 1 / size.clamp(min=TINY)
     ratios = [
         ranges * per_size,
         steps * (2 * per_size),
-        squares.sqrt() * (1.5 * per_size),
+        (squares.sqrt() * (1.5 * per_size)).clamp(max=2 * OUTDATED),
         torch.where(volume > 0, volumes / volume.clamp(min=TINY), 1),
     ]
-    trends = (returns * counts.sqrt() * per_size)[:SIGNED_AVERAGES].clamp(-3, 3)
+    # Slower averages of returns would tell where the price is, which is the fault of levels.
+    trends = (returns * counts.sqrt() * per_size)[:FAST_AVERAGES].clamp(-3, 3)
     persistence = 8 * (follows * counts / (counts + 50))[-3::2]  # shrunk, where there are few bars
     bearings = [
         (torch.cat(ratios) + FLOOR).log(),
@@ -75,6 +77,12 @@ def read_sums(sums: Tensor) -> tuple[Tensor, Tensor]:
         volume.sign()[None],
     ]
     return torch.stack([size, size, size, size, volume]), torch.cat(bearings)
+
+
+def _current(averages: Tensor) -> Tensor:
+    """Limits the slow ones of [decays, ...]. After a market has changed for good, they tell of another."""
+    fast, slow = averages[:FAST_AVERAGES], averages[FAST_AVERAGES:]
+    return torch.cat([fast, torch.minimum(slow, OUTDATED * fast[-1])])
 
 
 def _mixed(averages: Tensor) -> Tensor:

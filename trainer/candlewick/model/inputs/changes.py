@@ -34,10 +34,6 @@ class Basis(NamedTuple):
         """Whether both turn the same bars into the same changes."""
         return (self.in_logs, self.has_volume) == (other.in_logs, other.has_volume)
 
-    def before(self, change: float) -> Self:
-        """Returns the basis from which the close made this change."""
-        return self._replace(close=self.close / np.exp(change) if self.in_logs else self.close - change)
-
     def changes(self, bars: Floats) -> Floats:
         """Turns bars [bars, 6] into changes [5, bars]. The first has no gap."""
         prices = np.ascontiguousarray(bars[:, :4].T)

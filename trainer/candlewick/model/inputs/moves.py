@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from candlewick.model.inputs.averages import BEARINGS, DECAYS, FLOOR, TINY, last_returns, read_sums, tracked
-from candlewick.model.inputs.changes import RETURN, VOLUME, Basis
+from candlewick.model.inputs.changes import GAP, RETURN, VOLUME, Basis
 from candlewick.model.inputs.timetable import TIMETABLE, sizes_of, timetable
 from candlewick_data.bars import Floats, Integers
 from candlewick_data.errors import CandlewickError
@@ -99,19 +99,22 @@ class MovesScale(NamedTuple):
     """What turns the moves of one stretch back into bars."""
 
     units: Tensor  # [5, bars], with their seasons
-    basis: Basis  # before the first bar
+    starts: Floats  # [bars]: the change from the last close back to the close before each bar
+    basis: Basis
 
     @classmethod
     def of(cls, stretch: Stretch, moves: Moves) -> Self:
         """Takes a stretch and its moves."""
-        travelled = float((stretch.changes * stretch.seasons)[RETURN].double().sum())
-        return cls(moves.units[:, 0] * stretch.seasons, stretch.basis.before(travelled))
+        returns = (stretch.changes * stretch.seasons)[RETURN].double().numpy()
+        return cls(moves.units[:, 0] * stretch.seasons, -returns[::-1].cumsum()[::-1], stretch.basis)
 
     def restore(self, moves: NDArray[np.float32]) -> Floats:
-        """Turns moves [1, bars, 5] into bars [1, bars, 6], each of which starts from the close before it."""
-        if moves.shape[1] != self.units.size(1):
-            raise CandlewickError(f"These tokens were of {self.units.size(1)} bars. Give one for each.")
-        return self.basis.bars(to_changes(torch.from_numpy(moves[0]).T, self.units).numpy())[None]
+        """Turns moves [1, bars, 5] into bars [1, bars, 6]. Each starts from the real close before it."""
+        if moves.shape[1] != len(self.starts):
+            raise CandlewickError(f"These tokens were of {len(self.starts)} bars. Give one for each.")
+        changes = to_changes(torch.from_numpy(moves[0]).T, self.units).double().numpy()
+        changes[[GAP, RETURN]] += self.starts
+        return self.basis.bars(changes[..., None]).swapaxes(0, 1)
 
 
 def to_moves(changes: Tensor, units: Tensor) -> Tensor:

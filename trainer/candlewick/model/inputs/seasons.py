@@ -12,6 +12,7 @@ MINUTE = HOUR // 60
 SHORTEST_PAUSE = 30 * MINUTE
 FIRST_MONDAY = 4 * DAY  # of 1970
 QUARTER = 13 * WEEK
+WILDEST = 4  # times the usual size, for a slot that has been ordinary so far
 
 
 @dataclass(frozen=True)
@@ -68,27 +69,31 @@ def seasons(times: Integers, sizes: Floats, cycle: Cycle = TIME_OF_DAY) -> Float
     return by_bar.reshape(len(times), *sizes.shape[1:])
 
 
-def _decayed_sums(values: Floats, decay: float) -> Floats:
-    """Returns running sums along axis 0, in which each value counts `decay` times as much as the next."""
-    sums = values.copy()
-    reach = 1
-    while reach < len(sums):
-        sums[reach:] += decay**reach * sums[:-reach]
-        reach *= 2
-    return sums
-
-
 def _usual_sizes(sums: Floats, counts: Floats, cycle: Cycle) -> Floats:
     """Turns summed sizes [columns, periods, slots] and bar counts [periods, slots] into seasons."""
     # Two periods set the level, since one may be as short as a Sunday evening.
-    level = _ratio(_with_previous(sums.sum(-1)), _with_previous(counts.sum(-1)))[..., None]
+    roots = np.sqrt(sums * counts).sum(-1)  # which one wild bar cannot dominate
+    level = _ratio(_with_previous(roots), _with_previous(counts.sum(-1)))[..., None] ** 2
     seen = (counts > 0) & (level > 0)
     relative = _ratio(sums, counts * level)
-    earlier = np.zeros((3, *sums.shape))
-    earlier[:, :, 1:] = np.stack([relative, seen, counts * seen])[:, :, :-1]
-    relative, periods, bars = np.moveaxis(_decayed_sums(np.moveaxis(earlier, 2, 0), cycle.decay), 0, 2)
-    mean = _ratio((_ratio(relative, periods) * bars).sum(-1), bars.sum(-1))[..., None]
-    return np.asarray((_ratio(relative, mean) + cycle.prior) / (periods * (mean > 0) + cycle.prior))
+    periods, bars = _earlier(np.stack([seen, counts * seen]), cycle)
+    # A slot that is large every day is soon believed, and one wild day is not.
+    cautious = (_earlier(relative.clip(max=WILDEST), cycle) + 1) / (periods + 1)
+    totals = _earlier(relative.clip(max=WILDEST * np.maximum(cautious, 1) ** 2), cycle)
+    mean = _ratio((_ratio(totals, periods) * bars).sum(-1), bars.sum(-1))[..., None]
+    return np.asarray((_ratio(totals, mean) + cycle.prior) / (periods * (mean > 0) + cycle.prior))
+
+
+def _earlier(values: Floats, cycle: Cycle) -> Floats:
+    """Returns the decayed sums of values [..., periods, slots] over the periods before each."""
+    by_period = np.moveaxis(values, -2, 0)
+    sums = np.zeros(by_period.shape)
+    sums[1:] = by_period[:-1]
+    reach = 1
+    while reach < len(sums):  # each pass doubles the periods that a sum has taken in
+        sums[reach:] += cycle.decay**reach * sums[:-reach]
+        reach *= 2
+    return np.moveaxis(sums, 0, -2)
 
 
 def _with_previous(totals: Floats) -> Floats:
