@@ -4,6 +4,7 @@ mirror: 1.0
 tokenizer:
   optimizer: muon
   lr: 2.0e-2
+  final_lr_share: 0.0
   architecture:
     inputs: moves
     d_in: 5

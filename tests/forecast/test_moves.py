@@ -232,9 +232,7 @@ def test_a_short_storm_is_not_held_back_but_a_lasting_one_is():
     assert pulled([0.3] * 2000)[-1] > 0.5
 
 
-def test_biased_sampling_gets_a_warning_and_is_not_the_default_of_a_backtest(
-    forecaster, caplog
-):
+def test_biased_sampling_gets_a_warning_and_is_not_the_default_of_a_backtest(forecaster, caplog):
     forecaster.forecast(random_walk(100), 2, 2, temperature=0.6)
     assert "direction" in caplog.text
     assert Kronos("moves", random_moves_bundle(), BacktestConfig()).sampling == Sampling()

@@ -9,9 +9,11 @@ from candlewick.model.inputs.averages import DECAYS, UNIT_SHARES
 from candlewick.model.inputs.changes import RETURN, VOLUME, Basis
 from candlewick.model.inputs.moves import Moves, MovesScale, Stretch, to_changes
 from candlewick.model.inputs.seasons import WEEK_OF_QUARTER, WEEKEND, seasons
+from candlewick.model.inputs.tails import TAIL_INDEX, THRESHOLDS
 from candlewick_data.synthetic import SyntheticConfig, synthetic_market
 from candlewick_data.times.frequency import DAY, HOUR, step_of
 from tests.forecast.support import assert_valid
+from tests.support import random_moves_bundle
 
 
 def market(frequency="1h", number=0, length=900):
@@ -131,3 +133,16 @@ def test_one_wild_bar_does_not_become_a_season():
         sizes = np.ones(len(times))
         sizes[96 * day + 50] = 300
         assert seasons(times.asi8, sizes).max() < most
+
+
+@torch.no_grad()
+def test_even_an_untrained_tokenizer_keeps_the_weight_of_the_tails():
+    tokenizer, random = random_moves_bundle().tokenizer, torch.Generator().manual_seed(0)
+    moves = torch.randn(1, 50_000, 5, generator=random)
+    moves[..., RETURN] = 1.5 + torch.empty(50_000).exponential_(TAIL_INDEX, generator=random)
+    drawn = tokenizer.draw(*tokenizer.encode(moves), torch.randn(moves.shape, generator=random))
+    ours, theirs = moves[..., RETURN], drawn[..., RETURN].abs()
+    for threshold in THRESHOLDS:
+        assert torch.equal(ours > threshold, theirs > threshold)
+    large = ours > THRESHOLDS[0]
+    assert theirs[large].sinh().mean() == pytest.approx(ours[large].sinh().mean(), rel=0.02)

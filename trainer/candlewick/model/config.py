@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from candlewick.model.inputs.changes import CHANGES
+from candlewick.model.inputs.tails import TAIL_BITS
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
 from candlewick_data.limits import Count, Limits, OneOf, check_limits
@@ -57,6 +58,8 @@ class TokenizerConfig(Architecture):
         columns = INPUT_COLUMNS[self.inputs]
         if self.d_in != len(columns):
             raise CandlewickError(f"d_in must be {len(columns)}, one for each of {', '.join(columns)}.")
+        if self.inputs == MOVES and self.s2_bits <= TAIL_BITS:
+            raise CandlewickError(f"With moves, s2_bits must be above the {TAIL_BITS} that the tails take.")
         if (self.s1_bits + self.s2_bits) % self.group_size:
             raise CandlewickError(
                 f"group_size ({self.group_size}) must divide s1_bits + s2_bits, as the official "

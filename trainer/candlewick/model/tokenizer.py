@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from candlewick.model.config import MOVES, TokenizerConfig
+from candlewick.model.inputs.changes import RETURN
+from candlewick.model.inputs.tails import TAIL_BITS, tail_signs, within_tails
 from candlewick.model.layers import Attend, BarBlock, Block, Float32Linear, Transformer
 from candlewick.model.quantizer import quantize, to_code, to_tokens
 
@@ -35,7 +37,7 @@ class Tokenizer(nn.Module):
         # The official layer counts include the projections at either end.
         self.embed = Float32Linear(config.d_in, config.d_model)
         self.encoder = Transformer(config, config.n_enc_layers - 1, block)
-        self.to_latent = Float32Linear(config.d_model, bits)
+        self.to_latent = Float32Linear(config.d_model, bits - TAIL_BITS * (config.inputs == MOVES))
         self.from_coarse = Float32Linear(config.s1_bits, config.d_model)
         self.from_code = Float32Linear(bits, config.d_model)
         self.decoder = Transformer(config, config.n_dec_layers - 1, block)
@@ -44,7 +46,12 @@ class Tokenizer(nn.Module):
 
     def latent(self, bars: Tensor) -> Tensor:
         """Encodes normalised bars as unit vectors, before quantization."""
-        return F.normalize(self.to_latent(self.encoder(self.embed(bars))), dim=-1)
+        learnt = F.normalize(self.to_latent(self.encoder(self.embed(bars))), dim=-1)
+        if self.config.inputs != MOVES:
+            return learnt
+        return F.normalize(
+            torch.cat([learnt * learnt.size(-1) ** 0.5, tail_signs(bars[..., RETURN])], -1), dim=-1
+        )
 
     def encode(self, bars: Tensor) -> tuple[Tensor, Tensor]:
         """Normalised bars [batch, bars, d_in] to coarse and fine tokens [batch, bars]."""
@@ -61,6 +68,9 @@ class Tokenizer(nn.Module):
         """Returns moves from among all that have these tokens. Their mean alone would be too tame."""
         hidden = self._decoded(coarse, fine)
         moves: Tensor = self.head(hidden) + normals * self._spread(hidden)
+        moves[..., RETURN] = within_tails(
+            moves[..., RETURN], fine >> (self.config.s2_bits - TAIL_BITS), normals[..., RETURN]
+        )
         return moves
 
     def forward(self, bars: Tensor) -> Reconstruction:

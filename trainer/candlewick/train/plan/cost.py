@@ -9,6 +9,7 @@ import torch
 from candlewick.model.config import MOVES, Architecture, PredictorConfig, TokenizerConfig
 from candlewick.model.inputs.levels import CALENDAR_ROWS
 from candlewick.model.inputs.moves import CONDITIONS
+from candlewick.model.inputs.tails import TAIL_BITS
 from candlewick.model.layers import attends_by_products
 from candlewick.train.config import StageName, TrainConfig
 
@@ -24,7 +25,8 @@ def parameter_count(model: TokenizerConfig | PredictorConfig) -> int:
     if isinstance(model, TokenizerConfig):
         blocks, bits = model.n_enc_layers + model.n_dec_layers - 2, model.s1_bits + model.s2_bits
         ends = d * (2 * model.d_in + 2 * bits + model.s1_bits + 3) + bits + model.d_in
-        ends += (d + 1) * model.d_in * (model.inputs == MOVES)  # the head for spreads
+        if model.inputs == MOVES:  # it has a head for spreads, and does not learn its last bits
+            ends += (d + 1) * (model.d_in - TAIL_BITS)
     else:
         blocks, codes = model.n_layers, _codes(model)
         conditions = CONDITIONS if model.inputs == MOVES else sum(CALENDAR_ROWS.values())

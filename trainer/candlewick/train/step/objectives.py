@@ -17,7 +17,7 @@ from candlewick.windows.history import CLOSE, PRICES
 
 # In the loss of a tokenizer of moves.
 MOVE_WEIGHT = 1.5
-RETURN_WEIGHT = 2.0
+RETURN_WEIGHT = 2.5
 SPREAD_WEIGHT = 0.03
 
 
@@ -44,9 +44,7 @@ class TokenizerObjective(nn.Module):
             latent, coarse, full, spread = self.model(batch.bars)
         commitment, entropy = bsq_loss(latent, batch.scored / batch.scored.sum(), self.model.config)
         errors = torch.stack([coarse, full]) - batch.bars
-        own_terms = (
-            self._levels_terms(batch, errors) if spread is None else _moves_terms(batch, errors, spread)
-        )
+        own_terms = self._levels_terms(batch, errors) if spread is None else _moves_terms(errors, spread)
         mean = (batch.bars * batch.scored[..., None]).sum((0, 1)) / batch.scored.sum()
         per_bar = own_terms | {
             "loss": (own_terms["loss"] + commitment + entropy) / 2,
@@ -116,16 +114,14 @@ class PredictorObjective(nn.Module):
 Objective = TokenizerObjective | PredictorObjective
 
 
-def _moves_terms(batch: Batch, errors: Tensor, spread: Tensor) -> dict[str, Tensor]:
-    """An error in the return counts most, and more so the larger the return is."""
-    # The size is that of the token. Weighing by the true size would pull every token outwards.
-    sizes = (batch.bars + errors)[..., RETURN, None].detach().abs()
+def _moves_terms(errors: Tensor, spread: Tensor) -> dict[str, Tensor]:
+    """An error in the return counts most."""
     is_return = torch.arange(errors.size(-1), device=errors.device) == RETURN
-    weights = torch.where(is_return, RETURN_WEIGHT + sizes, MOVE_WEIGHT).square()
+    weights = torch.where(is_return, RETURN_WEIGHT, MOVE_WEIGHT).square()
     squares = errors.square()
     # The negative log likelihood of normal errors. It trains the spread, and leaves the mean alone.
     misfit = (spread / LEAST_SPREAD).log() + squares[1].detach() / spread.square() / 2
-    loss = (weights * squares).sum(0) + SPREAD_WEIGHT * weights[1] * misfit
+    loss = (weights * squares).sum(0) + SPREAD_WEIGHT * weights * misfit
     mse_coarse, mse_full = squares.mean(-1)
     return {"loss": loss.mean(-1), "mse_coarse": mse_coarse, "mse_full": mse_full}
 
