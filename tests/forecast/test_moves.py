@@ -47,7 +47,14 @@ def next_hours(histories, horizon):
     )
 
 
-def test_a_path_is_read_as_training_would_read_its_bars(forecaster, rollouts):
+def test_a_path_is_read_as_training_would_read_its_bars(forecaster, rollouts, monkeypatch):
+    prefill = MovesRollout.prefill
+
+    def with_every_bar_in_the_mean(self, *arguments):
+        self.intake.fill_(1)
+        prefill(self, *arguments)
+
+    monkeypatch.setattr(MovesRollout, "prefill", with_every_bar_in_the_mean)
     (history,) = split_series(random_walk(24 * 392, start="2024-01-01"))  # a week starts next
     futures = next_hours([history], 12)
     ((path,),) = forecaster.sample([history], futures, 1, seed=0)
@@ -57,8 +64,7 @@ def test_a_path_is_read_as_training_would_read_its_bars(forecaster, rollouts):
         wall_times(history.timestamps, futures[0]), np.vstack([history.bars, path]), HOUR, 12
     )
     conditions = Moves.of([stretch], 12).conditions
-    # Only the plain mean differs, which takes in no sampled bar.
-    torch.testing.assert_close(rollout.conditions, conditions, atol=0.02, rtol=0)
+    torch.testing.assert_close(rollout.conditions, conditions, atol=1e-3, rtol=0)
     assert conditions[..., :BEARINGS].std(1).max() > 0.2
 
 

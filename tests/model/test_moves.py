@@ -145,4 +145,4 @@ def test_even_an_untrained_tokenizer_keeps_the_weight_of_the_tails():
     for threshold in THRESHOLDS:
         assert torch.equal(ours > threshold, theirs > threshold)
     large = ours > THRESHOLDS[0]
-    assert theirs[large].sinh().mean() == pytest.approx(ours[large].sinh().mean(), rel=0.02)
+    assert (theirs[large].sinh().mean() / ours[large].sinh().mean()).item() == pytest.approx(1, rel=0.02)

@@ -68,8 +68,8 @@ class MovesRollout(Rollout):
         # The plain mean takes in real bars only. It is the level that a long path keeps coming back to.
         self.intake = (self.decays < 1).float()
 
-    def _draw(self, hidden: Tensor, bar: Tensor) -> None:
-        super()._draw(hidden, bar)
+    def draw_bar(self, hidden: Tensor, bar: Tensor) -> None:
+        super().draw_bar(hidden, bar)
         coarse, fine = self.tokens.index_select(2, bar)
         moves = self.tokenizer.draw(coarse, fine, self.normals.index_select(1, bar))[:, 0].T
         changes = self.tether.pull(to_changes(moves, self.units))

@@ -52,7 +52,7 @@ class Rollout:
             hidden = model(*tokens[:, series], conditions[series], caches=caches, features=known)
             self.fine_cache.store(series, *model.fine_head.keys_values(hidden))
             latest.append(last_bars(hidden, lengths[series]))
-        self._draw(torch.cat(latest).flatten(0, 1)[:, None].repeat_interleave(self.paths, 0), self.bar)
+        self.draw_bar(torch.cat(latest).flatten(0, 1)[:, None].repeat_interleave(self.paths, 0), self.bar)
 
     def step(self, span: int) -> None:
         """Draws one more bar. `span` is at least the number drawn so far, and alone decides the shapes."""
@@ -64,7 +64,7 @@ class Rollout:
             [cache.extend for cache in self.caches],
             self._features_at(self.cursor.positions),
         )
-        self._draw(hidden, self.bar + 1)
+        self.draw_bar(hidden, self.bar + 1)
         self.bar += 1  # only now, as the cursor holds this tensor
 
     def _features_at(self, positions: Tensor) -> Tensor | None:
@@ -73,7 +73,8 @@ class Rollout:
             return None
         return self.features.take_along_dim(positions.view(-1, self.paths, 1), 1).flatten(0, 1)[:, None]
 
-    def _draw(self, hidden: Tensor, bar: Tensor) -> None:
+    def draw_bar(self, hidden: Tensor, bar: Tensor) -> None:
+        """Draws the tokens of this bar of every path, from the hidden state of the one before."""
         for_coarse, for_fine = self.uniforms.index_select(1, bar)[:, 0].unbind(1)
         coarse = self.sampling.draw(self.predictor.coarse_logits(hidden)[:, 0], for_coarse)
         logits = self.predictor.fine_logits(hidden, coarse[:, None], self.fine_cache.extend)

@@ -43,9 +43,11 @@ def last_returns(sums: Tensor) -> Tensor:
 
 
 def ranges_and_volumes(sums: Tensor) -> Tensor:
-    """Returns the averages [2, decays, ...] of true ranges and of volumes in sums [8, decays, ...]."""
+    """Returns the averages [2, decays, ...] of ranges and volumes. A fast one replaces any outdated."""
     counts, ranges, _, _, _, volumes, _, _ = sums
-    return torch.stack([_current(ranges / counts), _current(volumes / counts)])
+    averages = torch.stack([ranges, volumes]) / counts
+    recent = averages[:, FAST_AVERAGES - 1, None]
+    return torch.where(averages > OUTDATED * recent, recent, averages)
 
 
 def read_sums(sums: Tensor) -> tuple[Tensor, Tensor]:
