@@ -123,7 +123,8 @@ def test_fine_tuning_follows_its_start_and_takes_covariates(moves_run, tmp_path,
     overrides = [each for each in QUICK if "calibration" not in each]
     overrides += [
         method,
-        "predictor.steps=30",
+        "predictor.steps=80",
+        "predictor.lr=1e-3",
         "covariates.known=[event]",
         "read.categorical=[event]",
         "validation.windows=64",

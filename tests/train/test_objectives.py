@@ -50,7 +50,7 @@ def test_the_loss_on_moves_ignores_volume_and_an_error_that_anchoring_removes(co
 
 def test_the_predictor_loss_is_the_mean_cross_entropy_of_the_bars_after_the_context():
     expected, bundle = load_file(PARITY / "expected.safetensors"), Bundle.load(PARITY)
-    batch = batch_of(expected["x"], context=30)._replace(calendar=expected["calendar"])
+    batch = batch_of(expected["x"], context=30)._replace(conditions=expected["calendar"])
     entropies = [
         torch.nn.functional.cross_entropy(expected[f"{kind}_logits"][0, 29:], expected[f"{kind}_ids"][0, 30:])
         for kind in ("coarse", "fine")
