@@ -62,6 +62,7 @@ def inputs(tmp_path_factory):
     # A folder of that name stands in for the released model.
     for name in ("NeoQuasar/Kronos-small", "models/first", "runs/btc-tuned/model", "models/recipe"):
         replace(random_bundle(), context=64).save(folder / name)
+    shutil.copytree(folder / "models/first/tokenizer", folder / "NeoQuasar/Kronos-Tokenizer-base")
     return folder
 
 

@@ -14,15 +14,35 @@ from rich.console import Console
 log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_LINES = 10.0
+PACKAGES = ("candlewick", "candlewick_data")
 
 
 def show_messages() -> None:
     """Prints candlewick's messages and progress on standard error, as the command line does."""
-    for package in ("candlewick", "candlewick_data"):
+    for package in PACKAGES:
         logger = logging.getLogger(package)
         logger.setLevel(logging.INFO)
         logger.handlers = [_Messages()]
         logger.propagate = False
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Shows messages and progress during a call from Python, unless the program has set their level."""
+    loggers = [logging.getLogger(package) for package in PACKAGES]
+    handler = _Messages()
+    if any(logger.level for logger in loggers):
+        loggers = []
+    for logger in loggers:
+        logger.setLevel(min(logger.getEffectiveLevel(), logging.INFO))
+        if not logger.hasHandlers():
+            logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.setLevel(logging.NOTSET)
+            logger.removeHandler(handler)
 
 
 @contextmanager

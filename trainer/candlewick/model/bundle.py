@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from candlewick.model.config import LEVELS, MOVES, check_pair
 from candlewick.model.covariates import Covariate
-from candlewick.model.hub import RELEASED, RELEASED_LAST_TRAINING_DATE, locate, released_name
+from candlewick.model.hub import RELEASED, RELEASED_LAST_TRAINING_DATE, hub_id, locate, released_name
 from candlewick.model.official import (
     PROJECTION,
     WEIGHTS,
@@ -103,7 +103,7 @@ class Bundle:
         notes = read_notes(predictor_folder / WEIGHTS)
         # Only the released bytes prove the released dates. A tuned copy has the same name and shape.
         recognised = None if notes else released_name(predictor_folder / WEIGHTS)
-        released = RELEASED.get(recognised or str(model))
+        released = RELEASED.get(recognised or hub_id(model) or "")
 
         tokenizer = tokenizer or (folder / "tokenizer" if nested else released and released.tokenizer)
         if not tokenizer:

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from candlewick_data.errors import CandlewickError
 
@@ -39,28 +39,44 @@ def released_name(weights: Path) -> str | None:
         return RELEASED_WEIGHTS.get(hashlib.file_digest(file, "sha256").hexdigest())
 
 
-def locate(model: str | Path) -> Path:
-    """Returns the folder itself, or the downloaded copy of a Hub id."""
+def hub_id(model: str | Path) -> str | None:
+    """Returns the repository that `owner/name` or `owner/name@revision` names, or None for a folder."""
+    named = re.fullmatch(r"(\w[\w.-]*/\w[\w.-]*)(@\w[\w./-]*)?", str(model))
+    if isinstance(model, Path) or not named or Path(model).is_dir():
+        return None
+    mistyped_folder = Path(named[1]).parent.is_dir() and named[1] not in RELEASED
+    return None if mistyped_folder else named[1]
+
+
+def locate(model: str | Path, **hub_options: Any) -> Path:
+    """Returns the folder itself, or the downloaded copy of a Hub id. Options go to `snapshot_download`."""
     path = Path(model).expanduser()
     if path.is_dir():
         return path
-    mistyped_folder = isinstance(model, Path) or (path.parent.is_dir() and model not in RELEASED)
-    if mistyped_folder or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(model)):
+    if not (repository := hub_id(model)):
         raise CandlewickError(
             f"No model folder at {model}. Give a bundle, or a Hub id such as {min(RELEASED)}."
         )
 
     from huggingface_hub import snapshot_download  # slow to import
 
-    download = partial(snapshot_download, str(model), allow_patterns=["*.json", "*.safetensors"])
+    revision = hub_options.pop("revision", None) or str(model).partition("@")[2] or None
+    download = partial(
+        snapshot_download,
+        repository,
+        revision=revision,
+        allow_patterns=["*.json", "*.safetensors"],
+        **hub_options,
+    )
     try:
         return Path(download())
     # A proxy's refusal is an error of the Hub's HTTP library, which differs between its versions.
     except Exception as error:
         with suppress(OSError, ValueError):
             return Path(download(local_files_only=True))
+        wanted = f"{repository} --revision {revision}" if revision else repository
         raise CandlewickError(
             f"'{model}' is not a folder, and its config.json and model.safetensors could not be had from the "
             f"Hugging Face Hub ({type(error).__name__}). Check the name and the network, or run "
-            f"`hf download {model} --local-dir DIR` on a connected machine and pass that folder."
+            f"`hf download {wanted} --local-dir DIR` on a connected machine and pass that folder."
         ) from error
