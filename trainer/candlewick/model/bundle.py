@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from candlewick.model.config import LEVELS, MOVES, check_pair
+from candlewick.model.card import Provenance, model_card
+from candlewick.model.config import MOVES, check_pair
 from candlewick.model.covariates import Covariate
 from candlewick.model.hub import RELEASED, RELEASED_LAST_TRAINING_DATE, hub_id, locate, released_name
 from candlewick.model.official import (
@@ -32,36 +33,6 @@ _REQUIRED_BY_EARLIER_VERSIONS = {1: [], 2: ["covariates"]}
 MANIFEST, COVARIATES = "candlewick.json", "covariates.safetensors"
 OFFICIAL_CONTEXT = 512
 
-CARD = """\
----
-library_name: candlewick
-pipeline_tag: time-series-forecasting
-tags: [kronos, candlesticks]
----
-
-# Kronos candlestick model
-
-{facts}
-
-```python
-from candlewick import {imports}
-
-forecast = Forecaster.load("path/to/this/folder").forecast({candles}, horizon=24{future})
-```
-
-{official}
-Judge the model only on bars after both of those dates.
-
-The architecture is from Shi et al., "Kronos: A Foundation Model for the Language of Financial Markets"
-(arXiv 2508.02739).
-"""
-OFFICIAL = {
-    LEVELS: "The official Kronos classes load `tokenizer/` and `predictor/`, without the calibration.",
-    MOVES: "It reads moves and not price levels, so the official Kronos classes refuse it.",
-}
-CAVEAT = """
-The official code cannot use the covariates, and forecasts as if all their values were missing."""
-
 
 @dataclass
 class Bundle:
@@ -77,6 +48,7 @@ class Bundle:
     recipe: dict[str, Any] = field(default_factory=dict)  # the training settings that fine-tuning keeps
     cleaning: CleaningConfig = field(default_factory=CleaningConfig)  # what its training bars were judged by
     zones: list[str] = field(default_factory=list)  # of its intraday bars, whose wall times its dates are
+    provenance: Provenance = field(default_factory=Provenance)
 
     def __post_init__(self) -> None:
         check_pair(self.tokenizer.config, self.predictor.config)
@@ -128,6 +100,7 @@ class Bundle:
             known.get("recipe", {}),
             CleaningConfig.recorded_in(manifest),
             known.get("zones", []),
+            known.get("provenance", {}),
         )
         trained_on = {record["tokenizer_hash"] for record in (notes, manifest) if "tokenizer_hash" in record}
         if trained_on and trained_on != {weights_hash(bundle.tokenizer)}:
@@ -159,6 +132,7 @@ class Bundle:
             **notes,
             "zones": self.zones,
             "facts": self.facts,
+            "provenance": self.provenance,
             "calibration": self.calibration,
             "cleaning": asdict(self.cleaning),
         }
@@ -173,6 +147,8 @@ class Bundle:
         return folder
 
     def _card(self) -> str:
+        calibrated_until = (self.calibration or {}).get("last_bar", "").replace(" ", "T")
+        last_seen = max(self.last_training_date or "", self.last_validation_date or "", calibrated_until)
         facts = {
             "Predictor": f"{sum(p.numel() for p in self.predictor.parameters()):,} parameters",
             "Tokenizer": f"{sum(p.numel() for p in self.tokenizer.parameters()):,} parameters",
@@ -180,18 +156,16 @@ class Bundle:
             "Context": f"{self.context} bars",
             "Last training date": self.last_training_date or "unknown",
             "Last validation date": self.last_validation_date or "unknown",
+            "Last bar seen": last_seen if self.last_training_date else "unknown",
             "Calibrated": "yes" if self.calibration else "no",
         }
         if self.covariates:
             facts["Covariates"] = ", ".join(map(str, self.covariates))
-        return CARD.format(
-            facts="\n".join(f"- {name}: {value}" for name, value in (facts | self.facts).items()),
-            # Given a file, the forecaster reads the columns of its covariates too.
-            imports="Forecaster" if self.covariates else "Forecaster, read_candles",
-            candles='"candles.csv"' if self.covariates else 'read_candles("candles.csv")',
-            future=', future="future.csv"' if any(each.known for each in self.covariates) else "",
-            official=OFFICIAL[self.inputs] + (CAVEAT if self.covariates and self.inputs == LEVELS else ""),
-        )
+        if "command" in self.provenance:
+            facts["Made by"] = f"candlewick {self.provenance['command']}"
+        if "base_model" in self.provenance:
+            facts["Base model"] = self.provenance["base_model"]
+        return model_card(facts | self.facts, self.provenance, self.inputs, self.covariates)
 
 
 def check_destination(folder: Path) -> None:

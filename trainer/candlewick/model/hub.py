@@ -48,6 +48,17 @@ def hub_id(model: str | Path) -> str | None:
     return None if mistyped_folder else named[1]
 
 
+def public_name(model: str | Path) -> str:
+    """Returns a Hub id as it is, and of a folder no more than it takes to tell which model it is."""
+    if hub_id(model):
+        return str(model)
+    folder = Path(model).expanduser().resolve()
+    weights = folder / "model.safetensors"
+    if weights.is_file() and (released := released_name(weights)):
+        return released
+    return f"{folder.parent.name}/{folder.name}" if folder.name in ("model", "predictor") else folder.name
+
+
 def locate(model: str | Path, **hub_options: Any) -> Path:
     """Returns the folder itself, or the downloaded copy of a Hub id. Options go to `snapshot_download`."""
     path = Path(model).expanduser()

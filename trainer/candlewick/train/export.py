@@ -8,9 +8,9 @@ from pathlib import Path
 from candlewick.forecast.calibration import calibrate
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.train.checkpoints import Checkpoint
-from candlewick.train.config import TrainConfig
-from candlewick.train.metrics.comparison import Comparison
+from candlewick.train.metrics.comparison import LOSS, Comparison
 from candlewick.train.models import assemble
+from candlewick.train.provenance import provenance_of
 from candlewick.train.run import Record, Run
 from candlewick.windows.shards import ShardCorpus
 from candlewick_data.errors import CandlewickError
@@ -45,10 +45,10 @@ def export(
         bundle.facts["Weights"] = f"predictor step {chosen.state.step:,}"
         if record.start_hash:
             bundle = _judge(
-                Bundle.load(source.start), bundle, shards, config, keep_better=checkpoint == "best"
+                Bundle.load(source.start), bundle, shards, record, keep_better=checkpoint == "best"
             )
-        elif chosen.state.score:
-            bundle.facts["Validation loss"] = f"{chosen.state.score:.4f}"
+        else:
+            bundle.provenance = provenance_of(record, shards, None, _scores(source, chosen))
         bundle.facts["Checkpoint"] = origin
         bundle.last_validation_date = _latest(bundle.last_validation_date, shards.last_validation_bar())
         bundle.zones = sorted({*bundle.zones, *ShardCorpus(shards, "validation").intraday_zones()})
@@ -98,7 +98,16 @@ def _latest(*dates: str | None) -> str | None:
     return max(filter(None, dates), default=None)
 
 
-def _judge(start: Bundle, tuned: Bundle, shards: Shards, config: TrainConfig, keep_better: bool) -> Bundle:
+def _scores(run: Run, checkpoint: Checkpoint) -> dict[str, float]:
+    """The validation loss of a checkpoint: over all bars, of a guess that ignores them, and by class."""
+    wanted = ("predictor", "validation", checkpoint.state.step)
+    row = next((row for row in run.rows() if (row["stage"], row["split"], row["step"]) == wanted), {})
+    names = {"loss": LOSS, "unigram_loss": "Loss of guessing by token frequencies"}
+    names |= {key: f"{LOSS}, {key.removeprefix('loss/')}" for key in row if key.startswith("loss/")}
+    return {name: row[key] for key, name in names.items() if key in row}
+
+
+def _judge(start: Bundle, tuned: Bundle, shards: Shards, record: Record, keep_better: bool) -> Bundle:
     """Compares the two, and gives back the start where tuning did not beat it."""
     # Short windows do not make a model forget its longer context, nor new data its older dates.
     tuned.context = max(start.context, tuned.context)
@@ -108,7 +117,7 @@ def _judge(start: Bundle, tuned: Bundle, shards: Shards, config: TrainConfig, ke
     tuned.last_training_date = start.last_training_date and _latest(
         start.last_training_date, tuned.last_training_date
     )
-    comparison = Comparison.of(start, tuned, shards, config)
+    comparison = Comparison.of(start, tuned, shards, record.settings)
     log.info("%s", comparison)
     if (start.last_training_date or "") >= shards.validation_from:
         log.warning(
@@ -120,7 +129,10 @@ def _judge(start: Bundle, tuned: Bundle, shards: Shards, config: TrainConfig, ke
         for name, row in comparison.table.iterrows()
     }
     if comparison.improved or not keep_better:
-        return replace(tuned, facts=tuned.facts | facts)
+        scores = {str(name): float(score) for name, score in comparison.table["after"].items()}
+        return replace(
+            tuned, facts=tuned.facts | facts, provenance=provenance_of(record, shards, start, scores)
+        )
     log.warning(
         "Tuning did not improve on the starting model (%s), so the bundle holds the starting weights. "
         "In a new --out, try a lower predictor.lr, lora.rank=8 or more data.",

@@ -22,7 +22,7 @@ from candlewick.train.metrics.validation import changed_tokens
 from candlewick.train.models import build_tokenizer
 from candlewick.train.plan.resolve import Plan, check_tuning_settings, machine_settings, make_plan
 from candlewick.train.plan.summary import plan_summary
-from candlewick.train.run import Run
+from candlewick.train.run import Origin, Run
 from candlewick.train.signals import catching_stop_signals
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
@@ -41,7 +41,8 @@ def pretrain(
 
     `settings` is nested like a config file. A dry run makes the checks, prints the plan and writes nothing.
     """
-    return _Job(Sources.of(data, settings or {}, raw_allowed=False), Run(out), settings or {}).submit(dry_run)
+    sources = Sources.of(data, settings or {}, raw_allowed=False)
+    return _Job("pretrain", sources, Run(out), settings or {}).submit(dry_run)
 
 
 def finetune(
@@ -58,11 +59,12 @@ def finetune(
     """
     sources = Sources.of(data, settings or {}, raw_allowed=True)
     training = {key: value for key, value in (settings or {}).items() if key not in PREPARE_KEYS}
-    return _Job(sources, Run(out), training, model, tokenizer).submit(dry_run)
+    return _Job("finetune", sources, Run(out), training, model, tokenizer).submit(dry_run)
 
 
 @dataclass(frozen=True)
 class _Job:
+    command: str
     sources: Sources
     run: Run
     settings: Settings
@@ -143,7 +145,7 @@ class _Job:
             log.info("The run in %s has finished training already.", self.run.folder)
         else:
             log.info("%s", plan_summary(plan, shards, world, with_config=False))
-        self.run.begin(plan.config, data, candles_hash, shards, start)
+        self.run.begin(plan.config, shards, start, Origin(self.command, self.model, data, candles_hash))
         return plan.config
 
     def _train(self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World) -> None:

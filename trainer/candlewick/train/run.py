@@ -3,15 +3,16 @@
 import json
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
 from candlewick.model.bundle import Bundle
+from candlewick.model.hub import RELEASED, hub_id, public_name
 from candlewick.model.official import read_json, weights_hash
 from candlewick.train.checkpoints import Checkpoints
 from candlewick.train.config import MACHINE_KEYS, STAGES, StageName, TrainConfig
@@ -54,6 +55,9 @@ class Record:
     last_training_date: str
     start_hash: str | None  # of the model that is being fine-tuned
     candles_hash: str | None = None  # if the run prepared its own shards
+    command: str | None = None
+    start_name: str | None = None
+    start_hub_id: str | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     format_version: int = FORMAT_VERSION
 
@@ -61,6 +65,15 @@ class Record:
     def settings(self) -> TrainConfig:
         """Returns the run's settings. None comes from a default, so defaults are free to change."""
         return build_settings(TrainConfig, BEFORE_THE_SETTING_EXISTED, self.config)
+
+
+class Origin(NamedTuple):
+    """The command that starts a run, and where its inputs are."""
+
+    command: str
+    model: str | Path | None
+    data: str
+    candles_hash: str | None
 
 
 class Run:
@@ -94,6 +107,14 @@ class Run:
         if stored.get("format_version") != FORMAT_VERSION:
             raise CandlewickError(f"{self._record} is not of format {FORMAT_VERSION}. Upgrade candlewick.")
         return Record(**stored)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Reads the metrics. A kill or a full disk may have cut a line, which is left out."""
+        rows = []
+        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
+            with suppress(ValueError):
+                rows.append(json.loads(line))
+        return rows
 
     def resumed(self) -> Record | None:
         """Returns the record of the work so far, or None if nothing is saved and any settings will do."""
@@ -156,20 +177,22 @@ class Run:
         if changes:
             raise self._refusal("; ".join(changes[:5]))
 
-    def begin(
-        self, config: TrainConfig, data: str, candles_hash: str | None, shards: Shards, start: Bundle | None
-    ) -> None:
+    def begin(self, config: TrainConfig, shards: Shards, start: Bundle | None, origin: Origin) -> None:
         """Writes `run.json`, and for a new run a copy of any starting model."""
         earlier = self.resumed()
+        name = public_name(origin.model) if origin.model else None
         record = Record(
             config=asdict(config),
-            data=data,
+            data=origin.data,
             shard_hashes=shards.hashes,
             fingerprint=shards.fingerprint,
             context=trained_context(config, shards),
             last_training_date=shards.last_training_bar,
             start_hash=_start_hash(start),
-            candles_hash=earlier.candles_hash if earlier else candles_hash,
+            candles_hash=earlier.candles_hash if earlier else origin.candles_hash,
+            command=origin.command,
+            start_name=name,
+            start_hub_id=name if name in RELEASED else hub_id(origin.model or ""),
         )
         record.id = earlier.id if earlier else record.id
         with writing(self._record) as file:

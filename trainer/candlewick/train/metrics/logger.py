@@ -4,7 +4,7 @@ import json
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -69,13 +69,9 @@ class RunLogger:
 
     def rewind(self, stage: StageName, step: int) -> None:
         """Forgets the stage's rows after `step`, since that work is about to be redone."""
-        lines = self.run.metrics.read_bytes().splitlines(keepends=True) if self.run.metrics.exists() else []
+        kept = [row for row in self.run.rows() if row["stage"] != stage or row["step"] <= step]
         with writing(self.run.metrics) as file:
-            for line in lines:
-                with suppress(ValueError):  # a kill or a full disk may have cut the last line
-                    row = json.loads(line)
-                    if line.endswith(b"\n") and (row["stage"] != stage or row["step"] <= step):
-                        file.write(line)
+            file.writelines(f"{json.dumps(row)}\n".encode() for row in kept)
 
     def write(self, stage: StageName, split: str, step: int, metrics: Mapping[str, float]) -> None:
         """Adds a row to the metrics file, without the values that are not finite."""
