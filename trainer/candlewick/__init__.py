@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from candlewick.forecast.forecaster import Forecaster as Forecaster
     from candlewick.forecast.result import Forecast as Forecast
     from candlewick.report.evaluation import write_report as write_report
+    from candlewick.train.compare import compare as compare
     from candlewick.train.export import export as export
     from candlewick.train.pipeline import finetune as finetune
     from candlewick.train.pipeline import pretrain as pretrain
@@ -26,6 +27,7 @@ _HOMES = {
     "pretrain": "candlewick.train.pipeline",
     "finetune": "candlewick.train.pipeline",
     "export": "candlewick.train.export",
+    "compare": "candlewick.train.compare",
     "evaluate_models": "candlewick.evaluate.walk_forward",
     "backtest": "candlewick.evaluate.trading.backtest",
     "audit": "candlewick.evaluate.audit",

@@ -71,6 +71,18 @@ def export(
 
 
 @app.command()
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="The folders of two runs or more.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The page to write.")] = Path("compare.html"),
+) -> None:
+    """Overlay the curves of runs, and list the settings that differ."""
+    with quick_imports():
+        from candlewick.train.compare import compare
+
+    print(f"{compare(runs, out)}\n\nThe curves are in {out}")
+
+
+@app.command()
 def doctor(
     overrides: Overrides = None,
     folder: Annotated[

@@ -1,5 +1,6 @@
 """Writes a self-contained HTML page. Whatever a template is given is escaped, and so stays text."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,13 @@ from candlewick_data.storage import writing
 
 def write_page(template: str, path: Path, **values: Any) -> Path:
     """Renders a template of this package to a file."""
+    with writing(path) as file:
+        file.write(_pages().get_template(template).render(values).encode(errors="replace"))
+    return path
+
+
+@cache  # so that a template is compiled once
+def _pages() -> jinja2.Environment:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("candlewick.report", "."),
         autoescape=True,
@@ -18,6 +26,4 @@ def write_page(template: str, path: Path, **values: Any) -> Path:
         lstrip_blocks=True,
     )
     pages.filters |= {"count": "{:,}".format, "percent": "{:.1%}".format, "price": "{:,.6g}".format}
-    with writing(path) as file:
-        file.write(pages.get_template(template).render(values).encode(errors="replace"))
-    return path
+    return pages

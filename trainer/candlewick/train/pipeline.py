@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from candlewick.train.distributed.launch import launch
 from candlewick.train.distributed.placement import check_gpus, expected_world
 from candlewick.train.export import export
 from candlewick.train.metrics.logger import RunLogger
+from candlewick.train.metrics.report import RunReport
 from candlewick.train.metrics.validation import changed_tokens
 from candlewick.train.models import build_tokenizer
 from candlewick.train.plan.resolve import Plan, check_tuning_settings, machine_settings, make_plan
@@ -27,6 +28,7 @@ from candlewick.train.signals import catching_stop_signals
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.folders import replacing
+from candlewick_data.progress import showing_progress
 from candlewick_data.settings import Settings
 from candlewick_data.shards import Shards
 from candlewick_data.staging import open_shards
@@ -80,7 +82,8 @@ class _Job:
                 check_gpus(machine)
             self._dry_run(expected_world(machine))
         else:
-            launch(self._work, machine)
+            with showing_progress():
+                launch(self._work, machine)
         return self.run.model
 
     def _dry_run(self, world: World) -> None:
@@ -102,9 +105,11 @@ class _Job:
             # Rank 0 alone verifies them, with the plan.
             shards = open_shards(data, machine_settings(self.settings).loader.local_copy, verify=False)
             config = world.on_leader(lambda: self._begin(data, candles_hash, shards, start, world))
-            self._train(config, shards, start, world)
-            if world.is_leader:
-                export(self.run.folder, self.run.model, data=shards)
+            report = RunReport(self.run, config, shards)
+            with report.telling_the_end() if world.is_leader else nullcontext():
+                self._train(config, shards, start, world, report)
+                if world.is_leader:
+                    export(self.run.folder, self.run.model, data=shards)
 
     def _load_start(self) -> Bundle | None:
         if self.model is None:
@@ -145,11 +150,14 @@ class _Job:
             log.info("The run in %s has finished training already.", self.run.folder)
         else:
             log.info("%s", plan_summary(plan, shards, world, with_config=False))
+            log.info("Follow the run in %s", self.run.report)
         self.run.begin(plan.config, shards, start, Origin(self.command, self.model, data, candles_hash))
         return plan.config
 
-    def _train(self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World) -> None:
-        with catching_stop_signals() as stop, RunLogger(self.run, config, world) as logger:
+    def _train(
+        self, config: TrainConfig, shards: Shards, start: Bundle | None, world: World, report: RunReport
+    ) -> None:
+        with catching_stop_signals() as stop, RunLogger(self.run, config, world, report) as logger:
             with quick_imports():  # Lightning takes seconds to import, so the checks go first
                 from candlewick.train.stage import StageTrainer
 

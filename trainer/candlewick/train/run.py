@@ -83,6 +83,7 @@ class Run:
         self.folder = Path(folder)
         self.model = self.folder / "model"
         self.metrics = self.folder / "metrics.jsonl"
+        self.report = self.folder / "report.html"
         self.shards = self.folder / "shards"  # when fine-tuning on raw files
         self.start = self.folder / "start"  # a copy of the model being fine-tuned
         self.tokenizer = self.folder / "tokenizer"  # frozen for the predictor's stage
@@ -119,7 +120,14 @@ class Run:
     def resumed(self) -> Record | None:
         """Returns the record of the work so far, or None if nothing is saved and any settings will do."""
         if not self._record.exists():
-            for path in (self.model, self.metrics, self.start, self.tokenizer, self._checkpoints):
+            for path in (
+                self.model,
+                self.metrics,
+                self.report,
+                self.start,
+                self.tokenizer,
+                self._checkpoints,
+            ):
                 if path.exists():
                     raise CandlewickError(
                         f"{path} is not from a candlewick run, and would be lost. Choose a new --out."

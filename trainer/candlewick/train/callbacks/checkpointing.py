@@ -67,5 +67,5 @@ class Checkpointing(StepCallback):
         if step is None:
             return
         module.world.on_leader(lambda: write and write.result())
-        if step in dict(module.state.validations):
+        if step in dict(module.state.validations) and not self.agenda.stop:  # a requeue must not wait
             self.logger.illustrate(self.validation_windows, step)

@@ -1,4 +1,4 @@
-"""A run's metrics file is its record. wandb, when asked for, gets a copy and some pictures."""
+"""A run's metrics file is its record, and its report shows it. wandb, when asked for, gets a copy."""
 
 import json
 import logging
@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from candlewick.train.config import StageName, TrainConfig
 from candlewick.train.data.windows import Windows
+from candlewick.train.metrics.report import RunReport
 from candlewick.train.run import Run
 from candlewick.train.world import World
 from candlewick_data.errors import Interrupted
@@ -24,14 +25,17 @@ FINISH_SECONDS = 20
 class RunLogger:
     """Writes on rank 0. All ranks call `open`, `write` and `illustrate` together, and share any error."""
 
-    def __init__(self, run: Run, config: TrainConfig, world: World) -> None:
+    def __init__(self, run: Run, config: TrainConfig, world: World, report: RunReport | None = None) -> None:
         self.run = run
+        self.report = report
         self.config = config
         self.world = world
         self._wandb: Any = None
 
     def open(self) -> None:
-        """Starts wandb, if the settings name a project."""
+        """Starts the report, and wandb if the settings name a project."""
+        if self.report:
+            self.world.on_leader(self.report.write)
         if self.config.wandb.project:
             self.world.on_leader(self._open_wandb)
 
@@ -83,9 +87,11 @@ class RunLogger:
         with self.run.metrics.open("a") as file:
             file.write(json.dumps(row | finite) + "\n")
         self._mirror(stage, step, lambda: {f"{split}/{name}": value for name, value in finite.items()})
+        if self.report:
+            self.report.refresh()
 
     def illustrate(self, windows: Windows, step: int) -> None:
-        """Shows what the checkpoint at `step` makes of a validation window."""
+        """Shows what the checkpoint at `step` makes of validation windows."""
 
         def pictures() -> dict[str, Any]:
             import wandb
@@ -95,6 +101,8 @@ class RunLogger:
             return {name: wandb.Image(figure) for name, figure in draw(self.run, windows, step).items()}
 
         self.world.on_leader(lambda: self._mirror(windows.stage, step, pictures))
+        if report := self.report:
+            self.world.on_leader(lambda: report.illustrate(windows, step))
 
     def _mirror(self, stage: StageName, step: int, values: Callable[[], Mapping[str, Any]]) -> None:
         if self._wandb:
