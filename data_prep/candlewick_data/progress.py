@@ -102,7 +102,7 @@ class Progress:
             pace = (now - since) / (self.done - done_before)
             line += f", {timedelta(seconds=round(pace * (self.total - self.done)))} left"
         line = f"{line}  {note}".rstrip()
-        self._bar.update(self._task, completed=self.done, description=line)
+        self._bar.update(self._task, total=self.total, completed=self.done, description=line)
         if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
             log.info(line)

@@ -32,6 +32,9 @@ class StageState:
     skipped_steps: int = 0
     skipped_in_a_row: int = 0
     validations: list[tuple[int, float]] = field(default_factory=list)
+    seconds: float = 0.0  # that the stage has taken, over all its jobs
+    shortened_to: int | None = None  # the steps that its time has room for, if they are fewer than planned
+    max_time: str | None = None  # the budget that it was shortened for
 
     @property
     def score(self) -> float | None:
@@ -49,9 +52,14 @@ class StageState:
             self.skipped_steps += not step_was_taken
             self.skipped_in_a_row = 0 if step_was_taken else self.skipped_in_a_row + 1
 
+    def last_step(self, config: TrainConfig, stage: StageName) -> int:
+        """Returns where the schedule ends. Another time budget starts afresh from the planned steps."""
+        planned = config.stage(stage).steps
+        return min(self.shortened_to or planned, planned) if self.max_time == config.max_time else planned
+
     def is_final(self, config: TrainConfig, stage: StageName) -> bool:
         """Whether the stage has taken all its steps, or has stopped early."""
-        return self.step >= config.stage(stage).steps or self.out_of_patience(config.validation.patience)
+        return self.step >= self.last_step(config, stage) or self.out_of_patience(config.validation.patience)
 
     def out_of_patience(self, patience: int | None) -> bool:
         """Whether that many validations have passed since the best one."""
@@ -110,8 +118,13 @@ class Checkpoints:
 
     def is_finished(self, config: TrainConfig) -> bool:
         """Whether the newest checkpoint ends the stage."""
+        state = self.newest_state()
+        return state is not None and state.is_final(config, self.stage)
+
+    def newest_state(self) -> StageState | None:
+        """Returns the state of the newest checkpoint, without checking its tensors."""
         newest = Checkpoint.open(self._path(max(self.steps(), default=0)))
-        return newest is not None and newest.state.is_final(config, self.stage)
+        return newest.state if newest else None
 
     def latest(self) -> Checkpoint | None:
         """Returns the newest checkpoint that is whole."""

@@ -1,6 +1,7 @@
 """Every training setting. Those without a default come from the size preset or are picked for the data."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
@@ -16,6 +17,7 @@ StageName = Literal["tokenizer", "predictor"]
 
 STAGES: tuple[StageName, ...] = ("tokenizer", "predictor")
 SIZES = ("tiny", "mini", "small", "base", "large")
+SECONDS_IN = {"d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
 
 Beta = Annotated[float, Limits(0, 1, excluded=1)]
 
@@ -30,6 +32,17 @@ def recipe_of(settings: Mapping[str, Any]) -> dict[str, Any]:
         "tokenizer": some(settings.get("tokenizer", {}), "move_weight"),
         "predictor": some(settings.get("predictor", {}), "sampled_coarse", "hide_dates"),
     }
+
+
+def seconds_in(max_time: str | None) -> float:
+    """Returns the length of a time budget, which is infinite if there is none."""
+    if max_time is None:
+        return math.inf
+    part = rf"(\d+(?:\.\d+)?)({'|'.join(SECONDS_IN)})"
+    seconds = sum(float(number) * SECONDS_IN[unit] for number, unit in re.findall(part, max_time))
+    if not (seconds and re.fullmatch(f"(?:{part})+", max_time)):
+        raise CandlewickError(f"max_time must be a time such as 45s, 20m, 1h30m or 2d, not '{max_time}'.")
+    return seconds
 
 
 @dataclass
@@ -206,10 +219,12 @@ class TrainConfig(MachineConfig):
     wandb: WandbConfig = field(default_factory=WandbConfig)
     log_every_steps: Count = 10
     max_skipped_steps: Count = 20
+    max_time: str | None = None  # such as 2h or 1h30m
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_pair(self.tokenizer.architecture, self.predictor.architecture)
+        seconds_in(self.max_time)  # which refuses what is not a time
         if self.predictor.architecture.inputs != self.inputs:
             raise CandlewickError(
                 "An architecture follows the run's inputs. Set inputs=levels or inputs=moves."

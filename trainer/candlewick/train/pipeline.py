@@ -5,7 +5,10 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
+
+from omegaconf import OmegaConf
 
 from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle, check_destination
@@ -21,6 +24,7 @@ from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.report import RunReport
 from candlewick.train.metrics.validation import changed_tokens
 from candlewick.train.models import build_tokenizer
+from candlewick.train.pace import estimate_pace
 from candlewick.train.plan.resolve import Plan, check_tuning_settings, machine_settings, make_plan
 from candlewick.train.plan.summary import plan_summary
 from candlewick.train.run import Origin, Run
@@ -91,9 +95,10 @@ class _Job:
         with tempfile.TemporaryDirectory() as scratch:
             sources = self.sources.with_covariates(self.settings, start)
             shards = open_shards(sources.prepared(Path(scratch) / "shards"), verify=False)
-            plan = self._plan(shards, start, world)
+            plan = self._plan(shards, start, world, timed=True)
             if world.is_leader:
-                print(plan_summary(plan, shards, world, with_config=True))
+                config = OmegaConf.to_yaml(asdict(plan.config))
+                print(f"{plan_summary(plan, shards, world)}\n\n# Every setting\n{config}", end="")
 
     def _work(self, world: World) -> None:
         """What each rank does."""
@@ -133,13 +138,18 @@ class _Job:
             )
         return data
 
-    def _plan(self, shards: Shards, start: Bundle | None, world: World) -> Plan:
+    def _plan(self, shards: Shards, start: Bundle | None, world: World, timed: bool = False) -> Plan:
         earlier = self.run.resumed()
         self.run.check_inputs(shards, start)
-        plan = make_plan(self.settings, asdict(earlier.settings) if earlier else {}, shards, world, start)
+        settle = partial(
+            make_plan, self.settings, asdict(earlier.settings) if earlier else {}, shards, world, start
+        )
+        plan = settle()
         self.run.check_config(plan.config)
         check_destination(self.run.model)
         shards.verify()
+        if timed or (plan.config.max_time and not earlier):
+            return settle(pace=estimate_pace(plan.config, shards, world))
         return plan
 
     def _begin(
@@ -149,7 +159,7 @@ class _Job:
         if self.run.checkpoints("predictor").is_finished(plan.config):
             log.info("The run in %s has finished training already.", self.run.folder)
         else:
-            log.info("%s", plan_summary(plan, shards, world, with_config=False))
+            log.info("%s", plan_summary(plan, shards, world))
             log.info("Follow the run in %s", self.run.report)
         self.run.begin(plan.config, shards, start, Origin(self.command, self.model, data, candles_hash))
         return plan.config

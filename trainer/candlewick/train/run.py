@@ -25,13 +25,14 @@ from candlewick_data.storage import writing
 FORMAT_VERSION = 1
 # Settings that may differ when a run resumes, besides the machine's and each stage's steps, rates and clip.
 ADJUSTABLE = (
-    *("checkpoint.*", "calibration.*", "wandb.*", "log_every_steps", "max_skipped_steps"),
+    *("checkpoint.*", "calibration.*", "wandb.*", "log_every_steps", "max_skipped_steps", "max_time"),
     *("validation.every_steps", "validation.patience"),
 )
 # A run records every setting that its release has. Each later setting needs its earlier behaviour here.
 BEFORE_THE_SETTING_EXISTED = {
     "inputs": "levels",
     "mirror": 0.0,
+    "max_time": None,
     "tokenizer": {"optimizer": "adamw", "move_weight": 0.0, "architecture": {"inputs": "levels"}},
     "predictor": {
         "optimizer": "adamw",

@@ -16,6 +16,7 @@ from candlewick.model.bundle import Bundle
 from candlewick.model.official import load_model
 from candlewick.model.tokenizer import Tokenizer
 from candlewick.train.callbacks.agenda import Agenda
+from candlewick.train.callbacks.budget import TimeBudget
 from candlewick.train.callbacks.checkpointing import Checkpointing
 from candlewick.train.callbacks.metrics import Metrics
 from candlewick.train.callbacks.stopping import Stopping
@@ -28,6 +29,7 @@ from candlewick.train.distributed.backends import Backend, Replicated
 from candlewick.train.metrics.logger import RunLogger
 from candlewick.train.metrics.throughput import Throughput
 from candlewick.train.models import build_predictor, build_tokenizer
+from candlewick.train.plan.timing import allowance
 from candlewick.train.run import Run
 from candlewick.train.signals import Stop
 from candlewick.train.step.module import TrainingModule
@@ -85,7 +87,9 @@ class StageTrainer:
         agenda = Agenda(self.stop)
         throughput = Throughput(self.config, name, self.world)
         held_out = Windows(self.shards, self.config, name, "validation")
+        tokenizer = self.world.on_leader(self.run.checkpoints("tokenizer").newest_state)
         return [
+            TimeBudget(allowance(self.config, name, tokenizer.seconds if tokenizer else 0), progress),
             agenda,
             Metrics(agenda, self.logger, throughput, progress),
             Validation(agenda, self.logger, throughput, held_out),

@@ -60,11 +60,11 @@ def pick_batch_size(config: TrainConfig, training_bars: int, world: World, tunin
 
 
 def pick_steps(config: TrainConfig, stage: StageName, training_bars: int, world: World, tuning: bool) -> int:
-    """Returns enough steps for the data and the model. A CPU run is cut to minutes."""
+    """Returns enough steps for the data and the model. A CPU run without a max_time is cut to minutes."""
     bars_per_step, bars = config.batch_size * config.window, _bars_to_train(config, training_bars, tuning)
     if not tuning:
         bars = max(bars, STEPS_FROM_SCRATCH * bars_per_step)
-    if world.device.type == "cpu":
+    if world.device.type == "cpu" and not config.max_time:
         bars = min(bars, _bars_on_cpu(CPU_SECONDS[stage], config, stage, world))
     steps = max(int(round(bars / bars_per_step, -2)), FEWEST_STEPS)
     return min(steps, MOST_TOKENIZER_STEPS[config.inputs]) if stage == "tokenizer" else steps

@@ -11,6 +11,7 @@ from candlewick.train.plan import auto_defaults
 from candlewick.train.plan.cost import parameter_count
 from candlewick.train.plan.covariates import settle_covariates
 from candlewick.train.plan.machine import settle_machine
+from candlewick.train.plan.timing import Pace
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.mixture import MixtureConfig, check_names
@@ -31,6 +32,7 @@ class Plan:
 
     config: TrainConfig
     picked: dict[str, Any]  # the settings that nobody gave, by dotted key
+    pace: Pace | None = None
 
 
 def machine_settings(settings: Settings) -> MachineConfig:
@@ -38,10 +40,18 @@ def machine_settings(settings: Settings) -> MachineConfig:
     return build_settings(MachineConfig, {key: settings[key] for key in settings.keys() & MACHINE_KEYS})
 
 
-def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, start: Bundle | None) -> Plan:
+def make_plan(
+    given: Settings,
+    earlier: Settings,
+    shards: Shards,
+    world: World,
+    start: Bundle | None,
+    pace: Pace | None = None,
+) -> Plan:
     """Settles every setting.
 
     `given` wins over the `earlier` config of a run being resumed, which wins over picks and presets.
+    With a `pace`, no more steps are picked than max_time has room for.
     """
     user = [{key: value for key, value in earlier.items() if key not in MACHINE_KEYS}, given]
     chosen = {key: value for layer in user for key, value in flatten(layer)}
@@ -64,6 +74,8 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     defaults.append({"batch_size": auto_defaults.pick_batch_size(resolved(), bars["train"], world, tuning)})
     for stage in ("predictor",) if start else STAGES:
         steps = auto_defaults.pick_steps(resolved(), stage, bars["train"], world, tuning)
+        if pace:
+            steps = int(min(steps, pace.affordable_steps(resolved(), stage)))
         defaults.append({stage: {"steps": steps}})
     defaults.append(auto_defaults.pick_schedule(resolved(), bars["validation"]))
 
@@ -81,7 +93,7 @@ def make_plan(given: Settings, earlier: Settings, shards: Shards, world: World, 
     config.mixture = asdict(mixture)
     values = dict(flatten(asdict(config)))
     keys = ["window", "batch_size", "predictor.steps"] + ([] if start else ["tokenizer.steps", "model"])
-    return Plan(config, {key: values[key] for key in sorted(keys) if key not in chosen})
+    return Plan(config, {key: values[key] for key in sorted(keys) if key not in chosen}, pace)
 
 
 def check_tuning_settings(given: Settings, start: Bundle) -> None:

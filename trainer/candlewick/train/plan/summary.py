@@ -1,25 +1,28 @@
 """What a run is about to do, in words."""
 
-from dataclasses import asdict
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import torch
-from omegaconf import OmegaConf
 
-from candlewick.train.config import TrainConfig
+from candlewick.train.config import STAGES, TrainConfig
 from candlewick.train.data.windows import Windows, trained_context
+from candlewick.train.plan.auto_defaults import PRETRAINING_PASSES
 from candlewick.train.plan.cost import parameter_count
 from candlewick.train.plan.machine import memory_budget, peak_memory
 from candlewick.train.plan.resolve import Plan
+from candlewick.train.plan.timing import Pace, in_words
 from candlewick.train.world import World
 from candlewick_data.shards import Shards
 
+MANY_PASSES = 2 * PRETRAINING_PASSES
 
-def plan_summary(plan: Plan, shards: Shards, world: World, with_config: bool) -> str:
-    """Describes the models, the batch, the memory and the passes over each class of data."""
+
+def plan_summary(plan: Plan, shards: Shards, world: World) -> str:
+    """Describes the models, the batch, the memory, the time and the passes over each class of data."""
     config, micro = plan.config, plan.config.micro_batch_size or 1
-    lines = [OmegaConf.to_yaml(asdict(config))] if with_config else []
+    lines = []
     if plan.picked:
         picked = " ".join(f"{key}={value}" for key, value in plan.picked.items())
         lines.append(f"Picked for this data and machine: {picked}")
@@ -46,10 +49,31 @@ def plan_summary(plan: Plan, shards: Shards, world: World, with_config: bool) ->
         lines.append("This machine has no GPU, so the plan assumes cards of 80 GB.")
     if config.accelerator == "cuda" and memory > memory_budget(world):
         lines.append("That may not fit. Try micro_batch_size, activation_checkpointing=true or offload=true.")
-    return "\n".join([*lines, _windows_by_class(config, shards)])
+    if plan.pace:
+        lines += _time_lines(config, plan.pace)
+    counts = "{:,.0f}".format
+    table = _windows_by_class(config, shards)
+    lines.append(table.to_string(formatters=[counts, counts, "{:,.1f}".format], col_space=10))
+    bars, _, passes = table.iloc[-1]
+    if passes > MANY_PASSES:
+        lines.append(
+            f"Warning: {passes:,.0f} passes over {bars:,.0f} bars are enough for a model to learn them by "
+            "heart. Add data, or lower predictor.steps."
+        )
+    return "\n".join(lines)
 
 
-def _windows_by_class(config: TrainConfig, shards: Shards) -> str:
+def _time_lines(config: TrainConfig, pace: Pace) -> Iterator[str]:
+    seconds = sum(pace.stage_seconds(config, stage) for stage in STAGES)
+    basis = "from timing a few batches" if pace.timed else "as a rough guess from the arithmetic"
+    bound = "up to" if config.validation.patience else "about"
+    yield f"Estimated time: {bound} {in_words(seconds)} of training, {basis}"
+    for stage in pace.seconds:
+        if config.stage(stage).steps > (affordable := pace.affordable_steps(config, stage)):
+            yield f"max_time={config.max_time} will shorten the {stage} to about {affordable:,.0f} steps."
+
+
+def _windows_by_class(config: TrainConfig, shards: Shards) -> pd.DataFrame:
     windows = Windows(shards, config, "predictor", "train")
     drawn = windows.shares * config.predictor.steps * config.batch_size
     # Windows of short segments are short.
@@ -61,5 +85,4 @@ def _windows_by_class(config: TrainConfig, shards: Shards) -> str:
     table = table.groupby(level=0).sum()
     table = pd.concat([table, table.sum().to_frame("all").T])
     table["passes"] /= table["training bars"].clip(lower=1)
-    counts = "{:,.0f}".format
-    return table.to_string(formatters=[counts, counts, "{:,.1f}".format], col_space=10)
+    return table
