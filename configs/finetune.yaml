@@ -19,3 +19,8 @@ with_lora:
 with_moves:
   calibration:
     effort: 0  # its bands are right as they are
+
+# Laid over the above by `candlewick update`.
+for_updates:
+  validation:
+    windows: 256  # they decide how long to train

@@ -24,6 +24,7 @@ SHORT_RUN = ["accelerator=cpu", "window=64", "batch_size=4", "predictor.steps=2"
 SHORTENED = {
     "pretrain": [*SHORT_RUN, "tokenizer.steps=2"],
     "finetune": [*SHORT_RUN, "tokenizer.steps=0"],
+    "update": [*SHORT_RUN, "validation.windows=8"],
     "evaluate": ["windows=10", "paths=10", "diagnostics=false"],
     "calibrate": ["--effort=0.02"],
     "generate": ["--count=2"],

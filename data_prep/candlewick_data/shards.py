@@ -3,9 +3,10 @@
 import json
 import os
 import re
+from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,14 @@ class Shards:
         time = self._read(self.segments.time_offset, segment, start, stop, np.int64)
         return time, self._read(self.segments.bars_offset, segment, start, stop, np.float64, len(COLUMNS))
 
+    def time_of(self, segment: int, bar: int) -> int:
+        """Returns the wall time of one bar, in nanoseconds."""
+        return int(self._read(self.segments.time_offset, segment, bar, bar + 1, np.int64)[0])
+
+    def bars_before(self, segment: int, time: int) -> int:
+        """Returns how many of a segment's bars are before a wall time in nanoseconds."""
+        return bisect_left(range(self.segments.bars[segment]), time, key=partial(self.time_of, segment))
+
     def read_instants(self, segment: int, start: int, stop: int) -> Integers | None:
         """Returns nanoseconds in UTC [bars], which align series of any zones, or None without a zone."""
         if self.zones[segment] is None:
@@ -110,7 +119,7 @@ class Shards:
         is_real = np.array([not group.synthetic for group in self.groups])[segments.group]
         validated = np.flatnonzero(is_real & (segments.test_start > segments.validation_start))
         stops = zip(validated.tolist(), segments.test_start[validated].tolist(), strict=True)
-        times = [int(self.read(segment, stop - 1, stop)[0][0]) for segment, stop in stops]
+        times = [self.time_of(segment, stop - 1) for segment, stop in stops]
         return iso(max(times)) if times else None
 
     def verify(self) -> None:

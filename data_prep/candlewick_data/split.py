@@ -1,6 +1,7 @@
-"""The two dates that divide every series into training, validation and test."""
+"""The dates that divide every series into training, validation and test."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -20,16 +21,25 @@ class SplitConfig:
 
     validation_from: str | None = None
     test_from: str | None = None
+    train_from: str | None = None  # earlier bars are left out
 
     def __post_init__(self) -> None:
-        validation, test = self.given()
-        if validation is not None and test is not None and validation >= test:
-            raise CandlewickError(
-                f"split.validation_from ({iso(validation)}) must be before split.test_from ({iso(test)})."
-            )
+        dates = zip(
+            ("train_from", "validation_from", "test_from"), (self.first(), *self.given()), strict=True
+        )
+        given = [(key, date) for key, date in dates if date is not None]
+        for (key, date), (later_key, later) in pairwise(given):
+            if date >= later:
+                raise CandlewickError(
+                    f"split.{key} ({iso(date)}) must be before split.{later_key} ({iso(later)})."
+                )
+
+    def first(self) -> int | None:
+        """Returns the earliest time that is kept, in nanoseconds, if one is set."""
+        return _parse("train_from", self.train_from)
 
     def given(self) -> tuple[int | None, int | None]:
-        """Returns the two dates in nanoseconds, or None for one that is not set."""
+        """Returns where validation and test begin, in nanoseconds, or None for one that is not set."""
         return _parse("validation_from", self.validation_from), _parse("test_from", self.test_from)
 
 

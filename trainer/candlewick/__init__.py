@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from candlewick.train.export import export as export
     from candlewick.train.pipeline import finetune as finetune
     from candlewick.train.pipeline import pretrain as pretrain
+    from candlewick.train.update import update as update
     from candlewick_data.errors import CandlewickError as CandlewickError
     from candlewick_data.prepare import prepare as prepare
     from candlewick_data.read import read_candles as read_candles
@@ -26,6 +27,7 @@ _HOMES = {
     "read_candles": "candlewick_data.read",
     "pretrain": "candlewick.train.pipeline",
     "finetune": "candlewick.train.pipeline",
+    "update": "candlewick.train.update",
     "export": "candlewick.train.export",
     "compare": "candlewick.train.compare",
     "evaluate_models": "candlewick.evaluate.walk_forward",

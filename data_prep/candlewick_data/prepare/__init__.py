@@ -14,7 +14,7 @@ from candlewick_data.prepare.workspace import Workspace
 from candlewick_data.read.formats.files import find_sources
 from candlewick_data.settings import Settings
 
-__all__ = ["PrepareConfig", "Summary", "prepare"]
+__all__ = ["PrepareConfig", "Summary", "prepare", "write_shards"]
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,20 @@ def prepare(
     """
     if settings and config:
         raise CandlewickError("Give prepare either settings or a config, not both.")
-    config = config or PrepareConfig.of(settings)
+    summary = write_shards(sources, out, config or PrepareConfig.of(settings))
+    for warning in summary.warnings():
+        log.warning(warning)
+    return summary
+
+
+def write_shards(
+    sources: str | Path | Sequence[str | Path], out: str | Path, config: PrepareConfig
+) -> Summary:
+    """Does the work of `prepare`, and leaves its warnings in the summary."""
     found = find_sources(sources)
     workspace = Workspace(out)
     with FileLock(workspace.work / "lock"):  # a second caller waits, then finds the work done
         job = Job(found, workspace, config)
         for stage in STAGES:
             job.run(stage)
-        summary = job.merge()
-    for warning in summary.warnings():
-        log.warning(warning)
-    return summary
+        return job.merge()

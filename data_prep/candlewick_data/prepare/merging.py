@@ -3,7 +3,7 @@
 import os
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from candlewick_data.prepare.config import PrepareConfig
 from candlewick_data.prepare.summary import Summary, misread_series, summarise_groups
 from candlewick_data.prepare.writing import Outcome, Segment, Shard
 from candlewick_data.shards import INDEX, MANIFEST, format_manifest
-from candlewick_data.split import choose_dates, first_stamp, iso
+from candlewick_data.split import choose_dates, first_stamp, iso, landmarks_of
 from candlewick_data.storage import writing
 from candlewick_data.times.frequency import step_of
 
@@ -31,15 +31,21 @@ def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: Prepar
     outcomes = [outcome for shard in shards for outcome in shard.outcomes]
     if not config.read.skip_unreadable and (misread := misread_series(outcomes)):
         raise refusal(misread)
-    real = [outcome for outcome in outcomes if outcome.segments and not outcome.group.synthetic]
-    if not real:
+    if not _real(shards):
         raise CandlewickError(_why_nothing_is_left(outcomes, skipped, config))
+    if (first := config.split.first()) is not None:
+        shards = [_since(first, shard, out, config) for shard in shards]
+    if not (real := _real(shards)):
+        raise CandlewickError(
+            f"No series has enough clean bars from split.train_from ({config.split.train_from}) on. "
+            "Set an earlier date."
+        )
     times = np.array([outcome.landmarks for outcome in real])
-    weights = np.repeat([float(outcome.ledger.kept) for outcome in real], times.shape[1])
+    weights = np.repeat([float(_bars_of(outcome)) for outcome in real], times.shape[1])
     dates = choose_dates(times.ravel(), weights, config.split)
 
     written = [shard for shard in shards if shard.name]
-    groups = sorted({outcome.group for outcome in outcomes if outcome.segments})
+    groups = sorted({outcome.group for shard in shards for outcome in shard.outcomes if outcome.segments})
     rows = list(_index_rows(written, {group: at for at, group in enumerate(groups)}, dates, out))
     index = {column: [row[column] for row in rows] for column in rows[0]}
     last_training = [time for time in index.pop("last_training_bar") if time is not None]
@@ -63,8 +69,12 @@ def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: Prepar
         facts["covariates"] = [_covariate(name, real) for name in names]
     else:
         del index["covariates_offset"]
+    if first is not None:
+        facts["train_from"] = iso(first)
     publish(out, index, files, facts)
-    return Summary(out, iso(dates[0]), iso(dates[1]), sizes, outcomes, skipped, len(written))
+    summary = Summary(out, iso(dates[0]), iso(dates[1]), sizes, outcomes, skipped, len(written))
+    summary.train_from = facts.get("train_from")
+    return summary
 
 
 def publish(out: Path, index: dict[str, Any], files: dict[str, Any], facts: dict[str, Any]) -> None:
@@ -82,6 +92,39 @@ def publish(out: Path, index: dict[str, Any], files: dict[str, Any], facts: dict
         for path, content in contents.items():
             with writing(path) as file:
                 file.write(content)
+
+
+def _real(shards: Sequence[Shard]) -> list[Outcome]:
+    return [each for shard in shards for each in shard.outcomes if each.segments and not each.group.synthetic]
+
+
+def _bars_of(outcome: Outcome) -> int:
+    return sum(segment.bars for segment in outcome.segments)
+
+
+def _since(first: int, shard: Shard, out: Path, config: PrepareConfig) -> Shard:
+    """Without the real bars before a time. The tar stays as it is, so another date costs no cleaning."""
+    if not shard.name:
+        return shard
+    with (out / shard.name).open("rb", buffering=0) as tar:
+        outcomes = [
+            each if each.group.synthetic else _outcome_since(first, each, tar.fileno(), config)
+            for each in shard.outcomes
+        ]
+    return replace(shard, outcomes=outcomes)
+
+
+def _outcome_since(first: int, outcome: Outcome, tar: int, config: PrepareConfig) -> Outcome:
+    fewest = config.cleaning.rules(step_of(outcome.group.frequency)).min_bars
+    segments = []
+    for segment in outcome.segments:
+        time_at = partial(_time_at, tar, segment)
+        kept = range(bisect_left(range(segment.bars), first, key=time_at), segment.bars)
+        if kept and (len(kept) >= fewest or not kept.start):
+            segments.append(segment.part(kept, time_at, len(outcome.observed)))
+    times = [os.pread(tar, 8 * segment.bars, segment.time_offset) for segment in segments]
+    landmarks = landmarks_of(np.frombuffer(b"".join(times), np.int64)).tolist() if segments else []
+    return replace(outcome, segments=segments, landmarks=landmarks)
 
 
 def _covariate(name: str, outcomes: Sequence[Outcome]) -> dict[str, Any]:

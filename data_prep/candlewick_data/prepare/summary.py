@@ -69,6 +69,7 @@ class Summary:
     outcomes: list[Outcome] = field(repr=False)
     skipped: list[str]  # why each skipped file could not be read
     shards: int
+    train_from: str | None = None
     # The work that this run did, as opposed to what it found done.
     files_read: int = 0
     series_cleaned: int = 0
@@ -99,9 +100,18 @@ class Summary:
             total.share += row.share
         return sorted(totals.values(), key=lambda total: -total.bars)
 
+    @property
+    def too_early(self) -> int:
+        """The clean bars that `split.train_from` leaves out."""
+        return self.ledger.kept - sum(group.bars for group in self.groups)
+
+    def skips(self) -> list[str]:
+        """Returns a message for each file or series that was skipped."""
+        return [f"Skipped. {reason}" for reason in (*self.skipped, *misread_series(self.outcomes))]
+
     def warnings(self) -> Iterator[str]:
         """Yields a message for each thing that was skipped, and for each class that a split lacks."""
-        yield from (f"Skipped. {reason}" for reason in (*self.skipped, *misread_series(self.outcomes)))
+        yield from self.skips()
         for total in self.totals():
             lacking = [split for split in ("training", "validation", "test") if not getattr(total, split)]
             if lacking and total.name != "synthetic":
@@ -114,12 +124,16 @@ class Summary:
             "synthetic": sum(o.ledger.rows for o in self.outcomes if o.group.synthetic),
         }
         segments = sum(len(outcome.segments) for outcome in self.outcomes)
+        dates = f"Validation from {self.validation_from}, test from {self.test_from}."
+        if self.train_from:
+            dates += (
+                f"\nTraining from {self.train_from}, which leaves out {self.too_early:,} of the kept bars."
+            )
         return "\n\n".join(
             [
                 format_ledger(self.ledger, made),
                 format_table([["Class", "Training", "Validation", "Test", "Share", "Weighted"], *classes]),
-                f"Validation from {self.validation_from}, test from {self.test_from}.\n"
-                f"Segments: {segments:,}. Shards: {self.shards:,}, in {self.folder}",
+                f"{dates}\nSegments: {segments:,}. Shards: {self.shards:,}, in {self.folder}",
             ]
         )
 

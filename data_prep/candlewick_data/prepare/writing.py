@@ -1,6 +1,6 @@
 """The second pass: cleans series and writes them to shards."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypedDict
@@ -35,6 +35,19 @@ class Segment(NamedTuple):
     covariates_offset: int = 0
     utc_offset: int = 0
     zone: str | None = None
+
+    def part(self, bars: range, time_at: Callable[[int], int], covariates: int) -> Self:
+        """Returns where some of its bars lie. Every value takes 8 bytes."""
+        skipped = 8 * bars.start
+        return self._replace(
+            bars=len(bars),
+            first=time_at(bars[0]),
+            last=time_at(bars[-1]),
+            time_offset=self.time_offset + skipped,
+            bars_offset=self.bars_offset + skipped * len(COLUMNS),
+            covariates_offset=self.covariates_offset + skipped * covariates,
+            utc_offset=self.utc_offset + skipped * bool(self.zone),
+        )
 
 
 class Cut(TypedDict):

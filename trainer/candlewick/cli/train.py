@@ -14,6 +14,11 @@ RunFolder = Annotated[
     Path, typer.Option(metavar="RUN", help="The run's folder. The same command resumes it.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Make the checks, print the plan and stop.")]
+StartingModel = Annotated[str, typer.Option(help="A bundle, a Hub id or an official predictor folder.")]
+ItsTokenizer = Annotated[str | None, typer.Option(help="The tokenizer of an official predictor folder.")]
+ShardsOrCandles = Annotated[
+    list[str], typer.Option(metavar="SHARDS|SOURCE", help="Shards, or candle files. Repeatable.")
+]
 
 
 @app.command()
@@ -21,28 +26,26 @@ def pretrain(
     data: Annotated[str, typer.Option(metavar="SHARDS", help="A folder or URL that `prepare` wrote.")],
     out: RunFolder,
     overrides: Overrides = None,
+    model: Annotated[str | None, typer.Option(help="A model to go on pretraining.")] = None,
+    tokenizer: ItsTokenizer = None,
     config: ConfigFile = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Train a tokenizer and then a predictor from scratch."""
+    """Train a tokenizer and then a predictor from scratch, or go on pretraining a model."""
     with quick_imports():
         from candlewick.train.pipeline import pretrain
         from candlewick_data.settings import read_settings
 
-    pretrain(data, out, read_settings(config, overrides or []), dry_run)
+    pretrain(data, out, read_settings(config, overrides or []), dry_run, model=model, tokenizer=tokenizer)
 
 
 @app.command()
 def finetune(
-    model: Annotated[str, typer.Option(help="A bundle, a Hub id or an official predictor folder.")],
-    data: Annotated[
-        list[str], typer.Option(metavar="SHARDS|SOURCE", help="Shards, or candle files. Repeatable.")
-    ],
+    model: StartingModel,
+    data: ShardsOrCandles,
     out: RunFolder,
     overrides: Overrides = None,
-    tokenizer: Annotated[
-        str | None, typer.Option(help="The tokenizer of an official predictor folder.")
-    ] = None,
+    tokenizer: ItsTokenizer = None,
     config: ConfigFile = None,
     dry_run: DryRun = False,
 ) -> None:
@@ -52,6 +55,29 @@ def finetune(
         from candlewick_data.settings import read_settings
 
     finetune(model, data, out, read_settings(config, overrides or []), tokenizer, dry_run)
+
+
+@app.command()
+def update(
+    model: StartingModel,
+    data: ShardsOrCandles,
+    out: RunFolder,
+    overrides: Overrides = None,
+    tokenizer: ItsTokenizer = None,
+    replay: Annotated[
+        str | None,
+        typer.Option(metavar="SHARDS", help="Older markets to keep. By default, those of its run."),
+    ] = None,
+    config: ConfigFile = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Continue a model through the last bar of your candles."""
+    with quick_imports():
+        from candlewick.train.update import update
+        from candlewick_data.settings import read_settings
+
+    settings = read_settings(config, overrides or [])
+    update(model, data, out, settings, tokenizer=tokenizer, replay=replay, dry_run=dry_run)
 
 
 @app.command()

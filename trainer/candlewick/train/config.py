@@ -17,6 +17,7 @@ StageName = Literal["tokenizer", "predictor"]
 
 STAGES: tuple[StageName, ...] = ("tokenizer", "predictor")
 SIZES = ("tiny", "mini", "small", "base", "large")
+PRETRAIN, FINETUNE, UPDATE = "pretrain", "finetune", "update"  # the commands that train
 SECONDS_IN = {"d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
 
 Beta = Annotated[float, Limits(0, 1, excluded=1)]

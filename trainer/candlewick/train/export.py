@@ -8,8 +8,10 @@ from pathlib import Path
 from candlewick.forecast.calibration import calibrate
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.train.checkpoints import Checkpoint
-from candlewick.train.metrics.comparison import LOSS, Comparison
+from candlewick.train.config import UPDATE
+from candlewick.train.metrics.comparison import CRPS, LOSS, Comparison
 from candlewick.train.models import assemble
+from candlewick.train.plan.recency import new_bars_in_words
 from candlewick.train.provenance import provenance_of
 from candlewick.train.run import Record, Run
 from candlewick.windows.shards import ShardCorpus
@@ -43,20 +45,11 @@ def export(
         bundle = assemble(source, config, chosen)
         bundle.cleaning = CleaningConfig.recorded_in(shards.manifest)
         bundle.facts["Weights"] = f"predictor step {chosen.state.step:,}"
-        if record.start_hash:
-            bundle = _judge(
-                Bundle.load(source.start), bundle, shards, record, keep_better=checkpoint == "best"
-            )
+        if record.command == UPDATE and source.trial.folder.exists():
+            bundle = _after_trial(source, bundle, shards)
         else:
-            bundle.provenance = provenance_of(record, shards, None, _scores(source, chosen))
+            bundle = _validated(source, bundle, chosen, shards, keep_better=checkpoint == "best")
         bundle.facts["Checkpoint"] = origin
-        bundle.last_validation_date = _latest(bundle.last_validation_date, shards.last_validation_bar())
-        bundle.zones = sorted({*bundle.zones, *ShardCorpus(shards, "validation").intraday_zones()})
-        if config.calibration.effort:
-            log.info("Calibrating on the validation split.")
-            bundle.calibration = calibrate(
-                bundle, shards, config.calibration.effort, device=config.export_device
-            )
     bundle.save(out)
     log.info("The bundle is in %s. Weights: %s.", out, bundle.facts["Weights"])
     return Path(out)
@@ -107,8 +100,40 @@ def _scores(run: Run, checkpoint: Checkpoint) -> dict[str, float]:
     return {name: row[key] for key, name in names.items() if key in row}
 
 
-def _judge(start: Bundle, tuned: Bundle, shards: Shards, record: Record, keep_better: bool) -> Bundle:
-    """Compares the two, and gives back the start where tuning did not beat it."""
+def _validated(run: Run, bundle: Bundle, chosen: Checkpoint, shards: Shards, keep_better: bool) -> Bundle:
+    """Scores and calibrates a model on the validation split."""
+    record = run.record()
+    config = record.settings
+    if record.start_hash:
+        bundle = _judge(Bundle.load(run.start), bundle, shards, record, keep_better)
+    else:
+        bundle.provenance = provenance_of(record, shards, None, _scores(run, chosen))
+    bundle.last_validation_date = _latest(bundle.last_validation_date, shards.last_validation_bar())
+    bundle.zones = sorted({*bundle.zones, *ShardCorpus(shards, "validation").intraday_zones()})
+    if config.calibration.effort:
+        log.info("Calibrating on the validation split.")
+        bundle.calibration = calibrate(bundle, shards, config.calibration.effort, device=config.export_device)
+    return bundle
+
+
+def _after_trial(run: Run, updated: Bundle, shards: Shards) -> Bundle:
+    """An updated model has trained on every bar, so it takes its scores from its trial."""
+    start = Bundle.load(run.start)
+    trial = Bundle.load(run.trial.model)
+    _inherit(trial, updated)
+    scores = {f"{name} (trial)": score for name, score in trial.provenance.get("scores", {}).items()}
+    facts = {f"{name} (trial)": trial.facts[name] for name in (LOSS, CRPS) if name in trial.facts}
+    # A few weeks of one market must not replace a calibration that rests on more.
+    calibrations = [each.calibration for each in (start, trial) if each.calibration]
+    return replace(
+        updated,
+        calibration=max(calibrations, key=lambda each: sum(each.get("outcomes", ())), default=None),
+        facts=updated.facts | facts,
+        provenance=provenance_of(run.record(), shards, start, scores),
+    )
+
+
+def _inherit(start: Bundle, tuned: Bundle) -> None:
     # Short windows do not make a model forget its longer context, nor new data its older dates.
     tuned.context = max(start.context, tuned.context)
     tuned.last_validation_date = start.last_validation_date
@@ -117,6 +142,11 @@ def _judge(start: Bundle, tuned: Bundle, shards: Shards, record: Record, keep_be
     tuned.last_training_date = start.last_training_date and _latest(
         start.last_training_date, tuned.last_training_date
     )
+
+
+def _judge(start: Bundle, tuned: Bundle, shards: Shards, record: Record, keep_better: bool) -> Bundle:
+    """Compares the two, and gives back the start where tuning did not beat it."""
+    _inherit(start, tuned)
     comparison = Comparison.of(start, tuned, shards, record.settings)
     log.info("%s", comparison)
     if (start.last_training_date or "") >= shards.validation_from:
@@ -129,6 +159,9 @@ def _judge(start: Bundle, tuned: Bundle, shards: Shards, record: Record, keep_be
         for name, row in comparison.table.iterrows()
     }
     if comparison.improved or not keep_better:
+        if new_bars := new_bars_in_words(shards, start):
+            log.info("%s", new_bars)
+            facts["New bars"] = new_bars
         scores = {str(name): float(score) for name, score in comparison.table["after"].items()}
         return replace(
             tuned, facts=tuned.facts | facts, provenance=provenance_of(record, shards, start, scores)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 from omegaconf import OmegaConf
 
@@ -14,7 +15,7 @@ from candlewick.imports import quick_imports
 from candlewick.model.bundle import Bundle, check_destination
 from candlewick.model.official import save_model
 from candlewick.outputs import check_apart
-from candlewick.train.config import TrainConfig
+from candlewick.train.config import FINETUNE, PRETRAIN, TrainConfig
 from candlewick.train.data.sources import PREPARE_KEYS, Sources
 from candlewick.train.data.windows import Windows
 from candlewick.train.distributed.launch import launch
@@ -25,6 +26,7 @@ from candlewick.train.metrics.report import RunReport
 from candlewick.train.metrics.validation import changed_tokens
 from candlewick.train.models import build_tokenizer
 from candlewick.train.pace import estimate_pace
+from candlewick.train.plan.recency import held_out_in_words, new_bars_in_words
 from candlewick.train.plan.resolve import Plan, check_tuning_settings, machine_settings, make_plan
 from candlewick.train.plan.summary import plan_summary
 from candlewick.train.run import Origin, Run
@@ -41,14 +43,23 @@ log = logging.getLogger(__name__)
 
 
 def pretrain(
-    data: str | Path, out: str | Path, settings: Settings | None = None, dry_run: bool = False
+    data: str | Path,
+    out: str | Path,
+    settings: Settings | None = None,
+    dry_run: bool = False,
+    *,
+    model: str | Path | None = None,
+    tokenizer: str | Path | None = None,
 ) -> Path:
     """Trains both stages on shards, or resumes doing so, and returns the folder of the bundle.
 
     `settings` is nested like a config file. A dry run makes the checks, prints the plan and writes nothing.
+    With a `model`, and any `tokenizer` as for `finetune`, that model's predictor goes on pretraining.
     """
+    if tokenizer and not model:
+        raise CandlewickError("--tokenizer names the tokenizer of a --model. Give that too, or neither.")
     sources = Sources.of(data, settings or {}, raw_allowed=False)
-    return _Job("pretrain", sources, Run(out), settings or {}).submit(dry_run)
+    return submit(Job(PRETRAIN, sources, Run(out), settings or {}, model, tokenizer), dry_run)
 
 
 def finetune(
@@ -65,11 +76,41 @@ def finetune(
     """
     sources = Sources.of(data, settings or {}, raw_allowed=True)
     training = {key: value for key, value in (settings or {}).items() if key not in PREPARE_KEYS}
-    return _Job("finetune", sources, Run(out), training, model, tokenizer).submit(dry_run)
+    return submit(Job(FINETUNE, sources, Run(out), training, model, tokenizer), dry_run)
+
+
+class Work(Protocol):
+    """What a training command asks for."""
+
+    @property
+    def sources(self) -> Sources: ...
+    @property
+    def run(self) -> Run: ...
+    @property
+    def settings(self) -> Settings: ...
+    def dry_run(self, world: World) -> None: ...
+    def work(self, world: World) -> None: ...
+
+
+def submit(job: Work, dry_run: bool) -> Path:
+    """Does the work on every rank, or only plans it. Returns the folder of the bundle."""
+    machine = machine_settings(job.settings)
+    if job.sources.preparation:
+        check_apart([job.run.metrics.with_suffix(".json")], job.sources.paths, job.run.folder)
+    if dry_run:
+        if machine.accelerator == "auto":  # with cuda, it may plan for cards that are elsewhere
+            check_gpus(machine)
+        job.dry_run(expected_world(machine))
+    else:
+        with showing_progress():
+            launch(job.work, machine)
+    return job.run.model
 
 
 @dataclass(frozen=True)
-class _Job:
+class Job:
+    """One run, from its data to its bundle."""
+
     command: str
     sources: Sources
     run: Run
@@ -77,20 +118,8 @@ class _Job:
     model: str | Path | None = None
     tokenizer: str | Path | None = None
 
-    def submit(self, dry_run: bool) -> Path:
-        machine = machine_settings(self.settings)
-        if self.sources.preparation:
-            check_apart([self.run.metrics.with_suffix(".json")], self.sources.paths, self.run.folder)
-        if dry_run:
-            if machine.accelerator == "auto":  # with cuda, it may plan for cards that are elsewhere
-                check_gpus(machine)
-            self._dry_run(expected_world(machine))
-        else:
-            with showing_progress():
-                launch(self._work, machine)
-        return self.run.model
-
-    def _dry_run(self, world: World) -> None:
+    def dry_run(self, world: World) -> None:
+        """Makes the checks and prints the plan."""
         start = self._load_start()
         with tempfile.TemporaryDirectory() as scratch:
             sources = self.sources.with_covariates(self.settings, start)
@@ -98,9 +127,9 @@ class _Job:
             plan = self._plan(shards, start, world, timed=True)
             if world.is_leader:
                 config = OmegaConf.to_yaml(asdict(plan.config))
-                print(f"{plan_summary(plan, shards, world)}\n\n# Every setting\n{config}", end="")
+                print(f"{self._describe(plan, shards, start, world)}\n\n# Every setting\n{config}", end="")
 
-    def _work(self, world: World) -> None:
+    def work(self, world: World) -> None:
         """What each rank does."""
         with ExitStack() as held:
             start = self._load_start()
@@ -120,7 +149,7 @@ class _Job:
         if self.model is None:
             return None
         start = Bundle.load(self.model, self.tokenizer)
-        check_tuning_settings(self.settings, start)
+        check_tuning_settings(self.settings, start, self.command)
         return start
 
     def _prepare(self, start: Bundle | None, candles_hash: str | None) -> str:
@@ -142,7 +171,13 @@ class _Job:
         earlier = self.run.resumed()
         self.run.check_inputs(shards, start)
         settle = partial(
-            make_plan, self.settings, asdict(earlier.settings) if earlier else {}, shards, world, start
+            make_plan,
+            self.settings,
+            asdict(earlier.settings) if earlier else {},
+            shards,
+            world,
+            start,
+            command=self.command,
         )
         plan = settle()
         self.run.check_config(plan.config)
@@ -152,6 +187,14 @@ class _Job:
             return settle(pace=estimate_pace(plan.config, shards, world))
         return plan
 
+    def _describe(self, plan: Plan, shards: Shards, start: Bundle | None, world: World) -> str:
+        lines = [plan_summary(plan, shards, world), held_out_in_words(shards)]
+        if start and (new_bars := new_bars_in_words(shards, start)):
+            lines.append(new_bars)
+        if self.command == FINETUNE:
+            lines.append("`candlewick update` trains through the last bar instead.")
+        return "\n".join(lines)
+
     def _begin(
         self, data: str, candles_hash: str | None, shards: Shards, start: Bundle | None, world: World
     ) -> TrainConfig:
@@ -159,7 +202,7 @@ class _Job:
         if self.run.checkpoints("predictor").is_finished(plan.config):
             log.info("The run in %s has finished training already.", self.run.folder)
         else:
-            log.info("%s", plan_summary(plan, shards, world))
+            log.info("%s", self._describe(plan, shards, start, world))
             log.info("Follow the run in %s", self.run.report)
         self.run.begin(plan.config, shards, start, Origin(self.command, self.model, data, candles_hash))
         return plan.config

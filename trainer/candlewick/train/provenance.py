@@ -6,7 +6,8 @@ import pandas as pd
 
 from candlewick.model.bundle import Bundle
 from candlewick.model.card import Market, Provenance
-from candlewick.train.config import MACHINE_KEYS
+from candlewick.train.config import FINETUNE, MACHINE_KEYS, PRETRAIN
+from candlewick.train.plan.recency import is_recent
 from candlewick.train.run import Record
 from candlewick_data.shards import Shards
 from candlewick_data.split import iso
@@ -20,7 +21,7 @@ def provenance_of(
 ) -> Provenance:
     """Describes a run. One from before runs recorded their starting model's name gives its hash alone."""
     provenance = Provenance(
-        command=record.command or ("finetune" if start else "pretrain"),
+        command=record.command or (FINETUNE if start else PRETRAIN),
         markets=trained_markets(shards),
         settings={key: value for key, value in asdict(record.settings).items() if key not in PRIVATE_KEYS},
         scores={name: round(score, 4) for name, score in scores.items() if pd.notna(score)},
@@ -39,8 +40,10 @@ def trained_markets(shards: Shards) -> list[Market]:
     rows = []
     for segment in segments.validation_start.nonzero()[0].tolist():
         group = shards.groups[segments.group[segment]]
+        if is_recent(group):
+            continue
         bars = segments.validation_start.item(segment)
-        first, last = (shards.read(segment, at, at + 1)[0].item() for at in (0, bars - 1))
+        first, last = (shards.time_of(segment, at) for at in (0, bars - 1))
         rows.append((group.asset_class, group.exchange, group.frequency, symbols[segment], bars, first, last))
     table = pd.DataFrame(rows, columns=list(Market.__annotations__))
     return [

@@ -91,6 +91,11 @@ class Run:
         self._record = self.folder / "run.json"
         self._checkpoints = self.folder / "checkpoints"
 
+    @property
+    def trial(self) -> "Run":
+        """The run on held-out bars that an update begins with."""
+        return Run(self.folder / "trial")
+
     def checkpoints(self, stage: StageName) -> Checkpoints:
         """Returns the checkpoints of a stage."""
         return Checkpoints(self._checkpoints, stage)
@@ -136,6 +141,15 @@ class Run:
         elif self.model.exists() and self.current_stage() != "predictor":
             raise self.cannot_resume()
         return self.record() if self.current_stage() else None
+
+    def check_unused(self, *further: Path) -> None:
+        """Refuses a folder that holds a run or any part of one, or one of the `further` paths."""
+        self.resumed()
+        for path in (self._record, self.trial.folder, *further):
+            if path.exists():
+                raise CandlewickError(
+                    f"{path} is not from this command, and would be lost. Choose a new --out."
+                )
 
     def cannot_resume(self) -> CandlewickError:
         """Returns the error for a finished model whose checkpoints are gone."""

@@ -88,11 +88,12 @@ class StageTrainer:
         throughput = Throughput(self.config, name, self.world)
         held_out = Windows(self.shards, self.config, name, "validation")
         tokenizer = self.world.on_leader(self.run.checkpoints("tokenizer").newest_state)
+        validation = [Validation(agenda, self.logger, throughput, held_out)] if held_out.shares.any() else []
         return [
             TimeBudget(allowance(self.config, name, tokenizer.seconds if tokenizer else 0), progress),
             agenda,
             Metrics(agenda, self.logger, throughput, progress),
-            Validation(agenda, self.logger, throughput, held_out),
+            *validation,
             Checkpointing(agenda, self.logger, throughput, self.run.checkpoints(name), writer, held_out),
             Stopping(agenda),
         ]

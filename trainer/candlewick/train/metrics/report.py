@@ -65,6 +65,8 @@ class RunReport:
             facts = {"Data": record.data, "Last training bar": record.last_training_date}
             if record.start_name:
                 facts["Starting model"] = record.start_name
+            if self.run.trial.report.exists():
+                facts["Validation, samples"] = "In trial/report.html, as this run trains on every bar"
             settings = dict(flatten(asdict(self.config)))
             run = RunLog(self.run.folder.resolve().name, settings, self.run.rows())
             write_run_report(self.run.report, run, replace(self._state, facts=facts))
@@ -112,6 +114,8 @@ class RunReport:
 
     def _sample(self, bundle: Bundle, device: str | None) -> None:
         windows = Windows(self.shards, self.config, "tokenizer", "validation")
+        if not windows.shares.any():  # an update's second run holds nothing out
+            return
         self._state.reconstruction = reconstruct(bundle.tokenizer, windows)
         with quietly():
             self._state.fans = sample_fans(bundle, windows, FANS, device)

@@ -4,18 +4,29 @@ from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+
 from candlewick.model.bundle import Bundle
 from candlewick.model.config import MOVES
-from candlewick.train.config import MACHINE_KEYS, SIZES, STAGES, MachineConfig, TrainConfig, recipe_of
+from candlewick.train.config import (
+    FINETUNE,
+    MACHINE_KEYS,
+    PRETRAIN,
+    STAGES,
+    UPDATE,
+    MachineConfig,
+    TrainConfig,
+)
 from candlewick.train.plan import auto_defaults
-from candlewick.train.plan.cost import parameter_count
 from candlewick.train.plan.covariates import settle_covariates
+from candlewick.train.plan.inherited import inherited_defaults, preset
 from candlewick.train.plan.machine import settle_machine
+from candlewick.train.plan.recency import is_recent
 from candlewick.train.plan.timing import Pace
 from candlewick.train.world import World
 from candlewick_data.errors import CandlewickError
 from candlewick_data.mixture import MixtureConfig, check_names
-from candlewick_data.settings import CONFIGS, Settings, build_settings, check_keys, flatten, read_settings
+from candlewick_data.settings import Settings, build_settings, check_keys, flatten
 from candlewick_data.shards import Shards
 
 LEAST_BARS = {"train": 16, "validation": 8}
@@ -47,19 +58,22 @@ def make_plan(
     world: World,
     start: Bundle | None,
     pace: Pace | None = None,
+    command: str = FINETUNE,
 ) -> Plan:
     """Settles every setting.
 
     `given` wins over the `earlier` config of a run being resumed, which wins over picks and presets.
-    With a `pace`, no more steps are picked than max_time has room for.
+    With a `pace`, no more steps are picked than max_time has room for. `command` gives the defaults
+    of a run from a `start`.
     """
     user = [{key: value for key, value in earlier.items() if key not in MACHINE_KEYS}, given]
     chosen = {key: value for layer in user for key, value in flatten(layer)}
-    bars, tuning = _bars_by_split(shards), start is not None
+    bars = _bars_by_split(shards, command)
+    tuning = start is not None and command != PRETRAIN
     size = str(chosen.get("model") or auto_defaults.pick_size(bars["train"], world))
     defaults = [
         _UNPICKED,
-        *(_tuning_defaults(start, chosen) if start else _preset(size, chosen.get("inputs"))),
+        *(inherited_defaults(start, chosen, command) if start else preset(size, chosen.get("inputs"))),
     ]
     if chosen.get("covariates.past") or chosen.get("covariates.known"):
         defaults.append({"mirror": 0})  # prices that are upside down would contradict them
@@ -96,48 +110,20 @@ def make_plan(
     return Plan(config, {key: values[key] for key in sorted(keys) if key not in chosen}, pace)
 
 
-def check_tuning_settings(given: Settings, start: Bundle) -> None:
+def check_tuning_settings(given: Settings, start: Bundle, command: str) -> None:
     """Refuses what can be refused without any data, before candle files are prepared."""
-    build_settings(TrainConfig, _UNPICKED, *_tuning_defaults(start, dict(flatten(given))), given)
+    build_settings(TrainConfig, _UNPICKED, *inherited_defaults(start, dict(flatten(given)), command), given)
 
 
-def _preset(size: str, inputs: object) -> list[Settings]:
-    if size not in SIZES:
-        raise CandlewickError(f"model must be one of {', '.join(SIZES)}, not '{size}'.")
-    for_moves = read_settings(CONFIGS / "moves.yaml") if inputs == MOVES else {}
-    return [read_settings(CONFIGS / "models" / f"{size}.yaml"), for_moves, {"model": size}]
-
-
-def _tuning_defaults(start: Bundle, chosen: Settings) -> list[Settings]:
-    defaults = read_settings(CONFIGS / "finetune.yaml")
-    with_lora = defaults.pop("with_lora")
-    with_moves = defaults.pop("with_moves")
-    inherited = {
-        "model": f"{parameter_count(start.predictor.config):,} parameters",
-        "inputs": start.inputs,
-        "window": min(start.context, defaults["window"]),
-        "tokenizer": {"architecture": asdict(start.tokenizer.config)},
-        "predictor": {"architecture": asdict(start.predictor.config)},
-    }
-    for key, value in flatten(inherited):
-        if chosen.get(key, value) != value and key != "window" and not key.endswith("dropout_p"):
-            raise CandlewickError(f"{key} comes from the starting model, and fine-tuning cannot change it.")
-    return [
-        defaults,
-        with_moves if start.inputs == MOVES else {},
-        recipe_of(start.recipe),
-        inherited,
-        with_lora if chosen.get("lora.rank") else {},
-    ]
-
-
-def _bars_by_split(shards: Shards) -> dict[str, int]:
+def _bars_by_split(shards: Shards, command: str) -> dict[str, int]:
     segments = shards.segments
     spans = {
         "train": segments.validation_start,
         "validation": segments.test_start - segments.validation_start,
     }
     for split, span in spans.items():
+        if (command, split) == (UPDATE, "validation") and shards.validation_from == shards.test_from:
+            continue  # its trial has validated already
         longest = int(span.max(initial=0))
         if longest < LEAST_BARS[split]:
             raise CandlewickError(
@@ -145,7 +131,11 @@ def _bars_by_split(shards: Shards) -> dict[str, int]:
                 f"and the longest has {longest}. Add data, or prepare it with other split.validation_from "
                 "and split.test_from."
             )
-    return {split: int(span.sum()) for split, span in spans.items()}
+    bars = {split: int(span.sum()) for split, span in spans.items()}
+    # An update's length follows from its recent bars, and as many older ones beside them.
+    if recent := int(spans["train"][np.array(list(map(is_recent, shards.groups)))[segments.group]].sum()):
+        bars["train"] = min(bars["train"], 2 * recent)
+    return bars
 
 
 def _check_packages(config: TrainConfig) -> None:
