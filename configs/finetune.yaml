@@ -24,3 +24,4 @@ with_moves:
 for_updates:
   validation:
     windows: 256  # they decide how long to train
+    patience: null  # a small gain may only show once the rate has come down

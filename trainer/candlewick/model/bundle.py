@@ -156,7 +156,7 @@ class Bundle:
             "Context": f"{self.context} bars",
             "Last training date": self.last_training_date or "unknown",
             "Last validation date": self.last_validation_date or "unknown",
-            "Last bar seen": last_seen if self.last_training_date else "unknown",
+            "Last bar seen": last_seen.removesuffix("T00:00:00") if self.last_training_date else "unknown",
             "Calibrated": "yes" if self.calibration else "no",
         }
         if self.covariates:

@@ -58,19 +58,19 @@ def _scores(run: RunLog) -> list[Any]:
 
 
 def _overlays(runs: Sequence[RunLog], stage: str) -> list[LineChart]:
-    def overlay(title: str, split: str, key: str, **axes: bool) -> LineChart:
+    def overlay(title: str, split: str, key: str, from_zero: bool = False) -> LineChart:
         lines = [
             run.line(
                 stage, split, key, run.name, colour=COLOURS[at % len(COLOURS)], dashed=at >= len(COLOURS)
             )
             for at, run in enumerate(runs)
         ]
-        return LineChart(title, lines, **axes)
+        return LineChart(title, lines, from_zero=from_zero, settling=not from_zero)
 
     scores = sorted({run.score_key(stage) for run in runs})
     return [
-        *(overlay(f"Validation {score}", "validation", score, settling=True) for score in scores),
-        overlay("Training loss", "train", "loss", settling=True),
+        *(overlay(f"Validation {score}", "validation", score) for score in scores),
+        overlay("Training loss", "train", "loss"),
         overlay("Share of the coarse codebook in use", "train", "coarse_codes_used", from_zero=True),
         *(overlay(title, "train", key, from_zero=True) for title, key in TRAINING_CHARTS.items()),
     ]
