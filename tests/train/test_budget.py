@@ -38,10 +38,15 @@ def test_a_budget_is_a_number_and_a_unit(text, seconds):
     assert seconds_in(text) == seconds
 
 
-@pytest.mark.parametrize("text", ["7200", "2 hours", "0h", "-1h", "2mo", "''"])
-def test_any_other_budget_is_refused_before_any_work(text, shards, tmp_path):
+@pytest.mark.parametrize("text", ["7200", "2 hours", "0h", "-1h", "2mo", ""])
+def test_any_other_budget_is_refused(text):
     with pytest.raises(CandlewickError, match="max_time must be"):
-        pretrain(shards, tmp_path / "run", settings(f"max_time={text}"), dry_run=True)
+        seconds_in(text)
+
+
+def test_a_budget_without_a_unit_is_refused_by_the_plan(shards):
+    with pytest.raises(CandlewickError, match="max_time must be"):
+        make_plan(settings("max_time=7200"), {}, Shards(shards), ONE_CPU, None)
 
 
 def test_the_steps_that_are_picked_fit_the_budget_and_the_data(shards):
@@ -70,13 +75,15 @@ def test_a_slow_run_ends_its_schedule_in_time_even_across_a_resume(shards, tmp_p
     assert last_steps(tmp_path) == [5, 17]
 
 
-@pytest.mark.parametrize("strategy", ["ddp", pytest.param("zero2", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["ddp", "zero2"])
 def test_ranks_whose_clocks_differ_end_at_the_same_step(two_ranks, shards, tmp_path, strategy):
     overrides = [*LONG, "inputs=moves", "max_time=12s", f"strategy={strategy}", "micro_batch_size=2"]
     two_ranks.call(train_at_a_second_a_step, shards, tmp_path, overrides)
     assert last_steps(tmp_path) == [3, 7]
 
 
+@pytest.mark.slow
 def test_an_ample_budget_changes_nothing(shards, tmp_path):
     train(shards, tmp_path / "free", SMALL)
     train_at_a_second_a_step(shards, tmp_path / "budget", [*SMALL, "max_time=1h"])

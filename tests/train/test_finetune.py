@@ -164,7 +164,7 @@ def test_a_dry_run_on_raw_files_writes_nothing(model, tmp_path, capsys):
     )
     plan = capsys.readouterr().out
     assert "frozen" in plan
-    assert 5 < float(plan.split()[-1]) < 30  # passes
+    assert 5 < float(re.search(r"^all .* (\S+)$", plan, re.MULTILINE)[1]) < 30  # passes
     assert [path.name for path in tmp_path.iterdir()] == ["prices.csv"]
 
 

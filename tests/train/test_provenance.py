@@ -85,6 +85,7 @@ def test_the_card_gives_the_data_the_settings_and_the_scores(shards, finished_ru
     assert scores["Predictor loss, crypto"] == round(best["loss/crypto"], 4)
 
 
+@pytest.mark.slow
 def test_a_card_names_the_base_model_and_its_ancestor_on_the_hub_but_no_path(shards, tmp_path):
     random_bundle().save(tmp_path / "models--someone--kronos" / "snapshots" / ("a" * 40))
     pinned = "someone/kronos@" + "a" * 40

@@ -52,6 +52,7 @@ def test_a_finished_run_shows_its_curves_and_samples(run, column, request):
         assert np.corrcoef(losses, heights(path))[0, 1] == pytest.approx(-1, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_page_follows_a_run_through_a_stop_to_its_calibration_and_keeps_names_as_text(tmp_path):
     shards = make_shards(tmp_path, {f"stock/us/1h/{MARKUP}": random_walk(3000)})
     run = tmp_path / MARKUP

@@ -4,7 +4,6 @@ import logging
 import shutil
 import signal
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -172,6 +171,7 @@ def test_a_market_that_lags_the_others_has_its_own_new_bars(shards, start, tmp_p
     assert [key[:2] for key in spans(final) if "recent" in key[0]] == [("binance (recent)", "C")]
 
 
+@pytest.mark.slow
 def test_a_model_that_training_does_not_help_stays_as_it_was(finished_run, tmp_path, caplog):
     model = shutil.copytree(finished_run / "model", tmp_path / "copied")
     candles = write(tmp_path / "candles", random_walk(3000))
@@ -219,6 +219,7 @@ def test_an_update_of_moves_with_covariates_on_two_ranks(two_ranks, tmp_path):
     assert np.isfinite(Forecaster.load(tmp_path / "run").forecast(candles, 4).paths).all()
 
 
+@pytest.mark.slow
 def test_finetune_says_what_it_holds_out_and_where_a_gain_cannot_come_from(shards, young_run, tmp_path):
     messages = train(shards, tmp_path, SHORT, model=young_run)
     assert (
@@ -230,11 +231,11 @@ def test_finetune_says_what_it_holds_out_and_where_a_gain_cannot_come_from(shard
     assert admission in (tmp_path / "model" / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_pretraining_goes_on_from_a_model_of_moves_with_its_settings(moves_run, tmp_path):
     shards = make_shards(tmp_path, {"forex/otc/1h/E": random_walk(2000, start="2021-01-01")})
     arguments = ["pretrain", "--data", shards, "--out", tmp_path / "run", "--model", moves_run]
-    with mock.patch.object(logging.getLogger("candlewick"), "level", logging.WARNING):
-        CliRunner().invoke(app, [*map(str, arguments), *QUICK, "predictor.steps=2"], catch_exceptions=False)
+    CliRunner().invoke(app, [*map(str, arguments), *QUICK, "predictor.steps=2"], catch_exceptions=False)
     first, second = (Run(each).record().settings for each in (moves_run, tmp_path / "run"))
     assert (second.tokenizer.steps, second.inputs, second.validation.patience) == (0, "moves", None)
     assert (second.predictor.optimizer, second.predictor.lr) == ("muon", first.predictor.lr)

@@ -71,13 +71,13 @@ class _Update:
     def dry_run(self, world: World) -> None:
         self._check_folder()
         with tempfile.TemporaryDirectory() as scratch:
-            rehearsal = replace(self, run=Run(scratch))
-            rehearsal._prepare(self._load_start())
-            if world.is_leader:
-                print(
-                    "This is the trial. A second run then trains on every bar, for no more steps than these."
-                )
-            rehearsal._job(rehearsal.run.trial, TRIAL_SHARDS).dry_run(world)
+            replace(self, run=Run(scratch)).rehearse(world)
+
+    def rehearse(self, world: World) -> None:
+        self._prepare(self._load_start())
+        if world.is_leader:
+            print("This is the trial. A second run then trains on every bar, for no more steps than these.")
+        self._job(self.run.trial, TRIAL_SHARDS).dry_run(world)
 
     def work(self, world: World) -> None:
         start = self._load_start()
