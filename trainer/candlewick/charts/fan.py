@@ -44,8 +44,8 @@ def fan_chart(fans: Sequence[Fan]) -> Figure:
         axes = figure.add_subplot(rows, columns, index + 1)
         shown = int(np.clip(3 * len(fan.median), FEWEST_CANDLES, MOST_CANDLES))
         _draw_candles(axes, fan.candles[-shown:])
-        _draw_fan(axes, fan)
-        _label(axes, fan)
+        draw_fan(axes, fan)
+        label(axes, fan)
     return _with_legend(figure)
 
 
@@ -57,8 +57,8 @@ def fan_grid(rows: Mapping[str, Sequence[Fan]]) -> Figure:
     for panels, (name, fans) in zip(grid, rows.items(), strict=True):
         for axes, fan in zip(panels, fans, strict=False):
             _draw_candles(axes, fan.candles[-max(len(fan.median), FEWEST_CANDLES // 2) :])
-            _draw_fan(axes, fan)
-            _label(axes, fan, dates=3)
+            draw_fan(axes, fan)
+            label(axes, fan, dates=3)
         panels[0].set_ylabel(shortened(name, LONGEST_LABEL), fontweight="bold", parse_math=False)
     for panels in grid.T:
         limits = np.array([axes.get_ylim() for axes in panels])
@@ -92,7 +92,9 @@ def _draw_candles(axes: Axes, candles: NDArray[np.float64]) -> None:
     axes.add_collection(PolyCollection(list(corners.transpose(2, 0, 1)), color=colours, linewidth=0.6))
 
 
-def _draw_fan(axes: Axes, fan: Fan) -> None:
+def draw_fan(axes: Axes, fan: Fan) -> None:
+    """Draws the median, the bands and some paths, from the last close at 0."""
+
     def from_last_close(closes: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.append(fan.candles[-1, 3], closes)
 
@@ -110,17 +112,18 @@ def _draw_fan(axes: Axes, fan: Fan) -> None:
         axes.plot(from_last_close(fan.truth), color=TRUTH, linewidth=1.4, label="what happened", zorder=3)
     axes.set_ylim(axes.get_ylim())  # one wild path must not squash the rest
     for index, path in enumerate(fan.closes[:DRAWN_PATHS]):
-        label = None if index else "sample paths"
-        axes.plot(from_last_close(path), color=FAN, linewidth=0.6, alpha=0.5, label=label)
+        name = None if index else "sample paths"
+        axes.plot(from_last_close(path), color=FAN, linewidth=0.6, alpha=0.5, label=name)
 
 
-def _label(axes: Axes, fan: Fan, dates: int = 7) -> None:
+def label(axes: Axes, fan: Fan, dates: int = 7) -> None:
+    """Adds the dates and the titles."""
     intraday = (np.diff(fan.timestamps) < np.timedelta64(20, "h")).any()
     stamps = np.datetime_as_string(fan.timestamps, unit="m" if intraday else "D")
 
     def date_at(position: float, _: int | None) -> str:
         index = round(position) + len(fan.candles) - 1
-        return str(stamps[index]).replace("T", "\n") if 0 <= index < len(stamps) else ""
+        return str(stamps[index]).replace("NaT", "").replace("T", "\n") if 0 <= index < len(stamps) else ""
 
     axes.xaxis.set_major_locator(MaxNLocator(dates, integer=True))
     axes.xaxis.set_major_formatter(FuncFormatter(date_at))

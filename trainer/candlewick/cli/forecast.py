@@ -32,6 +32,7 @@ Exchange = Annotated[str | None, Option(help="Take holidays from this exchange, 
 Future = Annotated[
     Path | None, Option(help="Known-future covariates over the horizon: .csv, .xlsx or .parquet.")
 ]
+Joint = Annotated[bool, Option("--joint/--independent", help="Make path k of every series one scenario.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default the fastest.")]
 Precision = Annotated[str | None, Option(help="float32 or bfloat16. By default the faster.")]
 Memory = Annotated[float | None, Option(help="Working memory of a batch.")]
@@ -42,11 +43,22 @@ def forecast(
     arguments: Sources,
     model: Model,
     horizon: Annotated[int, Option(min=1, help="Bars to forecast.")],
-    paths: Annotated[int, Option(min=1, help="Paths to sample for each series.")] = 100,
+    paths: Annotated[
+        int | None, Option(min=1, help="Paths for each series: 100, or 1,000 with --weights.")
+    ] = None,
     seed: Seed = None,
     out: Annotated[Path | None, Option(help="Write quantiles of the close: .csv or .parquet.")] = None,
     paths_out: Annotated[Path | None, Option(help="Write every path: .csv or .parquet.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the fan chart: .png, .svg or .pdf.")] = None,
+    weights: Annotated[
+        Path | None, Option(help="Print the risk of these symbols and weights: .csv, .xlsx or .parquet.")
+    ] = None,
+    levels: Annotated[
+        list[float] | None,
+        Option("--level", help="Of that risk, in place of 0.05 and 0.01. May be repeated."),
+    ] = None,
+    risk_plot: Annotated[Path | None, Option(help="Draw that risk: .png, .svg or .pdf.")] = None,
+    joint: Joint = True,
     symbols: Symbols = None,
     exchange: Exchange = None,
     timestamps: Annotated[Path | None, Option(help="A text file of future timestamps, one a line.")] = None,
@@ -63,24 +75,35 @@ def forecast(
     precision: Precision = None,
     memory_gb: Memory = None,
 ) -> None:
-    """Sample future paths, and write their quantiles and a fan chart."""
+    """Sample future paths, and write their quantiles, a fan chart and a portfolio's risk."""
     with quick_imports():
         from candlewick.cli.candle_arguments import CandleArguments
-        from candlewick.forecast.forecaster import Forecaster
+        from candlewick.forecast.forecaster import PATHS, Forecaster
         from candlewick.forecast.future import read_timestamps
+        from candlewick.forecast.portfolio import plan_levels
+        from candlewick.forecast.weights import check_symbols, weights_of
         from candlewick.outputs import CHARTS, TABLES, check_outputs
         from candlewick_data.read.formats.files import find_sources
 
     given = CandleArguments.parse(arguments)
-    check_outputs([(out, TABLES), (paths_out, TABLES), (plot, CHARTS)], [*given.sources, future, timestamps])
+    outputs = [(out, TABLES), (paths_out, TABLES), (plot, CHARTS), (risk_plot, CHARTS)]
+    check_outputs(outputs, [*given.sources, future, timestamps, weights])
+    if weights:
+        held = weights_of(weights, given.read)
+        levels, paths = plan_levels(levels, paths)
+    elif levels or risk_plot:
+        raise CandlewickError("--level and --risk-plot are for a portfolio. Give its --weights too.")
     find_sources(given.sources)  # a wrong path is refused before a model is downloaded
     forecaster = Forecaster.load(
         model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=given.cleaning
     )
+    histories = given.histories(symbols, forecaster.covariates)
+    if weights:  # before the work of sampling
+        check_symbols(held, [history.symbol for history in histories.series])
     result = forecaster.forecast(
-        given.histories(symbols, forecaster.covariates),
+        histories,
         horizon,
-        paths,
+        paths or PATHS,
         seed,
         temperature=temperature,
         top_k=top_k,
@@ -91,8 +114,14 @@ def forecast(
         read=given.read,
         calibrated=calibrated,
         raw=raw,
+        joint=joint,
     )
     print(result)
+    if weights and levels:
+        portfolio = result.portfolio(held)
+        print(f"\n{portfolio.describe(levels)}")
+        if risk_plot:
+            log.info("Wrote %s", portfolio.save_plot(risk_plot, levels[0]))
     for file, write in ((out, result.save), (paths_out, result.save_paths), (plot, result.save_plot)):
         if file:
             log.info("Wrote %s", write(file))
@@ -106,6 +135,7 @@ def generate(
     out: Annotated[Path, Option(help="Write the candles here: .csv or .parquet.")],
     count: Annotated[int, Option(min=1, help="Synthetic series for each real one.")] = 1,
     seed: Seed = None,
+    joint: Joint = True,
     symbols: Symbols = None,
     exchange: Exchange = None,
     future: Future = None,
@@ -141,6 +171,7 @@ def generate(
         temperature=temperature,
         top_k=top_k,
         top_p=top_p,
+        joint=joint,
     )
     log.info("Wrote %s series of %s bars to %s", len(table) // bars, bars, save_table(table, out))
 

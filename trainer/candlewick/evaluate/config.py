@@ -67,6 +67,11 @@ class StudyConfig:
         if start >= stop:
             raise CandlewickError(f"since ({self.since}) must be before until ({self.until}).")
 
+    @property
+    def samples_jointly(self) -> bool:
+        """Whether series that share an origin share their scenarios."""
+        return False
+
     def history(self, step: int) -> int:
         """Returns the most bars of this length that a model receives."""
         return self.context or history_bars(step)
@@ -93,6 +98,7 @@ class EvaluateConfig(StudyConfig):
 
     windows: Annotated[int, Limits(1, 1_000_000)] = 1000
     assets: SmallCount = 5  # the most series of a group that share an origin
+    joint: bool = True  # for Kronos models and `range`
     classes: list[str] = field(default_factory=list)  # all, if empty
     frequencies: list[str] = field(default_factory=list)
     spans: dict[str, SpanConfig] = field(default_factory=dict)  # by frequency
@@ -105,6 +111,10 @@ class EvaluateConfig(StudyConfig):
         super().__post_init__()
         self.frequencies = [name_of(step_of(frequency)) for frequency in self.frequencies]
         self.spans = {name_of(step_of(frequency)): span for frequency, span in self.spans.items()}
+
+    @property
+    def samples_jointly(self) -> bool:
+        return self.joint
 
     def span(self, frequency: str) -> Span:
         """Returns the context and the horizon of windows of this frequency."""

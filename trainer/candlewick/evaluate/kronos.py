@@ -29,6 +29,7 @@ class Kronos(Model):
         self.paths = config.kronos.paths or config.paths
         self.seed = config.seed
         self.dense = isinstance(config, BacktestConfig)  # it has an origin at every bar
+        self.joint = config.samples_jointly
         # With moves, the likeliest tokens lean one way or the other, whatever the market does.
         self.sampling = self.options.sampling(
             PAPERS_SIGNALS if self.dense and bundle.inputs == LEVELS else Sampling()
@@ -43,7 +44,14 @@ class Kronos(Model):
         self.fingerprint = hash_of(
             [weights_hash(bundle.tokenizer), weights_hash(bundle.predictor)],
             [asdict(bundle.tokenizer.config), asdict(bundle.predictor.config), bundle.context],
-            [asdict(self.sampling), self.paths, self.seed, self.dense, str(self.forecaster.dtype)],
+            [
+                asdict(self.sampling),
+                self.paths,
+                self.seed,
+                self.dense,
+                self.joint,
+                str(self.forecaster.dtype),
+            ],
             calibration if self.options.calibrated else {},
             list(map(asdict, self.covariates)),
         )
@@ -60,5 +68,6 @@ class Kronos(Model):
             self.sampling,
             calibrated=self.options.calibrated,
             dense=self.dense,
+            joint=self.joint,
         )
         return Prediction.of_candles(paths, inputs)

@@ -48,6 +48,7 @@ ERRORS = (
 NULLS = {"direction": 0.5, "brier": 0.25}
 NULLS |= {f"coverage_{band}{end}": band / 100 for band in BANDS for end in ("", "_first", "_last")}
 SIGNIFICANCE = 0.05
+STANDARD = "range"  # every model's ratios to it are kept, even where another baseline is the best
 # The parts of the windows that have ratios of their own, beside each group.
 ALL = "all"
 PACES = ("daily bars", "intraday bars")
@@ -99,6 +100,15 @@ class SampleForecast:
 
 
 @dataclass
+class JointResults:
+    """How well paths of several series go together, for one kind of basket or for pairs. Each is by group."""
+
+    scores: dict[str, Board] = field(default_factory=dict)
+    over_range: dict[str, Board] = field(default_factory=dict)  # each model's errors over those of `range`
+    over_independent: dict[str, Board] = field(default_factory=dict)  # and over its own with shuffled paths
+
+
+@dataclass
 class Evaluation:
     """The results of `evaluate_models`, as evaluation.json holds them."""
 
@@ -121,6 +131,8 @@ class Evaluation:
     # The median number of bars in a history, by frequency, and how many of those each model read.
     bars_given: dict[str, int] = field(default_factory=dict)
     bars_read: dict[str, dict[str, int]] = field(default_factory=dict)
+    joint: dict[str, JointResults] = field(default_factory=dict)  # "equal-weight", "long-short" and "pairs"
+    origin_counts: dict[str, int] = field(default_factory=dict)  # of those that several series share
 
     def to_frame(self) -> pd.DataFrame:
         """Returns the leaderboard without its intervals."""

@@ -14,10 +14,12 @@ from candlewick.evaluate.results import (
     ERRORS,
     NULLS,
     PACES,
+    STANDARD,
     TITLES,
     Board,
     Comparison,
     Evaluation,
+    JointResults,
     Reliability,
     corrected,
 )
@@ -32,7 +34,6 @@ from candlewick_data.bars import Floats
 
 CHANCE_BINS = 10
 FEWEST_IN_A_BIN = 20
-STANDARD = "range"  # every model's ratios to it are kept, even where another baseline is the best
 
 
 class Part(NamedTuple):
@@ -59,10 +60,11 @@ def summarise(
     against: str | None,
     warnings: list[str],
     left_out: LeftOut,
+    joint: tuple[dict[str, JointResults], dict[str, int]] | None = None,
 ) -> Evaluation:
     """Averages the scores, compares each of the `contenders` with every other model, and gives a verdict."""
     whole = Part.of(windows)
-    groups = _parts_by(windows, "group")
+    groups = parts_by(windows, "group")
     paces = _paces(windows)
     parts = {ALL: whole} | paces | groups
     board = _board(scores, whole)
@@ -80,8 +82,8 @@ def summarise(
         verdict=[],
         leaderboard=board,
         comparisons=_compare(scores, whole.sample, contenders or list(scores)),
-        by_asset_class=boards(_parts_by(windows, "asset_class")),
-        by_frequency=boards(_parts_by(windows, "frequency")),
+        by_asset_class=boards(parts_by(windows, "asset_class")),
+        by_frequency=boards(parts_by(windows, "frequency")),
         by_horizon={name: _by_horizon(each, whole.sample) for name, each in scores.items()},
         reliability={
             name: _reliability(each.by_window, whole.sample)
@@ -93,11 +95,13 @@ def summarise(
         window_counts={name: len(part.windows) for name, part in parts.items()},
         relative={name: _ratios_to(name, scores, parts) for name in opponents if name in scores},
     )
+    results.joint, results.origin_counts = joint or ({}, {})
     results.verdict = verdict(results, contests)
     return results
 
 
-def _parts_by(windows: pd.DataFrame, column: str) -> dict[str, Part]:
+def parts_by(windows: pd.DataFrame, column: str) -> dict[str, Part]:
+    """Returns the windows that have each value of a column."""
     return {str(name): Part.of(rows) for name, rows in windows.groupby(column)}
 
 
@@ -114,7 +118,7 @@ def _board(scores: Mapping[str, Scores], part: Part) -> Board:
     for name, each in scores.items():
         rows = part.rows_of(each)
         means = {key: _estimate(key, rows[key].to_numpy(), part.sample) for key in _defined(rows)}
-        board[name] = means | _tails(rows, part)
+        board[name] = means | tails(rows, part)
     return board
 
 
@@ -132,8 +136,8 @@ def _estimate(key: str, values: Floats, sample: Sample) -> Estimate:
     return replace(estimate, p=math.nan) if key in ERRORS else estimate
 
 
-def _tails(rows: pd.DataFrame, part: Part) -> dict[str, Estimate]:
-    """The tests of the value at risk and the expected shortfall, at the levels that the paths reach."""
+def tails(rows: pd.DataFrame, part: Part) -> dict[str, Estimate]:
+    """Returns the tests of the value at risk and the expected shortfall, at the levels that paths reach."""
     found = {}
     for percent, end in product(RISK_LEVELS, ENDS):
         place = f"{percent}_{end}"
@@ -143,7 +147,7 @@ def _tails(rows: pd.DataFrame, part: Part) -> dict[str, Estimate]:
         common = rows[f"breach_{COMMON_LEVEL}_{end}"].to_numpy()
         found[f"breach_{place}"] = breach_rate(breaches, percent / 100, common, part.sample)
         losses, shortfalls = rows[[f"tail_loss_{place}", f"shortfall_{place}"]].to_numpy().T
-        ratio = _relative(losses, shortfalls, part.sample).shifted(1)
+        ratio = relative(losses, shortfalls, part.sample).shifted(1)
         # Losses in a tail are too skewed for a p-value that holds its size, so the breaches carry the test.
         found[f"shortfall_ratio_{place}"] = Estimate(ratio.value)
         if end == "first":  # later bars of neighbouring windows overlap, so their breaches must come in runs
@@ -206,7 +210,7 @@ def _pairs(scores: Mapping[str, Scores], sample: Sample, contenders: Sequence[st
             changes = _changes(ours.by_window, theirs.by_window, sample)
             by_horizon: dict[str, list[Estimate]] = {
                 name: [
-                    _relative(*bar, sample)
+                    relative(*bar, sample)
                     for bar in zip(ours.by_bar[name].T, theirs.by_bar[name].T, strict=True)
                 ]
                 for name in ("crps", "pinball")
@@ -225,11 +229,12 @@ def _ratios_to(against: str, scores: Mapping[str, Scores], parts: Mapping[str, P
         theirs = part.rows_of(scores[against])
         for model, by_part in ratios.items():
             changes = _changes(part.rows_of(scores[model]), theirs, part.sample)
-            by_part[name] = {key: _as_ratio(change) for key, change in changes.items()}
+            by_part[name] = {key: as_ratio(change) for key, change in changes.items()}
     return ratios
 
 
-def _as_ratio(change: Estimate) -> Estimate:
+def as_ratio(change: Estimate) -> Estimate:
+    """Turns a relative change into a ratio, which is never below 0."""
     ratio = change.shifted(1)
     return replace(ratio, low=0.0) if ratio.low < 0 <= ratio.value else ratio
 
@@ -241,12 +246,12 @@ def _changes(ours: pd.DataFrame, theirs: pd.DataFrame, sample: Sample) -> dict[s
         if key in ours and key in theirs:
             pair = ours[key].to_numpy(), theirs[key].to_numpy()
             if np.isfinite(np.subtract(*pair)).any():
-                changes[key] = _relative(*pair, sample)
+                changes[key] = relative(*pair, sample)
     return changes
 
 
-def _relative(ours: Floats, theirs: Floats, sample: Sample) -> Estimate:
-    """The difference as a share of `theirs`, on the windows where both are defined."""
+def relative(ours: Floats, theirs: Floats, sample: Sample) -> Estimate:
+    """Returns the difference as a share of `theirs`, on the windows where both are defined."""
     gaps = ours - theirs
     gap = sample.mean(gaps)
     base = sample.mean(np.where(np.isfinite(gaps), theirs, np.nan)).value

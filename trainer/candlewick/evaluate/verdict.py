@@ -9,6 +9,7 @@ from candlewick.evaluate.results import (
     ALL,
     PACES,
     SIGNIFICANCE,
+    STANDARD,
     TITLES,
     Board,
     Evaluation,
@@ -16,6 +17,7 @@ from candlewick.evaluate.results import (
     finding,
     median_note,
 )
+from candlewick.windows.baskets import EQUAL_WEIGHT
 from candlewick.windows.risk import RISK_LEVELS, fewest_paths
 from candlewick.windows.scores import ENDS
 from candlewick.windows.significance import Estimate
@@ -63,6 +65,8 @@ def verdict(results: Evaluation, contests: Sequence[Contest]) -> list[str]:
         sentences += [headlines[contest] for contest in own]
         sentences += _parts(results, own, decided)
         sentences += _value_at_risk(results.leaderboard, model, own[0].against)
+        if results.joint and model in (board := results.joint[EQUAL_WEIGHT].scores[ALL]):
+            sentences += _value_at_risk(board, model, STANDARD, f"{EQUAL_WEIGHT} baskets")
     return sentences
 
 
@@ -109,7 +113,7 @@ def _side(change: Estimate) -> str:
     return "better" if change.value < 0 else "worse"
 
 
-def _value_at_risk(board: Board, model: str, against: str) -> Iterator[str]:
+def _value_at_risk(board: Board, model: str, against: str, held: str = "windows") -> Iterator[str]:
     """At the rarest level that the model's paths reach."""
     percent = next((each for each in RISK_LEVELS if f"breach_{each}_first" in board[model]), None)
     if percent is None:
@@ -117,10 +121,10 @@ def _value_at_risk(board: Board, model: str, against: str) -> Iterator[str]:
     keys = [f"breach_{percent}_{end}" for end in ENDS]
     rates = [board[model][key] for key in keys]
     sentence = (
-        f"The {percent}% value at risk of {model} is breached in {rates[0].value:.1%} of the windows at the "
-        f"first bar, and in {rates[1].value:.1%} at the last"
+        f"The {percent}% value at risk of {model} is breached in {rates[0].value:.1%} of the {held} at "
+        f"the first bar, and in {rates[1].value:.1%} at the last"
     )
-    if keys[0] in board[against]:
+    if against != model and keys[0] in board.get(against, {}):
         sentence += f" ({against}: {' and '.join(f'{board[against][key].value:.1%}' for key in keys)})"
     faults = [
         f"too {'often' if rate.value > percent / 100 else 'seldom'} at the {end} bar"

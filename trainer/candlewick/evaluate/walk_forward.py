@@ -18,6 +18,7 @@ from candlewick.evaluate.baselines import BASELINES
 from candlewick.evaluate.config import EvaluateConfig
 from candlewick.evaluate.diagnostics import diagnose
 from candlewick.evaluate.external import Table
+from candlewick.evaluate.joint import summarise_joint
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.model import Model
 from candlewick.evaluate.records import save_json
@@ -25,6 +26,7 @@ from candlewick.evaluate.results import Evaluation, SampleForecast
 from candlewick.evaluate.selection import select_windows
 from candlewick.evaluate.store import Store, check_folder
 from candlewick.evaluate.summary import summarise
+from candlewick.windows.baskets import joint_scores
 from candlewick.windows.corpus import Corpus
 from candlewick.windows.covariates import check_data, needed_in_context, reading
 from candlewick.windows.files import read_corpus
@@ -91,9 +93,15 @@ def evaluate_models(
 
     stores = [Store(out, model) for model in loaded]
     truths = [batch.truth() for batch in batches]
-    scores = {store.model.name: _scores(store, batches, truths, windows) for store in stores}
+    scores = {}
+    together = {}
+    for store in stores:
+        scores[store.model.name], by_origin = _scores(store, batches, truths, windows, config.seed)
+        if by_origin:
+            together[store.model.name] = pd.concat(by_origin)
+    joint = summarise_joint(together, windows.table)
     rivals = [name for name in scores if name in BASELINES]
-    results = summarise(scores, windows.table, list(specs), rivals, config.against, warnings, left_out)
+    results = summarise(scores, windows.table, list(specs), rivals, config.against, warnings, left_out, joint)
     results.fans = [fan for store in stores for fan in _fans(store, batches, truths)]
     results.bars_given, results.bars_read = _history_used(loaded, windows.table)
     results.settings = asdict(config)
@@ -121,15 +129,23 @@ def _open_corpus(
     return corpus
 
 
-def _scores(store: Store, batches: list[Windows], truths: list[Truth], windows: Windows) -> Scores:
+def _scores(
+    store: Store, batches: list[Windows], truths: list[Truth], windows: Windows, seed: int
+) -> tuple[Scores, list[pd.DataFrame]]:
+    """Those of each window, and those of each shared origin if the model has a distribution of paths."""
     parts = []
+    by_origin = []
     with Progress(f"{store.model.name}: windows", len(windows)) as progress:
         for batch, truth in zip(batches, truths, strict=True):
             inputs = partial(batch.inputs, store.model.covariates)
-            parts.append(score(store.forecast(batch.key, inputs), truth))
+            prediction = store.forecast(batch.key, inputs)
+            parts.append(score(prediction, truth))
+            if prediction.paths is not None:
+                by_origin += joint_scores(prediction.paths, truth, batch.table, seed)
             progress.advance(len(batch))
     scores = Scores.join(parts)
-    return Scores(scores.by_bar, pooled(scores.by_window, windows.table), scores.paths)
+    by_window = pooled(scores.by_window, windows.table)
+    return Scores(scores.by_bar, by_window, scores.paths), by_origin
 
 
 def _export(batches: list[Windows], out: Path) -> None:

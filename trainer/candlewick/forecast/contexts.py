@@ -10,7 +10,16 @@ import pandas as pd
 from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note
 from candlewick.model.covariates import Covariate
 from candlewick.windows.cut import cut, judge_and_cut
-from candlewick.windows.history import CLOSE, FEWEST_BARS, HISTORY, PRICES, TRADING, History, history_bars
+from candlewick.windows.history import (
+    CLOSE,
+    FEWEST_BARS,
+    HISTORY,
+    PRICES,
+    SHORTEST_HISTORY,
+    TRADING,
+    History,
+    history_bars,
+)
 from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.judge import FROZEN, NOT_FINITE, NOT_POSITIVE, Findings, Judgement
@@ -96,6 +105,16 @@ def unjudged(
         for at in (np.flatnonzero(~priced[first_read:]) + first_read).tolist()
     ]
     return Judged(history, context, step, notes)
+
+
+def longer_past(series: Judged, rules: CleaningConfig | None) -> History:
+    """Returns enough sound bars to measure correlations on. Without `rules`, they are not judged."""
+    given = series.given
+    if len(series.sound) >= min(len(given), SHORTEST_HISTORY):
+        return series.sound
+    if rules is None:
+        return unjudged(given, SHORTEST_HISTORY).sound
+    return judge_and_cut(given, len(given), SHORTEST_HISTORY, series.step, rules, spreads=True)[0]
 
 
 def stale_series(series: Sequence[Judged]) -> dict[str, pd.Timestamp]:

@@ -72,17 +72,18 @@ class Correction:
             "shortfall": round(self.shortfall, 4),
         }
 
-    def apply(self, paths: Floats, history: History, seed: int) -> None:
+    def apply(self, paths: Floats, history: History, seed: int, coins: Floats | None = None) -> None:
         """Corrects valid paths [paths, horizon, 6] in place. They stay valid.
 
         The history should be longer than the model's context where it can be, as the baseline reads more.
+        Uniform `coins` [paths, 1] choose the paths to mirror. Joint series must share them to stay correlated.
         """
         last = history.bars[-1, CLOSE]
         opens, highs, lows, closes = (paths[..., column] for column in (OPEN, HIGH, LOW, CLOSE))
         gaps = opens - _previous(closes, last)
         wicks = np.stack([highs - np.maximum(opens, closes), np.minimum(opens, closes) - lows])
 
-        moves, mirrored = self.correct(closes - last, history, seed)
+        moves, mirrored = self.correct(closes - last, history, seed, coins)
         upper_wicks, lower_wicks = np.where(mirrored, wicks[::-1], wicks)
         closes[:] = last + moves
         opens[:] = _previous(closes, last) + np.where(mirrored, -gaps, gaps)
@@ -90,7 +91,9 @@ class Correction:
         lows[:] = np.minimum(opens, closes) - lower_wicks
         repair(paths, history.bars)
 
-    def correct(self, moves: Floats, history: History, seed: int) -> tuple[Floats, Flags]:
+    def correct(
+        self, moves: Floats, history: History, seed: int, coins: Floats | None = None
+    ) -> tuple[Floats, Flags]:
         """Returns corrected moves of the close [paths, horizon], and which paths were mirrored [paths, 1]."""
         count, horizon = moves.shape
         centre, width, blend, reach, floor = (
@@ -107,7 +110,9 @@ class Correction:
         # That also puts back the mean's sampling error. Without it, paths would be too evenly placed for
         # independent draws, and scores that correct for their number would flatter them.
         direction = np.clip(self.centre / self.width, 0, 1).mean()
-        mirrored = history.random(seed, stream=1).random((count, 1)) < (1 - direction) / 2
+        if coins is None:
+            coins = history.random(seed, stream=1).random((count, 1))
+        mirrored = coins < (1 - direction) / 2
         spread *= np.where(mirrored, -1, 1) * np.sqrt(1 + (1 - direction**2) / (count - 1))
         largest = reach * reach_unit(typical_moves(history, horizon), baseline)
         return centre * mean.clip(-largest, largest) + width * spread, mirrored

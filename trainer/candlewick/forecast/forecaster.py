@@ -3,8 +3,7 @@
 import logging
 import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -15,8 +14,8 @@ import torch
 from numpy.typing import NDArray
 
 from candlewick.devices import choose_device, choose_precision, has_native_bfloat16
-from candlewick.forecast.contexts import Judged, judged, stale_series, unjudged
-from candlewick.forecast.correction import FEWEST_PATHS, Correction
+from candlewick.forecast.contexts import Judged, judged, longer_past, stale_series, unjudged
+from candlewick.forecast.correction import Correction
 from candlewick.forecast.covariates import warn_of_empty, with_future
 from candlewick.forecast.decoding.dense import DenseSampler
 from candlewick.forecast.decoding.engine import Engine
@@ -26,13 +25,15 @@ from candlewick.forecast.decoding.moves import MovesSampler
 from candlewick.forecast.decoding.sampler import Sampler, context_length
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.forecast.future import future_of
-from candlewick.forecast.notes import warn_of_bars, warn_of_series
+from candlewick.forecast.notes import warn_of_apart, warn_of_bars, warn_of_series
+from candlewick.forecast.paths import PathMaker, Start
 from candlewick.forecast.result import Forecast
 from candlewick.forecast.sources import Candles, Histories, Source, read_histories
 from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
 from candlewick.model.config import LEVELS, MOVES
-from candlewick.windows.history import History
+from candlewick.windows.alignment import Origin
+from candlewick.windows.history import HISTORY, History
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadSettings
@@ -41,10 +42,12 @@ from candlewick_data.times.zones import NOTE, zone_note
 
 log = logging.getLogger(__name__)
 
+PATHS = 100
 CPU_MEMORY_GB = 0.5
 ACCELERATOR_MEMORY_GB = 4.0
 UNTRUNCATED = Sampling()
 MOST_SAMPLED_BARS = 200_000_000  # 9.6 GB of paths
+SHOCK_BYTES_PER_BAR = 12
 PEAK_BYTES_PER_BAR = 240  # with the random numbers, and the copies that restoring and calibrating make
 NO_CALIBRATION = (
     "This model has no calibration, so its bands may be too narrow. "
@@ -108,7 +111,7 @@ class Forecaster:
         self,
         candles: Candles,
         horizon: int,
-        paths: int = 100,
+        paths: int = PATHS,
         seed: int | None = None,
         *,
         temperature: float = 1.0,
@@ -120,12 +123,16 @@ class Forecaster:
         read: ReadSettings | None = None,
         calibrated: bool = True,
         raw: bool = False,
+        joint: bool = True,
     ) -> Forecast:
         """Samples `paths` continuations of `horizon` bars for each series.
 
         `candles` is what `read_candles` takes, or a mapping from symbols to that. Future timestamps follow
         the history's own pattern and the `exchange`'s calendar, unless given as `timestamps`: one sequence,
         or a mapping from symbols to them. `raw` skips judging, anchoring, calibration and repair.
+
+        Series of one frequency that end at the same time are `joint`: path k of each is one scenario. Without
+        that they are independent, and a seed gives a series the same paths beside any others.
 
         A model's covariates are columns of `candles`. `future` is a table of the known-future ones over the
         horizon: their columns, timestamp, and symbol if the series differ.
@@ -155,10 +162,19 @@ class Forecaster:
         calibrated = calibrated and not raw and not sampling.greedy
         if calibrated and self.correction is None and self.inputs == LEVELS:
             self._warn_once(NO_CALIBRATION)
-        sample = partial(
-            self.sample, paths=paths, seed=seed, sampling=sampling, calibrated=calibrated, raw=raw
-        )
-        sampled = _through_lost_bars(sample, series, sound, futures)
+        endings = [each.given.last(HISTORY) for each in series]
+        starts = [
+            Start(history, np.append(each.given.timestamps[len(each.given) - each.lost :], ahead))
+            for each, history, ahead in zip(series, sound, futures, strict=True)
+        ]
+        if joint and len(series) > 1:
+            origins = list(map(Origin.of, endings))
+            warn_of_apart([each.symbol for each in endings], origins, stale)
+            starts = [
+                start._replace(origin=origin, past=longer_past(each, None if raw else self.cleaning))
+                for start, origin, each in zip(starts, origins, series, strict=True)
+            ]
+        sampled = self._maker(paths, seed, sampling, calibrated, raw).make(starts, horizon)
         which = slice(None) if histories.several else 0
         return Forecast(
             sampled[which],
@@ -169,6 +185,8 @@ class Forecaster:
             stale=stale,
             skipped=skipped,
             sources=histories.sources,
+            joint=joint,
+            endings=endings,
         )
 
     def sample(
@@ -182,23 +200,20 @@ class Forecaster:
         calibrated: bool = True,
         raw: bool = False,
         dense: bool = False,
+        joint: bool = False,
     ) -> Floats:
         """Returns paths [series, paths, horizon, 6] after sound bars, at timestamps [series, horizon].
 
         This is the forecast itself, for `forecast` and for every study. `bars_read` says how much of a
         history the model reads. With `dense`, a model of moves makes one pass for histories that each add a
-        bar to the one before. Each then attends to between half and all of its context.
+        bar to the one before. Each then attends to between half and all of its context. With `joint`,
+        histories that share an origin share their scenarios.
         """
-        if self.inputs == MOVES and sampling != UNTRUNCATED:
-            self._warn_once(BIASED_SAMPLING)
-        sampler = self.sampler(sampling, raw, dense)
-        # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
-        if self.correction is None or not calibrated or raw or sampling.greedy:
-            return sampler.sample(histories, futures, paths, seed)
-        sampled = sampler.sample(histories, futures, max(paths, FEWEST_PATHS), seed)
-        for own, history in zip(sampled, histories, strict=True):
-            self.correction.apply(own, history, seed)
-        return sampled[:, :paths]
+        starts = [
+            Start(history, future, Origin.of(history) if joint else None)
+            for history, future in zip(histories, futures, strict=True)
+        ]
+        return self._maker(paths, seed, sampling, calibrated, raw, dense).make(starts, futures.shape[1])
 
     def bars_read(self, available: int, horizon: int) -> int:
         """Returns how many of the latest bars of a history the model reads, to forecast `horizon` bars."""
@@ -255,6 +270,15 @@ class Forecaster:
         kind = LevelsSampler if self.inputs == LEVELS else DenseSampler if dense else MovesSampler
         return kind(engine, self.context, self.memory, sampling, raw)
 
+    def _maker(
+        self, paths: int, seed: int, sampling: Sampling, calibrated: bool, raw: bool, dense: bool = False
+    ) -> PathMaker:
+        if self.inputs == MOVES and sampling != UNTRUNCATED:
+            self._warn_once(BIASED_SAMPLING)
+        # Greedy paths are all the same: they have no width, and are not the centre that was calibrated.
+        correction = self.correction if calibrated and not raw and not sampling.greedy else None
+        return PathMaker(self.sampler(sampling, raw, dense), correction, paths, seed)
+
     def _judge(self, histories: Histories, length: int, raw: bool) -> tuple[list[Judged], dict[str, str]]:
         """The series that can be forecast, and why each other one cannot."""
         series = []
@@ -282,32 +306,17 @@ class Forecaster:
             log.warning(message)
 
 
-def _through_lost_bars(
-    sample: Callable[[Sequence[History], NDArray[np.datetime64]], Floats],
-    series: Sequence[Judged],
-    sound: Sequence[History],
-    futures: NDArray[np.datetime64],
-) -> Floats:
-    """Paths that pass through any last bars whose closes were left out, and start after those."""
-    lost = np.array([each.lost for each in series])
-    if not lost.any():
-        return sample(sound, futures)
-    paths: dict[int, Floats] = {}
-    for count in np.unique(lost).tolist():
-        members = np.flatnonzero(lost == count).tolist()
-        passed = np.stack([series[index].given.last(count).timestamps for index in members])
-        sampled = sample([sound[index] for index in members], np.hstack([passed, futures[members]]))
-        paths.update(zip(members, sampled[:, :, count:], strict=True))
-    return np.stack([paths[index] for index in range(len(series))])
-
-
 def _check_counts(series: int, horizon: int, paths: int, seed: int) -> None:
     for name, value, least in (("horizon", horizon, 1), ("number of paths", paths, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or value < least:
             raise CandlewickError(f"The {name} must be a whole number from {least} up, not {value}.")
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    # Series are worked on a few at a time, so all but one need room only for their paths.
-    needed = int(paths) * int(horizon) * ((series - 1) * 8 * len(COLUMNS) + PEAK_BYTES_PER_BAR)
+    # Series are worked on a few at a time, so all but one need room only for their paths and shocks.
+    needed = (
+        int(paths)
+        * int(horizon)
+        * ((series - 1) * (8 * len(COLUMNS) + SHOCK_BYTES_PER_BAR) + PEAK_BYTES_PER_BAR)
+    )
     asked = f"{series:,} series with {paths:,} paths of {horizon:,} bars"
     if series * int(paths) * int(horizon) > MOST_SAMPLED_BARS:
         raise CandlewickError(

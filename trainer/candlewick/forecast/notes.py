@@ -1,8 +1,8 @@
 """What a forecast did to the bars that it was given, as data and in words."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -65,6 +65,17 @@ def warn_of_series(stale: Mapping[str, pd.Timestamp], skipped: Mapping[str, str]
     if skipped:
         log.warning(
             "Not forecast: %s.\n%s", ", ".join(skipped), "\n".join(list(skipped.values())[:MOST_NAMED])
+        )
+
+
+def warn_of_apart(symbols: Sequence[str], origins: Sequence[Hashable], stale: Collection[str]) -> None:
+    """Names the series that are not joint with most others, unless they were named as stale."""
+    usual = Counter(origins).most_common(1)[0][0]
+    apart = [symbol for symbol, origin in zip(symbols, origins, strict=True) if origin != usual]
+    if apart and not stale:
+        log.warning(
+            "Not joint with the other series, which have another frequency, zone or last bar: %s.",
+            some_of(apart),
         )
 
 

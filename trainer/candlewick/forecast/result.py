@@ -1,11 +1,9 @@
 """Sampled paths, and what can be read from them."""
 
 import logging
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,8 +11,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from candlewick.forecast import risk
 from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note, table_of
+from candlewick.forecast.portfolio import Holding, Portfolio
+from candlewick.forecast.risk import RISK_LEVEL, check_priced
 from candlewick.forecast.sources import Candles, read_histories
+from candlewick.forecast.weights import Weights, check_symbols, weights_of
 from candlewick.outputs import check_apart, save_chart, save_table
 from candlewick.windows.history import CLOSE, HIGH, LOW, History
 from candlewick.windows.quantiles import BANDS, band, quantiles
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-LEVELS = (0.01, *(step / 20 for step in range(1, 20)), 0.99)
 MOST_CHARTED_SERIES = 24
 
 
@@ -46,6 +47,8 @@ class Forecast:
     stale: Mapping[str, pd.Timestamp] = field(default_factory=dict)  # the last bars of series that lag others
     skipped: Mapping[str, str] = field(default_factory=dict)  # the series that could not be forecast, and why
     sources: Sequence[str] = ()  # what was read, which saving must not replace
+    joint: bool = False  # whether path k of all the series that share an origin is one scenario
+    endings: Sequence[History] = ()  # the latest bars as they were given, of which contexts may lack the last
 
     def __repr__(self) -> str:
         paths, horizon = self.paths.shape[-3:-1]
@@ -102,27 +105,9 @@ class Forecast:
 
         A level that there are too few paths for is refused. Of the default levels, such a one only warns.
         """
-        wanted = np.atleast_1d(np.asarray(LEVELS if levels is None else levels, np.float64))
-        if not ((wanted >= 0) & (wanted <= 1)).all():
-            raise CandlewickError(f"Quantile levels must be between 0 and 1, not {wanted.tolist()}.")
         if column not in COLUMNS:
             raise CandlewickError(f"Unknown column '{column}'. Use one of {', '.join(COLUMNS)}.")
-        samples = self.paths[..., COLUMNS.index(column)]
-        needed = _paths_needed(wanted)
-        count = samples.shape[-2]
-        if needed > count and np.ptp(samples, axis=-2).any():  # greedy paths are alike at every level
-            if levels is not None:
-                raise CandlewickError(
-                    f"These levels need {needed:,} paths, and the forecast has {count:,}. "
-                    f"Forecast with paths={needed}, or ask for levels nearer to 0.5."
-                )
-            log.warning(
-                "The default levels need %d paths. With %d, the outermost give the most extreme path.",
-                needed,
-                count,
-            )
-        values = quantiles(samples, wanted, axis=-2)
-        return self._table(np.moveaxis(values, 0, -1), wanted.tolist())
+        return self._table(*risk.quantiles_by_bar(self.paths[..., COLUMNS.index(column)], levels))
 
     def mean(self) -> pd.DataFrame:
         """Returns the mean bar at each timestamp."""
@@ -155,6 +140,44 @@ class Forecast:
         """Returns each path's realised volatility: the root of its summed squared log returns."""
         logs = np.log(self._first(bars)[..., CLOSE] / self._last_close[..., None])
         return np.asarray(np.linalg.norm(np.diff(logs, prepend=0), axis=-1))
+
+    def value_at_risk(self, level: float = RISK_LEVEL, bars: int | None = None) -> Floats:
+        """Returns the loss of a long position, as a share of the last close, that has this chance to be exceeded.
+
+        A level of 0.99 means the same as 0.01.
+        """
+        return risk.value_at_risk(self._long_returns(bars), level)
+
+    def expected_shortfall(self, level: float = RISK_LEVEL, bars: int | None = None) -> Floats:
+        """Returns the mean loss beyond the value at risk."""
+        return risk.expected_shortfall(self._long_returns(bars), level)
+
+    def portfolio(self, weights: Weights) -> Portfolio:
+        """Returns the paths of a portfolio. `weights` is a mapping from symbols, a Series or a file.
+
+        A weight is a share of the capital, and negative for a short position. Every series needs one.
+        """
+        weights = weights_of(weights)
+        for symbol, reason in self.skipped.items():
+            if weights.pop(symbol, 0):
+                raise CandlewickError(f"{symbol} is held, but was not forecast. {reason}")
+        check_symbols(weights, self.symbols)
+        holdings = [
+            Holding(
+                weight,
+                (each.endings or each.contexts)[0],
+                float(each.last_close),
+                each.paths,
+                each.timestamps,
+            )
+            for each in self
+            if (weight := weights[each.symbols[0]])
+        ]
+        if len(holdings) > 1 and not self.joint:
+            log.warning(
+                "These paths are independent, so the portfolio's risk ignores how holdings move together."
+            )
+        return Portfolio.of(holdings)
 
     def to_frame(self) -> pd.DataFrame:
         """Returns every bar of every path, one to a row: (symbol,) path, timestamp and the six columns."""
@@ -219,6 +242,10 @@ class Forecast:
         """Shaped to broadcast over paths."""
         return self.last_close[..., None]
 
+    def _long_returns(self, bars: int | None) -> Floats:
+        check_priced(self.symbols, self.last_close.ravel())
+        return self.returns(bars)
+
     def _summary(self, by_level: pd.DataFrame) -> pd.DataFrame:
         closes = self.paths[..., CLOSE]
         up = closes > self._last_close[..., None]
@@ -236,6 +263,7 @@ class Forecast:
             paths=self.paths[index],
             timestamps=self.timestamps[index],
             contexts=[context],
+            endings=self.endings[index : index + 1],
             notes=notes,
             stale=stale,
             skipped={},
@@ -247,10 +275,7 @@ class Forecast:
         return path
 
     def _first(self, bars: int | None) -> Floats:
-        if bars is not None and not (isinstance(bars, Integral) and 1 <= bars <= self.paths.shape[-2]):
-            raise CandlewickError(
-                f"bars must be a whole number between 1 and the horizon, {self.paths.shape[-2]}."
-            )
+        risk.check_bars(bars, self.paths.shape[-2])
         return self.paths[..., :bars, :]
 
     def _table(self, values: Floats, columns: Sequence[Any]) -> pd.DataFrame:
@@ -275,9 +300,3 @@ class Forecast:
         if not closes:
             raise CandlewickError("The truth has no bars after the history. Check its dates and symbols.")
         return closes
-
-
-def _paths_needed(levels: Floats) -> int:
-    """Paths say nothing of a tail that is thinner than one of them."""
-    tails = np.minimum(levels, 1 - levels)
-    return math.ceil(round(1 / float(tails[tails > 0].min(initial=0.5)), 6)) - 1

@@ -27,6 +27,7 @@ from candlewick.evaluate.trading import backtest
 from candlewick.evaluate.trading.backtest import Backtest
 from candlewick.report import tables
 from candlewick.report.page import write_page
+from candlewick.windows.baskets import EQUAL_WEIGHT
 from candlewick.windows.risk import RISK_LEVELS
 from candlewick.windows.scores import ENDS
 from candlewick_data.errors import CandlewickError
@@ -64,8 +65,10 @@ def _evaluation_charts(results: Evaluation) -> dict[str, Figure]:
     charts = {}
     if ratios := _ratio_panels(results):
         charts["ratios"] = interval_chart(ratios, models)
-    if breaches := _breach_panels(results):
+    if breaches := _breach_panels(results.leaderboard):
         charts["breaches"] = interval_chart(breaches, models, percent=True)
+    if results.joint and (breaches := _breach_panels(results.joint[EQUAL_WEIGHT].scores[ALL])):
+        charts["baskets"] = interval_chart(breaches, models, percent=True)
     if reliability := results.reliability:
         charts["reliability"] = reliability_chart(
             {name: np.array([each.levels, each.share_below]) for name, each in reliability.items()},
@@ -89,11 +92,11 @@ def _ratio_panels(results: Evaluation) -> dict[str, Intervals]:
     return {TITLES[key]: Intervals(found, 1) for key in CHARTED_RATIOS if (found := _figures(board, key))}
 
 
-def _breach_panels(results: Evaluation) -> dict[str, Intervals]:
+def _breach_panels(board: Board) -> dict[str, Intervals]:
     return {
         f"{percent}%, {end} bar": Intervals(found, percent / 100)
         for percent, end in product(RISK_LEVELS, ENDS)
-        if (found := _figures(results.leaderboard, f"breach_{percent}_{end}"))
+        if (found := _figures(board, f"breach_{percent}_{end}"))
     }
 
 

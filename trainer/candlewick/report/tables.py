@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from candlewick.evaluate.results import ALL, BANDS, SIGNIFICANCE, TITLES, Board, Evaluation
+from candlewick.evaluate.baselines import BASELINES
+from candlewick.evaluate.results import ALL, BANDS, SIGNIFICANCE, STANDARD, TITLES, Board, Evaluation
 from candlewick.evaluate.trading.backtest import Backtest
+from candlewick.windows.baskets import PAIRS
 from candlewick.windows.risk import RISK_LEVELS
 from candlewick.windows.scores import ENDS
 from candlewick.windows.significance import Estimate
@@ -130,6 +132,46 @@ def risk(results: Evaluation) -> Iterator[Table]:
     yield Table("Expected shortfall", "Model", shortfalls, note)
     note = "How often a breach at the first bar followed another. A star marks runs beyond chance."
     yield Table("Breaches in a row", "Model", repeats, note)
+
+
+def joint(results: Evaluation) -> Iterator[Table]:
+    """Yields the breaches and the errors of baskets, and the errors of pairs, overall and for each group."""
+    parts = list(results.origin_counts) if len(results.origin_counts) > 2 else [ALL]
+
+    def rows(boards: dict[str, Board], columns: dict[str, str]) -> dict[str, dict[str, Cell]]:
+        found = {
+            model if part == ALL else f"{model} on {part}": {
+                title: _tested(scores[key]) if key.startswith("breach") else cell(scores[key])
+                for key, title in columns.items()
+                if key in scores
+            }
+            for part in parts
+            for model, scores in boards.get(part, {}).items()
+            if part == ALL or model == STANDARD or model not in BASELINES
+        }
+        return {name: row for name, row in found.items() if row}
+
+    places = {f"{percent}_{end}": f"{percent}%, {end} bar" for percent, end in product(RISK_LEVELS, ENDS)}
+    for subject, found in results.joint.items():
+        if subject == PAIRS:
+            name = "Variogram score"
+            errors = {f"variogram_{end}": f"{end.capitalize()} bar" for end in ENDS}
+        else:
+            name = f"Tail pinball loss of {subject} baskets"
+            errors = {f"pinball_{place}": title for place, title in places.items()}
+            note = (
+                f"At {results.origin_counts[ALL]:,} origins that several series share. Path k of each is taken as "
+                "one scenario, so a model that samples them independently shows it here."
+            )
+            breaches = rows(found.scores, {f"breach_{place}": title for place, title in places.items()})
+            yield Table(f"Breaches for {subject} baskets", "Model", breaches, note)
+        yield Table(
+            f"{name} over that of {STANDARD}", "Model", rows(found.over_range, errors), "Below 1 is better."
+        )
+        note = "The same model's paths, shuffled within each series."
+        yield Table(
+            f"{name} over that of independent paths", "Model", rows(found.over_independent, errors), note
+        )
 
 
 def history(results: Evaluation) -> Table:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from candlewick_data.bars import COLUMNS, Bars, Flags, Floats, Integers
 from candlewick_data.covariates import codes_of
-from candlewick_data.times.frequency import DAY
+from candlewick_data.times.frequency import DAY, infer_step
 from candlewick_data.times.zones import NOTE, instants_of, noted_zone
 
 OPEN, HIGH, LOW, CLOSE, VOLUME, AMOUNT = range(6)
@@ -61,6 +61,11 @@ class History:
         """Returns the times that align series: UTC for intraday bars with a zone, and else wall time."""
         instants = self.instants if step < DAY else None  # daily bars are dates, wherever they are from
         return (self.timestamps if instants is None else instants).view(np.int64)
+
+    @property
+    def step(self) -> int:
+        """The spacing of the latest bars, in nanoseconds."""
+        return infer_step(self.timestamps[-HISTORY:].astype("M8[ns]").view(np.int64)) or DAY
 
     @property
     def typical_return(self) -> float:

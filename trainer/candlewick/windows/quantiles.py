@@ -1,5 +1,7 @@
 """Quantiles of sampled paths, by the method with which a band's coverage does not depend on their number."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -17,6 +19,17 @@ def quantiles(samples: Floats, levels: ArrayLike, axis: int) -> Floats:
 def band(samples: Floats, level: float, axis: int) -> Floats:
     """Returns the lower and upper edges [2, ...] of the central band."""
     return quantiles(samples, [(1 - level) / 2, (1 + level) / 2], axis)
+
+
+def paths_needed(tail: float) -> int:
+    """Returns the number of paths whose lowest is that quantile. Fewer say nothing of so thin a tail."""
+    return math.ceil(round(1 / tail, 6)) - 1
+
+
+def tail_weights(paths: int, tail: float) -> Floats:
+    """Returns the weights of sorted paths in the mean of those up to that quantile."""
+    rank = tail * (paths + 1)
+    return np.asarray((rank - np.arange(paths)).clip(0, 1) / rank)
 
 
 def quantiles_of_sorted(ordered: NDArray[np.float32], levels: Floats = DECILES) -> NDArray[np.float32]:

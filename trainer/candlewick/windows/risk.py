@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from candlewick.windows.quantiles import paths_needed, tail_weights
 from candlewick.windows.windows import Returns
 from candlewick_data.bars import Floats
 
@@ -11,8 +12,8 @@ LEAST_VARIANCE = 1e-3  # of the history's typical one. A forecast of none would 
 
 
 def fewest_paths(percent: int) -> int:
-    """Returns the number of paths whose lowest is that quantile. Fewer do not reach it."""
-    return 100 // percent - 1
+    """Returns the number of paths that reach a level."""
+    return paths_needed(percent / 100)
 
 
 def qlike(forecasts: Floats | Returns, true: Floats | Returns, typical: Floats) -> Floats:
@@ -45,7 +46,6 @@ def tail_scores(ordered: Returns, closes: Returns, unit: Floats, bar: str) -> di
         breached = below[:, 0] + rank % 1 * (below[:, 1] & ~below[:, 0])
         scores[f"breach_{percent}_{bar}"] = breached
         if percent in RISK_LEVELS:
-            weights = (rank - np.arange(count)).clip(0, 1) / rank  # of the paths up to the quantile
-            scores[f"shortfall_{percent}_{bar}"] = -(ordered @ weights) / unit
+            scores[f"shortfall_{percent}_{bar}"] = -(ordered @ tail_weights(count, percent / 100)) / unit
             scores[f"tail_loss_{percent}_{bar}"] = -closes * breached * (100 / percent) / unit
     return scores

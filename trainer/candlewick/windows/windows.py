@@ -84,10 +84,20 @@ class Windows:
         return (Windows(self.corpus, rows) for _, rows in self.table.groupby("horizon"))
 
     def batches(self, paths: int) -> Iterator["Windows"]:
-        """Yields windows that share a horizon, few enough for this many paths to fit in memory."""
+        """Yields windows that share a horizon, few enough for this many paths to fit in memory.
+
+        Those of one origin stay together, as they may be forecast jointly.
+        """
         for part in self.by_horizon():
             size = int(np.clip(BATCH_BARS // (paths * part.table["horizon"].max()), 1, BATCH_WINDOWS))
-            yield from (part[start : start + size] for start in range(0, len(part), size))
+            origins = part.table["origin"].to_numpy()
+            stops = np.append(np.flatnonzero(np.diff(origins)) + 1, len(part))
+            start = 0
+            while start < len(part):
+                later = stops[stops > start]
+                stop = int(later[later <= start + size].max(initial=later[0]))
+                yield part[start:stop]
+                start = stop
 
     def inputs(self, covariates: Sequence[Covariate] = ()) -> Inputs:
         """Returns what a model with these covariates may see."""

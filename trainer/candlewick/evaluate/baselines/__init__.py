@@ -9,9 +9,10 @@ import numpy as np
 
 from candlewick.evaluate.baselines import closes
 from candlewick.evaluate.baselines.log_har import log_har_variances
-from candlewick.evaluate.baselines.ranges import RangeModel
+from candlewick.evaluate.baselines.ranges import RangeModel, draw_dates
 from candlewick.evaluate.config import StudyConfig
 from candlewick.evaluate.model import Model
+from candlewick.windows.alignment import Origin, cohorts
 from candlewick.windows.history import History
 from candlewick.windows.prediction import Prediction
 from candlewick.windows.windows import Inputs
@@ -40,7 +41,7 @@ class Baseline(Model):
         self.name = name
         self.method = BASELINES[name]
         self.config = config
-        self.fingerprint = hash_of(name, config.paths, config.seed, arch.__version__)
+        self.fingerprint = hash_of(name, config.paths, config.seed, config.samples_jointly, arch.__version__)
 
     def bars_read(self, available: int, horizon: int) -> int:
         return min(available, self.method.most_bars or available)
@@ -51,10 +52,18 @@ class Baseline(Model):
 
 
 def _range(inputs: Inputs, config: StudyConfig) -> Prediction:
+    contexts = inputs.contexts
+    shared = {}
+    for members in cohorts(map(Origin.of, contexts)) if config.samples_jointly else ():
+        if len(members) > 1:
+            together = [contexts[index] for index in members]
+            shared |= dict(
+                zip(members, draw_dates(together, config.paths, inputs.horizon, config.seed), strict=True)
+            )
     paths = []
-    for context, future in zip(inputs.contexts, inputs.futures, strict=True):
+    for index, (context, future) in enumerate(zip(contexts, inputs.futures, strict=True)):
         model = RangeModel.of(context, future)
-        places, signs = model.draw(config.paths, context.random(config.seed))
+        places, signs = shared.get(index) or model.draw(config.paths, context.random(config.seed))
         paths.append(model.simulate(places, signs))
     return Prediction.of_candles(np.array(paths), inputs)
 

@@ -6,6 +6,7 @@ slow one and their mean, is what the next size is expected to be.
 Each past bar is divided by its own season and level, and a path multiplies some of those by later ones.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,6 +16,7 @@ from scipy.signal import lfilter
 
 from candlewick.forecast.baseline import RATES, SHARES
 from candlewick.model.inputs.seasons import WEEKEND, seasons
+from candlewick.windows.alignment import shared_random, slots
 from candlewick.windows.history import AMOUNT, CLOSE, HIGH, LOW, OPEN, PRICES, VOLUME, History
 from candlewick_data.bars import COLUMNS, Floats, Integers
 
@@ -82,6 +84,26 @@ class RangeModel:
         bars[..., VOLUME] = drawn[..., TRADED] * expected[..., TRADED]
         bars[..., AMOUNT] = self.amount_per_value * bars[..., VOLUME] * bars[..., CLOSE]
         return bars
+
+
+def draw_dates(
+    histories: Sequence[History], paths: int, horizon: int, seed: int
+) -> list[tuple[Integers, Integers]]:
+    """Returns what `RangeModel.draw` does for each series, with the same past dates and signs for all.
+
+    A series without a bar on a date takes the next that is drawn, so each of its own bars is as likely.
+    """
+    random, _ = shared_random(histories, seed)
+    own_slots = [slots(history, histories[0].step)[1:] for history in histories]
+    dates = np.unique(np.concatenate(own_slots))
+    by_date = np.zeros((len(histories), len(dates)), np.int64)  # 0 where a series has no bar
+    for row, own in zip(by_date, own_slots, strict=True):
+        row[dates.searchsorted(own)] = np.arange(1, len(own) + 1)
+    signs = random.choice([-1, 1], (paths, horizon))
+    places = np.zeros((len(histories), paths, horizon), np.int64)
+    while not places.all():
+        places = np.where(places, places, by_date[:, random.integers(len(dates), size=signs.shape)])
+    return [(own, signs) for own in places]
 
 
 def log_moves(history: History) -> Floats:

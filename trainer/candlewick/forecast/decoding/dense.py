@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from candlewick.forecast.decoding.moves import Memory, MovesSampler, bar_length, wall_times
+from candlewick.forecast.decoding.moves import Memory, MovesSampler, wall_times
 from candlewick.forecast.decoding.moves_rollout import Outlook
 from candlewick.forecast.decoding.sampler import LEAST_FILL, context_length
 from candlewick.model.inputs.changes import Basis
@@ -55,7 +55,7 @@ class DenseSampler(MovesSampler):
     ) -> Pass:
         """The first origin attends to `fewest_bars`, and each later one to one more."""
         first = histories[run[0]].last(self.bars_read(futures.shape[1]))
-        step = bar_length(first)
+        step = first.step
         bars = np.vstack([first.bars, *(histories[index].bars[-1] for index in run[1:])])
         times = wall_times(first.timestamps, futures[run, 0])
         stretch = Stretch.of(times, bars, step, fewest_bars + len(run) - 1)

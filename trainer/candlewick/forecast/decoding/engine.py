@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from candlewick.forecast.decoding.batch import Batch
 from candlewick.forecast.decoding.hardware import GraphRunner, pieces, with_fast_products
+from candlewick.forecast.decoding.ordering import TokenOrder
 from candlewick.forecast.decoding.rollout import Rollout, decode, last_bars
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.model.predictor import Predictor
@@ -68,6 +69,12 @@ class Engine:
             calendar, features = self.tensor(batch.calendar), self._features(batch)
             hidden: Tensor = self.predictor(*self._encode(batch.scores), calendar, features=features)
             return last_bars(hidden, self.tensor(batch.lengths))[:, 0].float().numpy(force=True)
+
+    @cached_property
+    def token_order(self) -> TokenOrder:
+        """The tokens of a model of moves, by their returns."""
+        with self.running():
+            return TokenOrder.of(self.encoder)
 
     def bytes_needed(self, context: int, horizon: int) -> tuple[int, int]:
         """The peak working memory of one context, and of each of its paths."""

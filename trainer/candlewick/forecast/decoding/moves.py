@@ -1,33 +1,32 @@
 """Samples paths from a model that reads moves."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import ndtr
 from torch import Tensor
 
 from candlewick.forecast.decoding.hardware import chunks
-from candlewick.forecast.decoding.moves_rollout import MovesRollout, Outlook
+from candlewick.forecast.decoding.moves_rollout import RETURN_DRAWS, MovesRollout, Outlook
+from candlewick.forecast.decoding.ordering import MOST_ORDERED_BITS, TokenOrder
 from candlewick.forecast.decoding.rollout import last_bars
 from candlewick.forecast.decoding.sampler import Sampler, context_length
 from candlewick.forecast.decoding.tether import Tether
 from candlewick.model.covariates import features
 from candlewick.model.inputs.moves import Moves, MovesScale, Stretch
-from candlewick.windows.history import HISTORY, LONGEST_HISTORY, History
+from candlewick.windows.history import LONGEST_HISTORY, History
 from candlewick_data.bars import Floats, Integers
-from candlewick_data.times.frequency import DAY, infer_step
+
+LARGEST_UNIFORM = 1 - 2**-24  # in float32. At 1, a token without any chance could be drawn
 
 
 def wall_times(*timestamps: NDArray[np.datetime64]) -> Integers:
     """Joins timestamps, as nanoseconds."""
     return np.concatenate(timestamps).astype("M8[ns]").view(np.int64)
-
-
-def bar_length(history: History) -> int:
-    """Returns the spacing of the latest bars."""
-    return infer_step(wall_times(history.timestamps[-HISTORY:])) or DAY
 
 
 class Memory(NamedTuple):
@@ -49,10 +48,37 @@ class Memory(NamedTuple):
         return Memory(tokens[..., first:], conditions[:, first:], lengths, ahead)
 
 
+@dataclass(frozen=True)
 class MovesSampler(Sampler):
     """Its bars are valid as they are drawn, so `raw` changes nothing."""
 
+    order: TokenOrder | None = None  # with it, the `RETURN_DRAWS` of each bar raise its return
     draws_per_bar = 5  # three more pairs of uniforms, for the five moves within a token
+
+    @property
+    def can_follow(self) -> bool:
+        """Whether the model has few enough tokens to put them in order."""
+        config = self.engine.encoder.config
+        return config.s1_bits + config.s2_bits <= MOST_ORDERED_BITS
+
+    def follow(
+        self,
+        histories: Sequence[History],
+        futures: NDArray[np.datetime64],
+        shocks: Sequence[NDArray[np.float32]],
+        seed: int,
+    ) -> Floats:
+        """Returns paths whose returns rise and fall with standard normals [paths, horizon, 3] of each series.
+
+        They have the same distribution as those of `sample`, since the order of tokens changes no chance.
+        """
+
+        def steer(uniforms: NDArray[np.float32], members: list[int]) -> None:
+            for own, index in zip(uniforms, members, strict=True):
+                own[..., *RETURN_DRAWS] = ndtr(shocks[index]).clip(max=LARGEST_UNIFORM)
+
+        ordered = replace(self, order=self.engine.token_order)
+        return ordered._sample(histories, futures, len(shocks[0]), seed, steer)
 
     def bars_read(self, horizon: int) -> int:
         return max(LONGEST_HISTORY, self.window)
@@ -99,7 +125,7 @@ class MovesSampler(Sampler):
 
     def _stretch(self, history: History, future: NDArray[np.datetime64], length: int) -> Stretch:
         history = history.last(self.bars_read(len(future)))
-        return Stretch.of(wall_times(history.timestamps, future), history.bars, bar_length(history), length)
+        return Stretch.of(wall_times(history.timestamps, future), history.bars, history.step, length)
 
     def _changes(
         self, memory: Memory, outlook: Outlook, uniforms: NDArray[np.float32]
@@ -129,7 +155,13 @@ class MovesSampler(Sampler):
             count = min(left, self.window - memory.tokens.size(2))
             now = slice(count)
             rollout = MovesRollout(
-                engine.predictor, engine.encoder, self.sampling, outlook.at(now), uniforms[:, :, now], tether
+                engine.predictor,
+                engine.encoder,
+                self.sampling,
+                outlook.at(now),
+                uniforms[:, :, now],
+                tether,
+                self.order,
             )
             rollout.prefill(memory.tokens, memory.conditions, memory.lengths, engine.dtype, memory.features)
             engine.finish(rollout)

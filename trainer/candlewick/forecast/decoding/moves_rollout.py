@@ -7,14 +7,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from candlewick.forecast.decoding.ordering import TokenOrder
 from candlewick.forecast.decoding.rollout import Rollout
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.forecast.decoding.tether import Tether
 from candlewick.model.inputs.averages import BEARINGS, DECAYS, last_returns, read_sums, tracked
-from candlewick.model.inputs.changes import CHANGES
+from candlewick.model.inputs.changes import CHANGES, RETURN
 from candlewick.model.inputs.moves import Ahead, to_changes
 from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
+
+# Where among a bar's pairs of uniforms its return is decided: by each token, and then within the two.
+RETURN_DRAWS = ((0, 1, 2 + RETURN // 2), (0, 0, RETURN % 2))
 
 
 class Outlook(NamedTuple):
@@ -55,6 +59,7 @@ class MovesRollout(Rollout):
         outlook: Outlook,
         uniforms: Tensor,
         tether: Tether,
+        order: TokenOrder | None = None,
     ) -> None:
         super().__init__(predictor, sampling, F.pad(outlook.timetable, (BEARINGS, 0)), uniforms[..., :2, :])
         for_moves = uniforms[..., 2:, :].flatten(-2)[..., : len(CHANGES)].flatten(0, 1)
@@ -63,10 +68,17 @@ class MovesRollout(Rollout):
         self.sums, self.seasons, _ = outlook.for_each_path(self.paths)
         self.units, _ = read_sums(self.sums)
         self.tether = tether
+        self.order = order
         self.changes = torch.zeros_like(self.seasons)
         self.decays = self.sums.new_tensor(DECAYS)[:, None]
         # The plain mean takes in real bars only. It is the level that a long path keeps coming back to.
         self.intake = (self.decays < 1).float()
+
+    def draw_token(self, logits: Tensor, uniforms: Tensor, coarse: Tensor | None = None) -> Tensor:
+        if self.order is None:
+            return super().draw_token(logits, uniforms, coarse)
+        order = self.order.coarse.expand_as(logits) if coarse is None else self.order.fine[coarse]
+        return self.sampling.draw_in_order(logits, order, uniforms)
 
     def draw_bar(self, hidden: Tensor, bar: Tensor) -> None:
         super().draw_bar(hidden, bar)

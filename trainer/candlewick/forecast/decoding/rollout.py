@@ -76,10 +76,14 @@ class Rollout:
     def draw_bar(self, hidden: Tensor, bar: Tensor) -> None:
         """Draws the tokens of this bar of every path, from the hidden state of the one before."""
         for_coarse, for_fine = self.uniforms.index_select(1, bar)[:, 0].unbind(1)
-        coarse = self.sampling.draw(self.predictor.coarse_logits(hidden)[:, 0], for_coarse)
+        coarse = self.draw_token(self.predictor.coarse_logits(hidden)[:, 0], for_coarse)
         logits = self.predictor.fine_logits(hidden, coarse[:, None], self.fine_cache.extend)
-        fine = self.sampling.draw(logits[:, 0], for_fine)
+        fine = self.draw_token(logits[:, 0], for_fine, coarse)
         self.tokens.index_copy_(2, bar, torch.stack([coarse, fine])[..., None])
+
+    def draw_token(self, logits: Tensor, uniforms: Tensor, coarse: Tensor | None = None) -> Tensor:
+        """Draws each path's coarse token, or its fine one after `coarse`."""
+        return self.sampling.draw(logits, uniforms)
 
 
 def decode(

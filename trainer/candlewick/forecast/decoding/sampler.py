@@ -1,7 +1,7 @@
 """Samples paths in prices, for any number of series and any horizon, within a memory budget."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -40,12 +40,25 @@ class Sampler(ABC):
         self, histories: Sequence[History], futures: NDArray[np.datetime64], paths: int, seed: int
     ) -> Floats:
         """Returns paths [series, paths, horizon, 6] for future timestamps [series, horizon]."""
+        return self._sample(histories, futures, paths, seed)
+
+    def _sample(
+        self,
+        histories: Sequence[History],
+        futures: NDArray[np.datetime64],
+        paths: int,
+        seed: int,
+        steer: Callable[[NDArray[np.float32], list[int]], None] | None = None,
+    ) -> Floats:
+        """`steer` changes in place the uniforms of a batch, given the places of its series."""
         horizon = futures.shape[1]
         contexts = [history.last(context_length(self.window, horizon)) for history in histories]
         result = np.empty((len(contexts), paths, horizon, len(COLUMNS)))
         with Progress("Sampling series", len(contexts)) as progress:
             for members in self.batches(contexts, 1 if self.sampling.greedy else paths, horizon):
                 uniforms = self._uniforms([contexts[index] for index in members], paths, horizon, seed)
+                if steer:
+                    steer(uniforms, members)
                 result[members] = self._continue(
                     [histories[index] for index in members], futures[members], uniforms
                 )

@@ -59,6 +59,11 @@ class Sampling:
         within = blocks.gather(1, block[..., None].expand(-1, 1, block_size))[:, 0]
         return (block * block_size + _invert(within, uniforms[:, 1:]))[:, 0]
 
+    def draw_in_order(self, logits: Tensor, order: Tensor, uniforms: Tensor) -> Tensor:
+        """Draws with the same chances, but later in `order` [rows, tokens] for a larger first uniform."""
+        place = _invert(self.weights(logits).gather(1, order), uniforms[:, :1])
+        return order.gather(1, place)[:, 0]
+
 
 def _invert(weights: Tensor, uniform: Tensor) -> Tensor:
     total = weights.cumsum(-1)
