@@ -22,7 +22,13 @@ def random_walk(bars, seed=0, start="2020-01-01", frequency="1h", price=100.0, v
     """Valid candles of a driftless random walk."""
     rng = np.random.default_rng(seed)
     ticks = price * np.exp(np.cumsum(rng.normal(0, volatility / 2, bars * 4 + 1)))
+    return candles_of(ticks, rng, start, frequency)
+
+
+def candles_of(ticks, rng, start, frequency):
+    """Candles of four steps each, with random volumes."""
     within = np.lib.stride_tricks.sliding_window_view(ticks, 5)[::4]
+    bars = len(within)
     volume = rng.lognormal(8, 0.5, bars)
     return pd.DataFrame(
         {
@@ -35,6 +41,20 @@ def random_walk(bars, seed=0, start="2020-01-01", frequency="1h", price=100.0, v
             "amount": volume * within.mean(axis=1),
         }
     )
+
+
+def equal_correlations(series, correlation):
+    return np.full((series, series), correlation) + (1 - correlation) * np.eye(series)
+
+
+def correlated_walks(correlations, bars, seed=0, frequency="1D", freedom=None):
+    """Candles of S0, S1 and so on, whose returns are Gaussian, or Student's t with this `freedom`."""
+    rng = np.random.default_rng(seed)
+    steps = rng.normal(0, 0.005, (4 * bars, len(correlations))) @ np.linalg.cholesky(correlations).T
+    if freedom:
+        steps /= np.sqrt(rng.chisquare(freedom, bars) / freedom).repeat(4)[:, None]
+    ticks = 100 * np.exp(np.insert(steps, 0, 0, axis=0).cumsum(axis=0))
+    return {f"S{number}": candles_of(own, rng, "2020-01-01", frequency) for number, own in enumerate(ticks.T)}
 
 
 def candlewick(*arguments, check=True, **options):

@@ -50,6 +50,8 @@ def inputs(tmp_path_factory):
         "candles/A": hourly.assign(timestamp=pd.date_range("2024-12-01", periods=2500, freq="2h")),
         "dumps/A": hourly.rename(columns={"close": "Settle"}),
         **{f"stocks/S{seed}": random_walk(600, seed, **daily) for seed in range(60)},
+        **{f"holdings/S{seed}": random_walk(600, seed, **daily) for seed in range(3)},
+        "weights": pd.DataFrame({"symbol": ["S0", "S1", "S2"], "weight": ["60%", "60%", "-20%"]}),
         **dict.fromkeys(("SPX", "CSI300"), random_walk(600, **daily)),
         "calendar": pd.DataFrame(
             {"timestamp": pd.date_range(hourly.timestamp.iloc[-1], periods=30, freq="h"), "event": "none"}

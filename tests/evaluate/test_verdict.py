@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -45,7 +46,7 @@ def test_each_model_meets_the_best_baseline_and_its_faults_are_named(results):
     worse = next(line for line in results.verdict if line.startswith("In CRPS, careless is worse than range"))
     assert "crypto 1h" in worse
     assert "stock 1d" not in worse
-    right, wrong = (line for line in results.verdict if line.startswith("The 1% value at risk"))
+    right, wrong = (line for line in results.verdict if re.match("The 1% value at risk.* windows", line))
     assert right.endswith("That is within chance.")
     assert "too often at the first bar" in wrong
 

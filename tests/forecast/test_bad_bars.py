@@ -167,7 +167,7 @@ def test_the_last_real_close_is_the_start_though_other_prices_are_missing(foreca
 def test_paths_pass_through_last_bars_that_have_no_close(forecaster):
     sound = stock()
     spoilt = marked(sound, slice(BARS - 10, None), PRICES, 0)
-    both = forecaster.forecast({"A": spoilt, "B": sound}, 3, 8, seed=0)
+    both = forecaster.forecast({"A": spoilt, "B": sound}, 3, 8, seed=0, joint=False)
     assert both["A"].timestamps[0] > sound.timestamp[LAST]
     assert len(both["A"].left_out) == 10
     assert both["B"].left_out.empty

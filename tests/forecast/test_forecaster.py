@@ -83,13 +83,16 @@ def test_batch_and_memory_budget_do_not_matter(bundle, calibrated, horizon):
     cramped = Forecaster(small, "cpu", precision="float32", memory_gb=2e-4)
     assert together.paths.shape == (5, 9, horizon, 6)
     assert_same(cramped.forecast(dict(reversed(series.items())), horizon, 9, 3).paths[::-1], together.paths)
+    apart = calibrated.forecast(long_table(**series), horizon, 9, seed=3, joint=False)
     for symbol, candles in series.items():
-        assert_same(calibrated.forecast(candles, horizon, 9, seed=3).paths, together[symbol].paths)
+        assert_same(calibrated.forecast(candles, horizon, 9, seed=3).paths, apart[symbol].paths)
 
 
 def test_series_and_seeds_have_their_own_randomness(forecaster):
     table = long_table(A=random_walk(40, 1), B=random_walk(40, 2))
-    returns = np.concatenate([forecaster.forecast(table, 1, 400, seed).returns() for seed in (0, 1, None)])
+    returns = np.concatenate(
+        [forecaster.forecast(table, 1, 400, seed, joint=False).returns() for seed in (0, 1, None)]
+    )
     assert np.abs(np.corrcoef(returns) - np.eye(6)).max() < 0.25
 
 

@@ -67,9 +67,7 @@ def _draw_losses(axes: Axes, risk: Risk) -> None:
     axes.axvline(-risk.expected_shortfall, color=FALL, linestyle="--", label=shortfall)
     axes.set_title("Return at the last bar", loc="left", fontweight="bold")
     axes.set_ylabel("paths")
-    axes.xaxis.set_major_locator(MaxNLocator(6))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
-    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False)
+    _finish(axes)
 
 
 def _draw_shares(axes: Axes, risk: Risk) -> None:
@@ -87,5 +85,10 @@ def _draw_shares(axes: Axes, risk: Risk) -> None:
     axes.set_yticks(rows, names, parse_math=False)
     axes.invert_yaxis()
     axes.set_title("Holdings", loc="left", fontweight="bold")
+    _finish(axes)
+
+
+def _finish(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False)

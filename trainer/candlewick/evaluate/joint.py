@@ -15,7 +15,7 @@ ERRORS = (*TAIL_LOSSES, *VARIOGRAMS)
 def summarise_joint(
     scores: Mapping[str, pd.DataFrame], windows: pd.DataFrame
 ) -> tuple[dict[str, JointResults], dict[str, int]]:
-    """Returns the results on each subject from each model's `joint_scores`, and how many origins each part has."""
+    """Returns results by subject from each model's `joint_scores`, and the origins in each part."""
     if not scores:
         return {}, {}
     reach = windows.groupby(["group", "origin"])["reach"].transform("max")

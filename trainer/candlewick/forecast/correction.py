@@ -76,7 +76,7 @@ class Correction:
         """Corrects valid paths [paths, horizon, 6] in place. They stay valid.
 
         The history should be longer than the model's context where it can be, as the baseline reads more.
-        Uniform `coins` [paths, 1] choose the paths to mirror. Joint series must share them to stay correlated.
+        Uniform `coins` [paths, 1] choose the paths to mirror. Joint series share them, to stay correlated.
         """
         last = history.bars[-1, CLOSE]
         opens, highs, lows, closes = (paths[..., column] for column in (OPEN, HIGH, LOW, CLOSE))

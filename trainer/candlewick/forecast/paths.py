@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # The share of a return's variance that shocks do not decide, at the first bar and later. A token fixes the
 # return only roughly, and each path has its own volatility.
 STEERING_BLUR = (0.08, 0.1)
+SPARED = 0.45  # of a close hedge. Series that get nearly the same shocks share much of that noise too
 
 
 class Start(NamedTuple):
@@ -53,7 +54,7 @@ class PathMaker:
             steering: dict[int, _Steering] = {}
             for members, scenarios in joined:
                 coins = scenarios.uniforms(self._sampled_paths)
-                shocks = scenarios.shocks(self._sampled_paths, len(RETURN_DRAWS[0]), STEERING_BLUR)
+                shocks = scenarios.shocks(self._sampled_paths, len(RETURN_DRAWS[0]), STEERING_BLUR, SPARED)
                 steering |= {index: _Steering(own, coins) for index, own in zip(members, shocks, strict=True)}
             return self._sample(starts, horizon, steering)
 

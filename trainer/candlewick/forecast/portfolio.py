@@ -107,7 +107,7 @@ class Portfolio:
         return np.asarray((1 - values / peaks).max(axis=1))
 
     def risk_shares(self, level: float = RISK_LEVEL, bars: int | None = None) -> pd.Series:
-        """Returns each holding's share of the expected shortfall. They sum to 1, and a hedge's is negative."""
+        """Returns each holding's share of the expected shortfall. They sum to 1, and may be negative."""
         shortfall = self.expected_shortfall(level, bars)
         worst_first = self.returns(bars).argsort()
         gains = self.gains[:, worst_first, (bars or 0) - 1]
@@ -116,7 +116,7 @@ class Portfolio:
         return pd.Series(losses / (shortfall or np.nan), index, name="risk_share")
 
     def summary(self, levels: Sequence[float] = SUMMARY_LEVELS) -> pd.DataFrame:
-        """Returns the value at risk, the expected shortfall and the drawdown that is exceeded, for each level.
+        """Returns the value at risk, the expected shortfall and the drawdown at each level.
 
         The rows are for the first bar and the last.
         """

@@ -142,9 +142,9 @@ class Forecast:
         return np.asarray(np.linalg.norm(np.diff(logs, prepend=0), axis=-1))
 
     def value_at_risk(self, level: float = RISK_LEVEL, bars: int | None = None) -> Floats:
-        """Returns the loss of a long position, as a share of the last close, that has this chance to be exceeded.
+        """Returns the loss of a long position that is exceeded with this chance.
 
-        A level of 0.99 means the same as 0.01.
+        It is a share of the last close. A level of 0.99 means the same as 0.01.
         """
         return risk.value_at_risk(self._long_returns(bars), level)
 

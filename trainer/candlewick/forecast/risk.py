@@ -47,8 +47,8 @@ def check_paths(paths: int, level: float, in_tail: int = FEWEST_IN_A_TAIL) -> No
     if paths < (needed := paths_for(level, in_tail)):
         measure = "value at risk" if in_tail == 1 else "expected shortfall"
         raise CandlewickError(
-            f"The {100 * tail_of(level):g}% {measure} needs {needed:,} paths, and the forecast has {paths:,}. "
-            f"Forecast with paths={needed} or more, or ask for a wider tail."
+            f"The {100 * tail_of(level):g}% {measure} needs {needed:,} paths, and the forecast has "
+            f"{paths:,}. Forecast with paths={needed} or more, or ask for a wider tail."
         )
 
 

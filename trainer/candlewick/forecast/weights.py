@@ -62,7 +62,7 @@ def check_symbols(weights: Collection[str], symbols: Collection[str]) -> None:
     known = set(symbols)
     if unknown := [symbol for symbol in weights if symbol not in known]:
         faults.append(
-            f"The weights name {some_of(unknown)}, but there is no such series among {some_of(list(symbols))}."
+            f"The weights name {some_of(unknown)}, but no such series is among {some_of(list(symbols))}."
         )
     if missing := [symbol for symbol in symbols if symbol not in weights]:
         faults.append(
@@ -98,7 +98,7 @@ def _readings(file: Path, config: ReadConfig) -> Iterator[Rows]:
     elif ending == ".parquet":
         table = pd.read_parquet(file)
         table = table.reset_index(drop=isinstance(table.index, pd.RangeIndex))
-        yield [list(map(_shown, row)) for row in [table.columns, *table.itertuples(index=False)]]
+        yield [list(map(_shown, row)) for row in [list(table), *table.to_numpy(object).tolist()]]
     elif ending in (".csv", ".tsv", ".txt"):
         with file.open("rb") as stream:
             text = b"".join(text_blocks(stream, config.encoding)).decode()

@@ -160,8 +160,8 @@ def joint(results: Evaluation) -> Iterator[Table]:
             name = f"Tail pinball loss of {subject} baskets"
             errors = {f"pinball_{place}": title for place, title in places.items()}
             note = (
-                f"At {results.origin_counts[ALL]:,} origins that several series share. Path k of each is taken as "
-                "one scenario, so a model that samples them independently shows it here."
+                f"At {results.origin_counts[ALL]:,} origins that several series share. Path k of each "
+                "is taken as one scenario, also for a model that samples them independently."
             )
             breaches = rows(found.scores, {f"breach_{place}": title for place, title in places.items()})
             yield Table(f"Breaches for {subject} baskets", "Model", breaches, note)

@@ -25,10 +25,10 @@ TAIL_LOSSES = tuple(f"pinball_{percent}_{end}" for percent, end in product(RISK_
 
 
 def joint_scores(paths: Returns, truth: Truth, windows: pd.DataFrame, seed: int) -> list[pd.DataFrame]:
-    """Returns tables of scores of paths [windows, horizon, paths], for each origin that a group's series share.
+    """Returns tables of scores of paths [windows, horizon, paths], at the origins that series share.
 
-    Rows are by `subject`, by whether paths were `shuffled` to make the series independent, and by the label of
-    the origin's first `window`.
+    Rows are by `subject`, by whether paths were `shuffled` to make the series independent, and by the label
+    of the origin's first `window`.
     """
     bars = np.array(list(ENDS.values()))
     ends = paths[:, bars]
@@ -45,7 +45,7 @@ def joint_scores(paths: Returns, truth: Truth, windows: pd.DataFrame, seed: int)
         for shuffled, own in ((False, given), (True, apart)):
             outcome = own, closes[places], units[places]
             found = {name: _basket_scores(weights, *outcome) for name, weights in baskets.items()}
-            found[PAIRS] = _variograms(*(part[:, :MOST_PAIRED] for part in outcome))
+            found[PAIRS] = _variograms(*outcome)
             labels = {"shuffled": shuffled, "window": windows.index[places[:, 0]]}
             tables += [pd.DataFrame({"subject": name, **labels, **scores}) for name, scores in found.items()]
     return tables
@@ -87,8 +87,8 @@ def _basket_scores(weights: Floats, paths: Returns, closes: Returns, units: Floa
 
 def _variograms(paths: Returns, closes: Returns, units: Floats) -> dict[str, Floats]:
     """Scheuerer and Hamill's score of order 0.5, as a mean over the pairs."""
-    series = paths.shape[1]
-    scenarios = np.moveaxis(paths / units[..., None], 1, -1).astype(np.float32)
-    outcomes = np.moveaxis(closes / units, 1, -1)
+    series = min(paths.shape[1], MOST_PAIRED)
+    scenarios = np.moveaxis(paths / units[..., None], 1, -1)[..., :series].astype(np.float32)
+    outcomes = np.moveaxis(closes / units, 1, -1)[..., :series]
     sums = scoringrules.vs_ensemble(outcomes, scenarios, p=0.5, backend="numpy")
     return dict(zip(VARIOGRAMS, sums.T / (series * (series - 1)), strict=True))

@@ -16,7 +16,7 @@ from candlewick.windows.alignment import Origin, cohorts
 from candlewick.windows.history import History
 from candlewick.windows.prediction import Prediction
 from candlewick.windows.windows import Inputs
-from candlewick_data.bars import Floats
+from candlewick_data.bars import Floats, Integers
 from candlewick_data.storage import hash_of
 
 FITTED_BARS = 2048  # a likelihood over more takes longer, and describes an older market
@@ -53,7 +53,7 @@ class Baseline(Model):
 
 def _range(inputs: Inputs, config: StudyConfig) -> Prediction:
     contexts = inputs.contexts
-    shared = {}
+    shared: dict[int, tuple[Integers, Integers]] = {}
     for members in cohorts(map(Origin.of, contexts)) if config.samples_jointly else ():
         if len(members) > 1:
             together = [contexts[index] for index in members]

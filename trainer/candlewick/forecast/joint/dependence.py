@@ -8,7 +8,7 @@ from sklearn.covariance import ledoit_wolf_shrinkage
 
 from candlewick_data.bars import Flags, Floats
 
-FEWEST_PRIOR_BARS = 8
+FEWEST_PRIOR_BARS = 4
 RECENT_HALF_LIFE = 60  # bars
 # Noise of unit size has eigenvalues up to twice the root of its number of rows.
 BEYOND_CHANCE = 2.5
@@ -60,7 +60,7 @@ def _prior_bars(returns: Floats) -> float:
 
 
 def _shrunk(correlations: Floats, bars: Floats, prior_bars: float) -> Floats:
-    """Draws each towards the mean of all, as far as it is uncertain. Drawing to 0 would hide a basket's risk."""
+    """Draws each towards the mean of all, as far as it is uncertain. Towards 0 would hide a basket's risk."""
     pairs = ~np.eye(len(bars), dtype=bool)
     mean = (correlations * bars).sum(where=pairs) / (bars.sum(where=pairs) + 1)
     # A correlation near 1 is measured more exactly, so that a true hedge stays one.
@@ -85,7 +85,7 @@ def _beyond_chance(changes: Floats, errors: Floats) -> Floats:
 
 
 def _freedom(returns: Floats, bars: Floats, correlations: Floats) -> float:
-    """From how much more often returns are large at once than Gaussian ones of these correlations would be."""
+    """From how much more often returns are large at once than Gaussian ones with these correlations."""
     squares = returns**2
     found = np.square(squares.sum(axis=1)).sum() - np.square(squares).sum()
     gaussian = (bars * (1 + 2 * correlations**2)).sum() - 3 * np.trace(bars)

@@ -1,4 +1,4 @@
-"""Random shocks for series that share an origin. They are correlated, yet plain noise to each series alone."""
+"""Shocks for series that share an origin. They are correlated, yet plain noise to each series alone."""
 
 from collections.abc import Sequence
 
@@ -43,16 +43,19 @@ class Scenarios:
         """Returns independent standard normals."""
         return self._random.standard_normal(shape, np.float32)
 
-    def shocks(self, paths: int, draws: int, blur: tuple[float, float] = (0, 0)) -> list[Shocks]:
+    def shocks(
+        self, paths: int, draws: int, blur: tuple[float, float] = (0, 0), spared: float = 0
+    ) -> list[Shocks]:
         """Returns standard normals [paths, bars, draws] for each series, in the order that it was given.
 
         `blur` is the share of their variance, at the first bar and later, that will be replaced by noise.
-        Correlations are raised to make up for that.
+        Correlations are raised to make up for that, but any hedge keeps the share `spared` of its variance.
         """
         dependence = self._dependence
-        first, later = map(_root, (dependence.first, dependence.later), blur)
+        first = _root(dependence.first, blur[0], spared)
+        later = _root(dependence.later, blur[1], spared)
         normals = np.copysign(ndtri(stdtr(dependence.freedom, -np.abs(T_VALUES))), T_VALUES)
-        # Time is cut wherever any bar ends. A bar across a holiday takes in all that open markets went through.
+        # Time is cut wherever any bar ends. A bar across a holiday takes in what open markets went through.
         ends = np.unique(np.concatenate([own[1:] for own in self._slots]))
         bars = np.array([_bars_at(ends, own) for own in self._slots])
         origin = max(own[0] for own in self._slots)
@@ -78,12 +81,12 @@ def _bars_at(ends: Integers, slots: Integers) -> Integers:
     return slots.searchsorted(ends) % len(slots)
 
 
-def _root(correlations: Floats, blur: float) -> Shocks:
-    """Turns independent normals into those of the nearest valid correlations, less their weakest patterns."""
+def _root(correlations: Floats, blur: float, spared: float) -> Shocks:
+    """The matrix that gives independent normals these correlations, made valid and raised for the blur."""
     sizes, patterns = np.linalg.eigh(correlations)
-    # One level is taken off all eigenvalues, so that the rest sum to what is not blurred (Higham, Shannon).
+    # One level is taken off every eigenvalue, such that those left above 0 sum to what is not blurred.
     largest = sizes[::-1]
     levels = (largest.cumsum() - (1 - blur) * len(sizes)) / np.arange(1, len(sizes) + 1)
-    kept = np.maximum(sizes - levels.max(), sizes[-1] * 1e-9)
+    kept = np.maximum(sizes - levels.max(), spared * sizes).clip(min=1e-9)
     root = (patterns * np.sqrt(kept)) @ patterns.T
     return np.asarray(root / np.linalg.norm(root, axis=1, keepdims=True), np.float32)
