@@ -20,6 +20,7 @@ SECTIONS = {
     "Forecasting": [
         "candlewick.Forecaster",
         "candlewick.Forecast",
+        "candlewick.Portfolio",
         "candlewick.model.bundle.Bundle",
         "candlewick.forecast.calibration.calibrate_on_history",
     ],

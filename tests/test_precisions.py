@@ -93,6 +93,7 @@ def test_nothing_public_is_left_out():
     assert set(candlewick.__all__) - WITHOUT_A_MODEL - commands == {
         "Forecaster",
         "Forecast",
+        "Portfolio",
         "evaluate_models",
     }
     assert {name for name in vars(Forecaster) if not name.startswith("_")} == FORECASTER_CALLS

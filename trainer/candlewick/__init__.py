@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from candlewick.evaluate.trading.backtest import backtest as backtest
     from candlewick.evaluate.walk_forward import evaluate_models as evaluate_models
     from candlewick.forecast.forecaster import Forecaster as Forecaster
+    from candlewick.forecast.portfolio import Portfolio as Portfolio
     from candlewick.forecast.result import Forecast as Forecast
     from candlewick.report.evaluation import write_report as write_report
     from candlewick.train.export import export as export
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Forecaster": "candlewick.forecast.forecaster",
     "Forecast": "candlewick.forecast.result",
+    "Portfolio": "candlewick.forecast.portfolio",
     "prepare": "candlewick_data.prepare",
     "read_candles": "candlewick_data.read",
     "pretrain": "candlewick.train.pipeline",

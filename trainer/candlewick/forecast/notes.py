@@ -71,8 +71,8 @@ def warn_of_series(stale: Mapping[str, pd.Timestamp], skipped: Mapping[str, str]
 def warn_of_apart(symbols: Sequence[str], origins: Sequence[Hashable], stale: Collection[str]) -> None:
     """Names the series that are not joint with most others, unless they were named as stale."""
     usual = Counter(origins).most_common(1)[0][0]
-    apart = [symbol for symbol, origin in zip(symbols, origins, strict=True) if origin != usual]
-    if apart and not stale:
+    others = (symbol for symbol, origin in zip(symbols, origins, strict=True) if origin != usual)
+    if apart := [symbol for symbol in others if symbol not in stale]:
         log.warning(
             "Not joint with the other series, which have another frequency, zone or last bar: %s.",
             some_of(apart),
