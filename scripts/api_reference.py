@@ -16,7 +16,13 @@ SECTIONS = {
         "candlewick_data.shards.Shards",
         "candlewick.report.data.write_data_report",
     ],
-    "Training": ["candlewick.pretrain", "candlewick.finetune", "candlewick.export"],
+    "Training": [
+        "candlewick.pretrain",
+        "candlewick.finetune",
+        "candlewick.update",
+        "candlewick.export",
+        "candlewick.compare",
+    ],
     "Forecasting": [
         "candlewick.Forecaster",
         "candlewick.Forecast",
@@ -30,6 +36,7 @@ SECTIONS = {
         "candlewick.audit",
         "candlewick.write_report",
     ],
+    "Scripts for the official code": ["candlewick.official.KronosPredictor"],
     "Errors": ["candlewick.CandlewickError"],
 }
 INTRODUCTION = """\

@@ -24,6 +24,7 @@ COMMANDS = {
     "pretrain": f"--data shards --out again tokenizer.steps=2 {TRAINING}",
     "finetune": f"--model run --data events.csv --out tuned tokenizer.steps=1 covariates.known=[event] "
     f"read.categorical=[event] lora.rank=2 {TRAINING}",
+    "update": f"--model run --data candles.csv --out updated {TRAINING}",
     "export": "run --out first --checkpoint 1",
     "forecast": "candles.csv --model run --horizon 40 --paths 4 --out q.csv --plot fan.png",
     "generate": "candles.csv --model run --bars 5 --out synthetic.csv",
@@ -32,7 +33,15 @@ COMMANDS = {
     "backtest": "--data candles.csv --model run --out trades since=2021-08-15 strategy.top=1 strategy.drop=1",
     "audit": "--model run --walks 16 --out audit.json",
 }
-WITHOUT_A_MODEL = {"inspect", "prepare", "prepare-stage", "read_candles", "write_report", "CandlewickError"}
+WITHOUT_A_MODEL = {
+    "inspect",
+    "prepare",
+    "prepare-stage",
+    "read_candles",
+    "write_report",
+    "compare",
+    "CandlewickError",
+}
 # These take longer. tests/train/test_doctor.py and the slow test below run them in both precisions.
 ELSEWHERE = {"doctor", "demo"}
 FORECASTER_CALLS = {
