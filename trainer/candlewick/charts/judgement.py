@@ -1,4 +1,4 @@
-"""Several models side by side: their errors, reliability, coverage and equity."""
+"""Several models side by side: their errors, reliability, coverage, equity and quantiles."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -86,9 +86,38 @@ def equity_chart(
     for (name, curve), style in zip(benchmarks.items(), ("-", ":"), strict=False):
         drawn[name] = axes.plot(times, curve, color="black", linewidth=1, linestyle=style)[0]
     drawn["95% of random signals"] = axes.fill_between(times, random[0], random[1], color=(MUTED, 0.18), lw=0)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-    axes.margins(x=0.01)
-    _style(axes)
+    _style_dates(axes)
+    return _with_legend(figure, drawn)
+
+
+def time_chart(
+    times: NDArray[np.datetime64], curves: Curves, models: Sequence[str], label: str, mark: float
+) -> Figure:
+    """Draws curves [bars], and the level to compare them with."""
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    axes = figure.add_subplot(ylabel=label)
+    axes.axhline(mark, color=MUTED, linewidth=0.8, linestyle="--")
+    lines = {
+        name: axes.plot(times, curve, color=_look(name, models)["color"])[0] for name, curve in curves.items()
+    }
+    _style_dates(axes)
+    return _with_legend(figure, lines)
+
+
+def quantile_chart(returns: Curves, models: Sequence[str]) -> Figure:
+    """Draws a bar for each quantile, from its value and the ends of its interval [3, quantiles]."""
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    axes = figure.add_subplot(xlabel="quantile, from the lowest signals", ylabel="return over all stocks")
+    axes.axhline(0, color=MUTED, linewidth=0.8)
+    width = 0.8 / len(returns)
+    drawn: dict[str, Artist] = {}
+    for number, (name, (values, lows, highs)) in enumerate(returns.items()):
+        quantiles = np.arange(1, len(values) + 1)
+        places = quantiles - 0.4 + (number + 0.5) * width
+        drawn[name] = axes.bar(places, values, width, color=_look(name, models)["color"])[0]
+        axes.vlines(places, lows, highs, color="black", linewidth=1)
+        axes.set_xticks(quantiles)
+    _style(axes, percent=True)
     return _with_legend(figure, drawn)
 
 
@@ -103,6 +132,12 @@ def _style(axes: Axes, percent: bool = False) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     if percent:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def _style_dates(axes: Axes) -> None:
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    axes.margins(x=0.01)
+    _style(axes)
 
 
 def _with_legend(figure: Figure, drawn: Mapping[str, Artist]) -> Figure:

@@ -50,7 +50,7 @@ def backtest(
     index: Annotated[str | None, Option(metavar="SOURCE", help="The candles of a benchmark.")] = None,
     config: ConfigFile = None,
 ) -> None:
-    """Hold the stocks with the best forecasts, and compare that with holding them all."""
+    """Hold the stocks with the best forecasts, alone and against the worst, and judge their ranking."""
     from candlewick.evaluate.trading.backtest import backtest
     from candlewick.report.evaluation import write_report
     from candlewick.report.terminal import show_backtest

@@ -136,6 +136,15 @@ class StrategyConfig:
 
 
 @dataclass
+class LongShortConfig:
+    """The rules of the long-short strategy. It takes its cost and its limit from `strategy`."""
+
+    quantiles: Annotated[int, Limits(2, 20)] = 5
+    every: SmallCount | None = None  # the bars between rebalancings: by default, the horizon
+    borrow: Annotated[float, Limits(0, 1)] = 0.005  # of the value that is sold short, a year
+
+
+@dataclass
 class BacktestConfig(StudyConfig):
     """The settings of `backtest`."""
 
@@ -144,6 +153,7 @@ class BacktestConfig(StudyConfig):
     # Calibration would shrink the very moves that are ranked.
     kronos: KronosConfig = field(default_factory=lambda: KronosConfig(calibrated=False))
     strategy: StrategyConfig = field(default_factory=StrategyConfig)
+    long_short: LongShortConfig = field(default_factory=LongShortConfig)
     random_runs: Annotated[int, Limits(1, 1000)] = 50
 
     @property

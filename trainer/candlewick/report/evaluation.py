@@ -2,14 +2,17 @@
 
 import base64
 import io
+import math
 import re
 import warnings
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from candlewick.charts.fan import Fan, fan_grid
 from candlewick.charts.judgement import (
@@ -18,7 +21,9 @@ from candlewick.charts.judgement import (
     coverage_chart,
     equity_chart,
     interval_chart,
+    quantile_chart,
     reliability_chart,
+    time_chart,
 )
 from candlewick.evaluate import walk_forward
 from candlewick.evaluate.records import load_json
@@ -33,6 +38,7 @@ from candlewick.windows.scores import ENDS
 from candlewick_data.errors import CandlewickError
 
 CHARTED_RATIOS = ("pinball", "qlike", "high_crps", "low_crps", "volume_crps")
+SMOOTHED_SHARE = 0.1  # of the period, in each running mean of the RankIC
 
 
 def write_report(
@@ -48,7 +54,7 @@ def write_report(
         raise CandlewickError(f"{folder} holds no results. Run `candlewick evaluate` or `backtest` first.")
     charts = _evaluation_charts(evaluation) if evaluation else {}
     if trading:
-        charts["equity"] = _equity_chart(trading)
+        charts |= _trading_charts(trading)
     return write_page(
         "evaluation.html",
         folder / "report.html",
@@ -112,9 +118,32 @@ def _curves(results: Evaluation, key: str) -> Curves:
     }
 
 
-def _equity_chart(results: Backtest) -> Figure:
+def _trading_charts(results: Backtest) -> dict[str, Figure]:
+    models = list(results.models)
+    times = np.array(results.timestamps, "M8[s]")
+    charts = {"equity": _equity_chart(results, times)}
+    long_short = {
+        name: np.array(own.equity) for name, each in results.models.items() if (own := each.long_short)
+    }
+    if long_short:
+        charts["long_short"] = time_chart(times, long_short, models, "what became of 1", mark=1)
+    if rankings := results.rankings:
+        returns = {
+            name: np.array([(each.value, each.low, each.high) for each in found.quantile_returns]).T
+            for name, found in rankings.items()
+        }
+        charts["quantiles"] = quantile_chart(returns, models)
+        by_bar = pd.DataFrame({name: found.rank_ic_by_bar for name, found in rankings.items()})
+        span = math.ceil(len(by_bar) * SMOOTHED_SHARE)
+        means = by_bar.rolling(span, min_periods=1).mean()[span - 1 :]
+        curves = {name: means[name].to_numpy() for name in rankings}
+        charts["rank_ic"] = time_chart(times[means.index], curves, models, f"mean of {span:,} bars", mark=0)
+    return charts
+
+
+def _equity_chart(results: Backtest, times: NDArray[np.datetime64]) -> Figure:
     return equity_chart(
-        np.array(results.timestamps, "M8[s]"),
+        times,
         {name: np.array(each.equity) for name, each in results.models.items()},
         {name: np.array(equity) for name, equity in results.benchmarks.items()},
         np.array(next(iter(results.models.values())).random_equity),

@@ -251,6 +251,7 @@ def strategies(results: Backtest) -> Iterator[Table]:
         luck = each.random_signals
         own[name] = {
             "Total return": cell(each.total_return, "+.1%"),
+            "Sharpe ratio": cell(each.sharpe, ".2f"),
             "Drawdown": cell(each.drawdown, ".1%"),
             "Turnover a year": cell(each.annual_turnover, ".1f"),
             TITLES["cross_sectional_rank_ic"]: cell(each.cross_sectional_rank_ic),
@@ -263,9 +264,55 @@ def strategies(results: Backtest) -> Iterator[Table]:
                 "Relative drawdown": cell(excess.drawdown, ".1%"),
                 "Best week's share of the gain": cell(excess.best_week_share, ".0%"),
             }
+    for name, sharpe in results.benchmark_sharpes.items():
+        gain = results.benchmarks[name][-1] - 1
+        own[name] = {"Total return": cell(gain, "+.1%"), "Sharpe ratio": cell(sharpe, ".2f")}
     if against:
         yield Table("Excess return", "", against, "After costs, which benchmarks do not pay.")
     yield Table("Strategy", "Model", own, "Random signals run the same strategy, against the basket.")
+
+
+def long_short(results: Backtest) -> Table:
+    """Returns what each model's long-short strategy earned."""
+    rows = {
+        name: {
+            "Long-short a year": cell(earned.annual_return, "+.1%"),
+            "Sharpe ratio": cell(earned.sharpe, ".2f"),
+            "Total return": cell(earned.total_return, "+.1%"),
+            "Drawdown": cell(earned.drawdown, ".1%"),
+            "Turnover a year": cell(earned.annual_turnover, ".1f"),
+            "Beta": cell(earned.beta, ".2f"),
+        }
+        for name, each in results.models.items()
+        if (earned := each.long_short)
+    }
+    note = "The capital in the highest quantile, and as much short in the lowest, after costs and borrowing."
+    return Table("Long-short", "Model", rows, note)
+
+
+def quantile_spreads(results: Backtest) -> Table:
+    """Returns what each quantile of the signals went on to earn, and their correlation with returns."""
+    rows = {
+        name: {
+            **{f"Q{n}": cell(each, "+.2%") for n, each in enumerate(found.quantile_returns, start=1)},
+            "Spread": cell(found.spread, "+.2%"),
+            "IC": cell(found.ic),
+            "RankIC": cell(found.rank_ic),
+            "RankIC over its deviation": cell(found.rank_ic_ratio, ".2f"),
+        }
+        for name, found in results.rankings.items()
+    }
+    note = "Returns within the horizon over those of all stocks, before costs. Q1 has the lowest signals."
+    return Table("Quantiles of the signals", "Model", rows, note)
+
+
+def rank_ic_by_year(results: Backtest) -> Table:
+    """Returns each model's mean RankIC in each calendar year."""
+    rows: dict[str, dict[str, Cell]] = {}
+    for name, found in results.rankings.items():
+        for year, estimate in found.rank_ic_by_year.items():
+            rows.setdefault(year, {})[name] = cell(estimate)
+    return Table("RankIC by year", "RankIC in", dict(sorted(rows.items())), "The mean over each year's bars.")
 
 
 def _tested(share: Estimate) -> Cell:

@@ -21,7 +21,9 @@ def show_evaluation(results: Evaluation) -> None:
 
 def show_backtest(results: Backtest) -> None:
     """Prints what each strategy earned, and the verdict."""
-    _show(tables.strategies(results), results.verdict, results.scope, results.warnings)
+    further = (tables.long_short, tables.quantile_spreads, tables.rank_ic_by_year)
+    shown = [*tables.strategies(results), *(table(results) for table in further)]
+    _show([table for table in shown if table.rows], results.verdict, results.scope, results.warnings)
 
 
 def show_audit(audit: Audit) -> None:
@@ -46,7 +48,7 @@ def _show(
     for table in shown:
         grid = rich.table.Table(rich.table.Column(table.corner, overflow="fold"), box=rich.box.SIMPLE_HEAD)
         for column in table.columns:
-            grid.add_column(column, justify="right")
+            grid.add_column(_plain(column), justify="right")
         for name, row in table.rows.items():
             grid.add_row(_plain(name), *(row[key].text if key in row else "" for key in table.columns))
         console.print(grid)

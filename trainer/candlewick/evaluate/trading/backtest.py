@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +16,17 @@ from candlewick.evaluate.model import Model
 from candlewick.evaluate.records import save_json
 from candlewick.evaluate.results import SIGNIFICANCE
 from candlewick.evaluate.store import Store, check_folder, file_name
+from candlewick.evaluate.trading.long_short import simulate_long_short
 from candlewick.evaluate.trading.market import Market, index_returns
-from candlewick.evaluate.trading.performance import Performance, Period, cross_sectional_rank_ic
+from candlewick.evaluate.trading.performance import LongShort, Performance, Period
+from candlewick.evaluate.trading.ranking import Ranking, judge_ranking
 from candlewick.evaluate.trading.signals import forecast_signals, read_signals, signal_table
 from candlewick.evaluate.trading.strategy import Ledger, simulate
 from candlewick.forecast.sources import Source
 from candlewick.model.covariates import Covariate
 from candlewick.outputs import save_table
 from candlewick.windows.covariates import check_data, held_by, reading
+from candlewick.windows.significance import Estimate
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.prepare.inspection import is_prepared
@@ -47,6 +50,12 @@ class Backtest:
     timestamps: list[str]
     benchmarks: dict[str, list[float]]  # their equity
     settings: dict[str, Any]
+    benchmark_sharpes: dict[str, Estimate] = field(default_factory=dict)
+
+    @property
+    def rankings(self) -> dict[str, Ranking]:
+        """The quantile returns and correlations of each model that has signals for enough stocks."""
+        return {name: each.ranking for name, each in self.models.items() if each.ranking}
 
 
 def backtest(
@@ -105,11 +114,13 @@ def backtest(
             )
         warnings += _signal_warnings(name, signals[name], market, bars, config.strategy.top)
         ledger = simulate(market, signals[name], bars, config.strategy, config.random_runs, config.seed)
-        rank_ic = cross_sectional_rank_ic(signals[name], market, bars, config.horizon)
-        performances[name] = period.performance(ledger, rivals, rank_ic)
+        long_short = simulate_long_short(market, signals[name], bars, config, period.bars_per_year)
+        ranking = judge_ranking(signals[name], market, bars, config.horizon, config.long_short.quantiles)
+        performances[name] = period.performance(ledger, long_short, rivals, ranking)
         if ledger.trades.any():
             rivals[name] = ledger.returns[:, 0]
-        save_table(_trades(ledger, market, bars), out / "trades" / f"{file_name(name)}.csv")
+        for folder, each in (("trades", ledger), ("trades/long-short", long_short)):
+            save_table(_trades(each, market, bars), out / folder / f"{file_name(name)}.csv")
 
     rules = config.strategy
     results = Backtest(
@@ -124,6 +135,7 @@ def backtest(
         timestamps=np.datetime_as_string(times, "s").tolist(),
         benchmarks={name: (1 + returns).cumprod().tolist() for name, returns in benchmarks.items()},
         settings=asdict(config),
+        benchmark_sharpes={name: period.sharpe(returns) for name, returns in benchmarks.items()},
     )
     save_json(results, out / RESULTS)
     return results
@@ -229,14 +241,31 @@ def _verdict(name: str, performance: Performance) -> Iterator[str]:
         return
     for benchmark, excess in performance.against.items():
         gain = excess.annual_return
-        size = f"{gain.value:+.1%} a year"
-        evidence = f"{size}, 95% interval {gain.low:+.1%} to {gain.high:+.1%}"
+        evidence = _in_words(gain)
         if math.isnan(gain.p):
-            yield f"The period is too short to tell {name} from {benchmark} ({size})."
+            yield f"The period is too short to tell {name} from {benchmark} ({evidence})."
         elif gain.p >= SIGNIFICANCE:
             yield f"The data cannot tell {name} from {benchmark} ({evidence})."
         else:
             yield f"{name} {'beat' if gain.value > 0 else 'lost to'} {benchmark} ({evidence})."
+    if performance.long_short:
+        yield _long_short_verdict(name, performance.long_short)
     luck = performance.random_signals
     as_good = round(luck.p * (luck.runs + 1)) - 1
     yield f"Random signals did at least as well as {name} in {as_good} of {luck.runs} runs."
+
+
+def _long_short_verdict(name: str, earned: LongShort) -> str:
+    gain = earned.annual_return
+    if not earned.equity[-1]:
+        return f"Long and short, {name} lost all its capital."
+    if math.isnan(gain.p):
+        return f"The period is too short to judge {name} long and short ({_in_words(gain)})."
+    if gain.p >= SIGNIFICANCE:
+        return f"The data cannot tell {name}, long and short, from cash ({_in_words(gain)})."
+    return f"Long and short, {name} {'gained' if gain.value > 0 else 'lost'} after costs ({_in_words(gain)})."
+
+
+def _in_words(gain: Estimate) -> str:
+    interval = "" if math.isnan(gain.p) else f", 95% interval {gain.low:+.1%} to {gain.high:+.1%}"
+    return f"{gain.value:+.1%} a year{interval}"

@@ -138,6 +138,10 @@ class Market:
         """The returns [bars, stocks] from the last close to the open."""
         return np.vstack([np.full(len(self.histories), np.nan), self.opens[1:] / self.closes[:-1] - 1])
 
+    def tradable(self, limit: float | None) -> Flags:
+        """Returns flags [bars, stocks] of where an open is neither halted, locked nor `limit` away."""
+        return np.asarray(self.trading & ~self.locked & ~(np.abs(self.gaps) >= (limit or np.inf) - 1e-9))
+
     def context(
         self, stock: int, known: int, length: int, covariates: Sequence[Covariate] = (), horizon: int = 0
     ) -> History:

@@ -9,10 +9,9 @@ import pandas as pd
 from arch.bootstrap import StationaryBootstrap
 from numpy.typing import NDArray
 
-from candlewick.evaluate.trading.market import Market
+from candlewick.evaluate.trading.ranking import Ranking
 from candlewick.evaluate.trading.strategy import Ledger
-from candlewick.windows.scores import FEWEST_ASSETS
-from candlewick.windows.significance import Estimate, Sample
+from candlewick.windows.significance import Estimate
 from candlewick_data.bars import Floats
 
 RESAMPLES = 1000
@@ -42,6 +41,19 @@ class Luck:
 
 
 @dataclass
+class LongShort:
+    """What the long-short strategy made of one model's signals, after costs."""
+
+    total_return: float
+    annual_return: Estimate
+    sharpe: Estimate
+    drawdown: float
+    annual_turnover: float  # of each side
+    beta: float  # to the basket
+    equity: list[float]
+
+
+@dataclass
 class Performance:
     """What the strategy made of one model's signals."""
 
@@ -54,6 +66,9 @@ class Performance:
     random_signals: Luck
     equity: list[float]
     random_equity: list[list[float]]  # the 2.5th and 97.5th percentiles
+    sharpe: Estimate | None = None  # None if it made no trade
+    long_short: LongShort | None = None  # likewise
+    ranking: Ranking | None = None  # None if too few stocks have signals
 
 
 @dataclass(frozen=True)
@@ -64,8 +79,10 @@ class Period:
     bars_per_year: float
     seed: int
 
-    def performance(self, ledger: Ledger, benchmarks: Mapping[str, Floats], rank_ic: Estimate) -> Performance:
-        """Measures a ledger against the benchmarks, of which the first is the basket."""
+    def performance(
+        self, ledger: Ledger, long_short: Ledger, benchmarks: Mapping[str, Floats], ranking: Ranking | None
+    ) -> Performance:
+        """Measures both strategies' ledgers. The first of the benchmarks is the basket."""
         returns = ledger.returns
         basket = next(iter(benchmarks.values()))
         own, *others = (returns - basket[:, None]).mean(axis=0) * self.bars_per_year
@@ -80,29 +97,50 @@ class Period:
             annual_return=float(returns[:, 0].mean() * self.bars_per_year),
             drawdown=drawdown(ledger.equity[:, 0]),
             annual_turnover=float(ledger.turnover[:, 0].mean() * self.bars_per_year),
-            cross_sectional_rank_ic=rank_ic,
+            cross_sectional_rank_ic=ranking.rank_ic if ranking else Estimate(math.nan),
             against={name: self.excess(returns[:, 0], theirs) for name, theirs in benchmarks.items()},
             random_signals=luck,
             equity=ledger.equity[:, 0].tolist(),
             random_equity=np.quantile(
                 ledger.equity[:, 1:], [0.025, 0.975], axis=1, method="weibull"
             ).tolist(),
+            sharpe=self.sharpe(returns[:, 0]) if ledger.trades.any() else None,
+            long_short=self._long_short(long_short, basket) if long_short.trades.any() else None,
+            ranking=ranking,
         )
+
+    def sharpe(self, returns: Floats) -> Estimate:
+        """Returns the annual Sharpe ratio, with cash earning nothing."""
+        return self._estimates(returns)[1]
 
     def excess(self, returns: Floats, benchmark: Floats) -> Excess:
         """Measures returns against a benchmark's, with intervals from a block bootstrap."""
         excess = returns - benchmark
-        estimates = [Estimate(value) for value in self._annualised(excess).tolist()]
-        if len(excess) >= FEWEST_BARS:
-            draws = StationaryBootstrap(BLOCK_BARS, excess, seed=self.seed).apply(self._annualised, RESAMPLES)
-            estimates = [
-                _bootstrapped(each.value, column, len(excess))
-                for each, column in zip(estimates, draws.T, strict=True)
-            ]
         weeks = pd.Series(excess).groupby(pd.DatetimeIndex(self.times).to_period("W")).sum()
         best_week = float(weeks.max() / weeks.sum()) if weeks.sum() > 0 else math.nan
         relative = ((1 + returns) / (1 + benchmark)).cumprod()
-        return Excess(estimates[0], estimates[1], drawdown(relative), best_week)
+        return Excess(*self._estimates(excess), drawdown(relative), best_week)
+
+    def _long_short(self, ledger: Ledger, basket: Floats) -> LongShort:
+        returns = ledger.returns[:, 0]
+        annual_return, sharpe = self._estimates(returns)
+        return LongShort(
+            total_return=float(ledger.equity[-1, 0] - 1),
+            annual_return=annual_return,
+            sharpe=sharpe,
+            drawdown=drawdown(ledger.equity[:, 0]),
+            annual_turnover=float(ledger.turnover.mean() / 2 * self.bars_per_year),
+            beta=float(np.cov(returns, basket, bias=True)[0, 1] / (basket.var() or np.nan)),
+            equity=ledger.equity[:, 0].tolist(),
+        )
+
+    def _estimates(self, returns: Floats) -> tuple[Estimate, Estimate]:
+        """The annual mean, and its ratio to the annual deviation."""
+        mean, ratio = self._annualised(returns).tolist()
+        if len(returns) < FEWEST_BARS:
+            return Estimate(mean), Estimate(ratio)
+        draws = StationaryBootstrap(BLOCK_BARS, returns, seed=self.seed).apply(self._annualised, RESAMPLES)
+        return _bootstrapped(mean, draws[:, 0], len(returns)), _bootstrapped(ratio, draws[:, 1], len(returns))
 
     def _annualised(self, excess: Floats) -> Floats:
         """The mean, and the information ratio."""
@@ -113,22 +151,6 @@ class Period:
 def drawdown(equity: Floats) -> float:
     """Returns the deepest fall from a peak, the start at 1 included."""
     return float((1 - equity / np.maximum.accumulate(np.maximum(equity, 1))).max())
-
-
-def cross_sectional_rank_ic(signals: Floats, market: Market, bars: range, horizon: int) -> Estimate:
-    """Returns the mean over bars of the rank correlation of signals with returns from the next open."""
-    first = np.arange(bars.start, bars.stop - horizon + 1)
-    if not len(first):
-        return Estimate(math.nan)
-    last = first + horizon - 1
-    pairs = np.stack([signals[first - 1], market.closes[last] / market.opens[first]])
-    both = np.isfinite(pairs).all(axis=0)
-    ranks = np.stack([pd.DataFrame(side).rank(axis=1) for side in np.where(both, pairs, np.nan)])
-    ranks = np.nan_to_num(ranks - (both.sum(axis=1, keepdims=True) + 1) / 2)
-    norms = np.sqrt(np.square(ranks).sum(axis=2).prod(axis=0))
-    daily = ranks.prod(axis=0).sum(axis=1) / np.where(norms > 0, norms, np.inf)
-    sample = Sample.of(first - 1, last)
-    return sample.mean(np.where(both.sum(axis=1) >= FEWEST_ASSETS, daily, np.nan))
 
 
 def _bootstrapped(value: float, draws: Floats, bars: int) -> Estimate:

@@ -19,8 +19,8 @@ class Ledger(NamedTuple):
 
     @property
     def returns(self) -> Floats:
-        """The return of each bar."""
-        return self.equity / self._before - 1
+        """The return of each bar, which is 0 once all is lost."""
+        return np.where(np.isfinite(self._before), self.equity / self._before - 1, 0)
 
     @property
     def turnover(self) -> Floats:
@@ -29,7 +29,8 @@ class Ledger(NamedTuple):
 
     @property
     def _before(self) -> Floats:
-        return np.vstack([np.ones_like(self.equity[0]), self.equity[:-1]])
+        before = np.vstack([np.ones_like(self.equity[0]), self.equity[:-1]])
+        return np.where(before > 0, before, np.inf)
 
 
 def rankings(signals: Floats, bars: range, random_runs: int, seed: int) -> Iterator[Integers]:
@@ -51,7 +52,7 @@ def simulate(
     """Trades on the signals, and on `random_runs` sets of random ones."""
     runs = 1 + random_runs
     stocks = len(market.histories)
-    tradable = market.trading & ~market.locked & ~(np.abs(market.gaps) >= (rules.limit or np.inf) - 1e-9)
+    tradable = market.tradable(rules.limit)
     closes = np.nan_to_num(market.closes)
     cash = np.ones(runs)
     shares = np.zeros((runs, stocks))
