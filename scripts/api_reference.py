@@ -33,6 +33,7 @@ SECTIONS = {
     "Judging a model": [
         "candlewick.evaluate_models",
         "candlewick.backtest",
+        "candlewick.walk_forward",
         "candlewick.audit",
         "candlewick.write_report",
     ],

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from candlewick.train.pipeline import finetune as finetune
     from candlewick.train.pipeline import pretrain as pretrain
     from candlewick.train.update import update as update
+    from candlewick.walk.study import walk_forward as walk_forward
     from candlewick_data.errors import CandlewickError as CandlewickError
     from candlewick_data.prepare import prepare as prepare
     from candlewick_data.read import read_candles as read_candles
@@ -34,6 +35,7 @@ _HOMES = {
     "compare": "candlewick.train.compare",
     "evaluate_models": "candlewick.evaluate.walk_forward",
     "backtest": "candlewick.evaluate.trading.backtest",
+    "walk_forward": "candlewick.walk.study",
     "audit": "candlewick.evaluate.audit",
     "write_report": "candlewick.report.evaluation",
     "CandlewickError": "candlewick_data.errors",

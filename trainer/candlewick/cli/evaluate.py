@@ -1,4 +1,4 @@
-"""Commands that judge models: evaluate, backtest and audit."""
+"""Commands that judge models: evaluate, backtest, walk-forward and audit."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +8,13 @@ from typer import Option
 
 from candlewick.cli.forecast import Device, Model, Tokenizer
 from candlewick.cli.options import ConfigFile, Overrides
+from candlewick.cli.train import DryRun, ItsTokenizer, Replay, StartingModel
+from candlewick.imports import quick_imports
 
 app = typer.Typer()
 
 Out = Annotated[Path, Option(metavar="DIR", help="Where to write. The same command resumes there.")]
+Index = Annotated[str | None, Option(metavar="SOURCE", help="The candles of a benchmark.")]
 Models = Annotated[
     list[str],
     Option(
@@ -47,7 +50,7 @@ def backtest(
     models: Models,
     out: Out,
     overrides: Overrides = None,
-    index: Annotated[str | None, Option(metavar="SOURCE", help="The candles of a benchmark.")] = None,
+    index: Index = None,
     config: ConfigFile = None,
 ) -> None:
     """Hold the stocks with the best forecasts, alone and against the worst, and judge their ranking."""
@@ -59,6 +62,43 @@ def backtest(
     results = backtest(data, models, out, read_settings(config, overrides or []), index)
     show_backtest(results)
     print(f"Report: {write_report(out, trading=results)}")
+
+
+@app.command()
+def walk_forward(
+    model: StartingModel,
+    data: Annotated[list[str], Option(metavar="SOURCE", help="Candles. Repeatable.")],
+    every: Annotated[str, Option(metavar="LENGTH", help="How often to retrain: 10d, 2w, 6mo or 1y, say.")],
+    out: Out,
+    overrides: Overrides = None,
+    tokenizer: ItsTokenizer = None,
+    replay: Replay = None,
+    index: Index = None,
+    config: ConfigFile = None,
+    wait: Annotated[
+        bool, Option(help="Wait for periods that other jobs hold, or leave those to finish.")
+    ] = True,
+    dry_run: DryRun = False,
+) -> None:
+    """Update a model for each period on what was known then, and judge it beside the frozen model."""
+    with quick_imports():
+        from candlewick.report.terminal import show_backtest, show_evaluation, show_periods
+        from candlewick.walk.study import Walk
+        from candlewick_data.settings import read_settings
+
+    walk = Walk.plan(
+        model, data, every, out, read_settings(config, overrides or []), tokenizer, replay, index
+    )
+    if dry_run:
+        print(walk)
+    elif results := walk.run(wait):
+        show_periods(results.periods)
+        show_evaluation(results.evaluation)
+        if results.backtest:
+            show_backtest(results.backtest)
+        print(f"Report: {results.report}")
+    else:
+        print("Other jobs hold the rest of the work, and the last of them writes the report.")
 
 
 @app.command()

@@ -16,6 +16,9 @@ RunFolder = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Make the checks, print the plan and stop.")]
 StartingModel = Annotated[str, typer.Option(help="A bundle, a Hub id or an official predictor folder.")]
 ItsTokenizer = Annotated[str | None, typer.Option(help="The tokenizer of an official predictor folder.")]
+Replay = Annotated[
+    str | None, typer.Option(metavar="SHARDS", help="Older markets to keep. By default, those of its run.")
+]
 ShardsOrCandles = Annotated[
     list[str], typer.Option(metavar="SHARDS|SOURCE", help="Shards, or candle files. Repeatable.")
 ]
@@ -64,10 +67,7 @@ def update(
     out: RunFolder,
     overrides: Overrides = None,
     tokenizer: ItsTokenizer = None,
-    replay: Annotated[
-        str | None,
-        typer.Option(metavar="SHARDS", help="Older markets to keep. By default, those of its run."),
-    ] = None,
+    replay: Replay = None,
     config: ConfigFile = None,
     dry_run: DryRun = False,
 ) -> None:

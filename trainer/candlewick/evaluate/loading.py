@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from candlewick.evaluate.baselines import BASELINES, Baseline
-from candlewick.evaluate.config import StudyConfig, moment_after
+from candlewick.evaluate.config import EvaluateConfig, StudyConfig, moment_after
 from candlewick.evaluate.external import Function, Table, import_function
 from candlewick.evaluate.kronos import Kronos
 from candlewick.evaluate.model import Model
 from candlewick.evaluate.peers import peer_kind
+from candlewick.evaluate.retrained import Retrained, Succession
 from candlewick.model.bundle import Bundle
 from candlewick.model.covariates import Covariate
 from candlewick.model.hub import locate
@@ -28,7 +29,7 @@ from candlewick_data.times.zones import convert
 
 log = logging.getLogger(__name__)
 
-Spec = str | Path | Bundle | Callable[..., Any]
+Spec = str | Path | Bundle | Succession | Callable[..., Any]
 Specs = Spec | Sequence[Spec] | Mapping[str, Spec]
 
 
@@ -47,6 +48,14 @@ def named(specs: Specs) -> dict[str, Spec]:
     return found
 
 
+def check_baselines(config: EvaluateConfig, models: Iterable[str]) -> None:
+    """Refuses a baseline, or an opponent for the verdict, that does not exist."""
+    if unknown := [name for name in config.baselines if name not in BASELINES]:
+        raise CandlewickError(f"There is no baseline '{unknown[0]}'. Use {', '.join(BASELINES)}.")
+    if config.against and config.against not in (known := [*models, *BASELINES]):
+        raise CandlewickError(f"against={config.against} names no model. Use one of {', '.join(known)}.")
+
+
 def load_models(specs: Mapping[str, Spec], config: StudyConfig) -> list[Model]:
     """Loads each of the named models."""
     return [load_model(name, spec, config) for name, spec in specs.items()]
@@ -62,6 +71,8 @@ def load_model(name: str, spec: Spec, config: StudyConfig) -> Model:
         raise CandlewickError(f"A baseline keeps its own name. Give '{spec}' alone.")
     if isinstance(spec, Bundle):
         return Kronos(name, spec, config)
+    if isinstance(spec, Succession):
+        return Retrained(name, spec, config)
     if callable(spec):
         return Function(name, spec, config)
     if is_table(spec):
@@ -115,7 +126,7 @@ def training_warnings(models: Iterable[Model], first_bar: int, zones: Collection
     warnings = []
     unknown = []
     for model in models:
-        if model.fitted_until and (seen := _seen_before(model.fitted_until, model.zones, zones)) > first_bar:
+        if model.fitted_until and (seen := seen_before(model.fitted_until, model.zones, zones)) > first_bar:
             next_day = iso(((seen - 1) // DAY + 1) * DAY)
             where = "" if seen == moment_after(model.fitted_until) else " in another time zone"
             warnings.append(
@@ -131,8 +142,8 @@ def training_warnings(models: Iterable[Model], first_bar: int, zones: Collection
     return warnings
 
 
-def _seen_before(fitted_until: str, own_zones: Collection[str], zones: Collection[str]) -> int:
-    """The first wall time that a model has not seen, in whichever zone of the test that is latest."""
+def seen_before(fitted_until: str, own_zones: Collection[str], zones: Collection[str]) -> int:
+    """Returns the first wall time that a model has not seen, in whichever zone of the test that is latest."""
     end = np.array([moment_after(fitted_until)])
     others = [convert(end, own, zone) for own in own_zones for zone in zones if zone not in own_zones]
     return int(np.max([end, *others]))

@@ -61,7 +61,7 @@ class Store:
         return _load(self.folder / f"{key}.parquet")
 
 
-def check_folder(out: Path, sources: Sequence[str | Path]) -> None:
+def check_folder(out: Path, sources: Sequence[str | Path], create: bool = True) -> None:
     """Refuses a folder where results would be read as candles, or would replace someone else's files."""
     check_writable(out / "forecasts")
     check_apart([out / name for name in RESULT_FILES], sources, out)
@@ -71,8 +71,9 @@ def check_folder(out: Path, sources: Sequence[str | Path]) -> None:
                 raise CandlewickError(
                     f"{taken} is not from candlewick, and could be lost. Choose another --out."
                 )
-    out.mkdir(parents=True, exist_ok=True)
-    (out / MARK).touch()
+    if create:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / MARK).touch()
 
 
 def file_name(name: str) -> str:

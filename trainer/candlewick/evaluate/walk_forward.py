@@ -61,12 +61,9 @@ def evaluate_models(
     config = build_settings(EvaluateConfig, settings)
     out = Path(out)
     specs = loading.named(models)
-    if unknown := [name for name in config.baselines if name not in BASELINES]:
-        raise CandlewickError(f"There is no baseline '{unknown[0]}'. Use {', '.join(BASELINES)}.")
+    loading.check_baselines(config, specs)
     if not (data and (specs or config.baselines)):
         raise CandlewickError("There is nothing to evaluate. Give data, and a model or a baseline.")
-    if config.against and config.against not in (known := [*specs, *BASELINES]):
-        raise CandlewickError(f"against={config.against} names no model. Use one of {', '.join(known)}.")
     sources = [data] if isinstance(data, str | Path) else list(data)
     check_folder(out, sources)
     wanted = [*config.baselines, config.against]

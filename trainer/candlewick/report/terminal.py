@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import pandas as pd
 import rich.box
 import rich.table
 from rich.console import Console
@@ -24,6 +25,19 @@ def show_backtest(results: Backtest) -> None:
     further = (tables.long_short, tables.quantile_spreads, tables.rank_ic_by_year)
     shown = [*tables.strategies(results), *(table(results) for table in further)]
     _show([table for table in shown if table.rows], results.verdict, results.scope, results.warnings)
+
+
+def show_periods(periods: pd.DataFrame) -> None:
+    """Prints what became of each update of a walk-forward test."""
+    rows = {
+        each["start"]: {
+            "Bars known": tables.Cell(f"{each['bars']:,}"),
+            "Steps": tables.Cell(f"{each['steps']:,}"),
+            "Outcome": tables.Cell(each["outcome"]),
+        }
+        for each in periods.to_dict("records")
+    }
+    _show([tables.Table("", "From", rows)], [], "Each update starts from the frozen model.")
 
 
 def show_audit(audit: Audit) -> None:

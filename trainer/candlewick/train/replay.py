@@ -27,6 +27,10 @@ MOST_REPLAYED_BARS = 50_000_000  # every tar that is used must be verified
 UNCAPPED = 1e12  # the boost of recent bars is bounded by the trial instead
 
 
+class TooFewNewBarsError(CandlewickError):
+    """The data has too little that the model has not trained on."""
+
+
 @dataclass(frozen=True)
 class UpdateData:
     """Writes the shards of an update's two runs, as views of the given shards and of those to replay."""
@@ -66,7 +70,7 @@ class UpdateData:
     def _first_new(self) -> Integers:
         firsts = first_new_bars(self.given, self.start)
         if (most := (self.given.segments.bars - firsts).max()) < FEWEST_NEW_BARS:
-            raise CandlewickError(
+            raise TooFewNewBarsError(
                 f"An update needs {FEWEST_NEW_BARS} new bars in a row in some series, and these have {most}. "
                 f"The model trained up to {self.start.last_training_date or 'an unknown date'}, and their "
                 f"last clean bar is at {iso(self._last_time())}. Wait for more bars, or use "

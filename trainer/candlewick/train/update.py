@@ -52,11 +52,29 @@ def update(
     If training does not help on the latest bars, the bundle is the starting model.
     """
     settings = settings or {}
+    return submit(_Update(_sources(data, settings), Run(out), settings, model, tokenizer, replay), dry_run)
+
+
+def check_update(start: Bundle, data: Sequence[str], settings: Settings) -> None:
+    """Refuses the settings that `update` would, as far as that needs no bars."""
+    _sources(data, settings)
+    check_tuning_settings(_training_settings(settings), start, UPDATE)
+
+
+def _sources(data: str | Path | Sequence[str | Path], settings: Settings) -> Sources:
     sources = Sources.of(data, settings, raw_allowed=True)
     for key, value in flatten(settings):
         if key in REFUSED and value:
             raise CandlewickError(f"{REFUSED[key]} Leave out {key}.")
-    return submit(_Update(sources, Run(out), settings, model, tokenizer, replay), dry_run)
+    return sources
+
+
+def _training_settings(given: Settings) -> dict[str, Any]:
+    """The mixture goes into the shards, and each of the two runs gets half of any time budget."""
+    settings = {key: given[key] for key in given if key not in {*PREPARE_KEYS, "mixture"}}
+    if (max_time := settings.get("max_time")) is not None:
+        settings["max_time"] = f"{seconds_in(str(max_time)) / 2:.1f}s"
+    return settings
 
 
 @dataclass(frozen=True)
@@ -93,18 +111,11 @@ class _Update:
 
     def _load_start(self) -> Bundle:
         start = Bundle.load(self.model, self.tokenizer)
-        check_tuning_settings(self._training_settings(), start, UPDATE)
+        check_tuning_settings(_training_settings(self.settings), start, UPDATE)
         return start
 
-    def _training_settings(self) -> dict[str, Any]:
-        """The mixture goes into the shards, and each of the two runs gets half of any time budget."""
-        settings = {key: self.settings[key] for key in self.settings if key not in {*PREPARE_KEYS, "mixture"}}
-        if (max_time := settings.get("max_time")) is not None:
-            settings["max_time"] = f"{seconds_in(str(max_time)) / 2:.1f}s"
-        return settings
-
     def _job(self, run: Run, shards: str, found: Settings | None = None) -> Job:
-        settings = self._training_settings()
+        settings = _training_settings(self.settings)
         if found:
             settings |= {**found, "predictor": {**settings.get("predictor", {}), **found["predictor"]}}
         sources = Sources([str(self.run.folder / shards)], None)

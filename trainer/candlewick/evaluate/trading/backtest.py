@@ -83,14 +83,7 @@ def backtest(
     signals = {name: read_signals(file, market) for name, file in tables.items()}
     bars = _trading_bars(market, loaded, signals, config)
     times = market.times[bars]
-    benchmarks = {BASKET: market.basket(bars)}
-    if index is not None:
-        benchmarks[INDEX] = index_returns(
-            _read_index(index, config.read), times, config.cleaning, market.zone
-        )
-
-    if any(each.known for each in covariates):
-        market.check_unbroken(slice(bars.start, bars.stop + config.horizon))
+    benchmarks = _benchmarks(market, bars, index, config)
     warnings = [
         *loading.training_warnings(
             loaded, int(times.view(np.int64)[0]), [market.zone] if market.zone else []
@@ -141,6 +134,12 @@ def backtest(
     return results
 
 
+def check_backtest(data: Source, models: list[Model], config: BacktestConfig, index: Source | None) -> None:
+    """Refuses the data that `backtest` would, for a caller that has long work to do before that."""
+    market = _read_market(data, config, loading.covariates_of(models))
+    _benchmarks(market, _trading_bars(market, models, {}, config), index, config)
+
+
 def _read_market(data: Source, config: BacktestConfig, covariates: list[Covariate]) -> Market:
     candles = read_candles(data, **asdict(reading(covariates, config.read)))
     check_data(covariates, held_by(candles))
@@ -151,6 +150,16 @@ def _read_market(data: Source, config: BacktestConfig, covariates: list[Covariat
             "Set a smaller strategy.top."
         )
     return market
+
+
+def _benchmarks(
+    market: Market, bars: range, index: Source | None, config: BacktestConfig
+) -> dict[str, Floats]:
+    benchmarks = {BASKET: market.basket(bars)}
+    if index is not None:
+        candles = _read_index(index, config.read)
+        benchmarks[INDEX] = index_returns(candles, market.times[bars], config.cleaning, market.zone)
+    return benchmarks
 
 
 def _read_index(index: Source, read: ReadConfig) -> pd.DataFrame:
@@ -182,6 +191,8 @@ def _trading_bars(
             f"Trading starts after {config.fewest_bars} bars of context, on `since` or else when the models' "
             "training ends. Give later or longer data, or set an earlier `since` or a shorter `context`."
         )
+    if any(each.known for each in loading.covariates_of(loaded)):
+        market.check_unbroken(slice(start, stop + config.horizon))
     return range(start, stop)
 
 
