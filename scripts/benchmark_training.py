@@ -59,7 +59,7 @@ class Ours:
     seconds: float
 
     @classmethod
-    def train(cls, folder: Path, stage: StageName, data: Path, start: Path | None, *overrides: str) -> "Ours":
+    def train(cls, folder: Path, stage: StageName, data: Path, start: Path | None, *overrides: str) -> Ours:
         out = Path(tempfile.mkdtemp(dir=folder))
         command = ["finetune", "--model", start] if start else ["pretrain"]
         command += ["--data", data, "--out", out, "devices=1", "calibration.effort=0"]

@@ -1,5 +1,5 @@
 # Sourced by demo.sh and test.sh: makes .venv from the pinned versions, and activates it.
-# PYTHON names the interpreter to build it from (3.11 or later).
+# PYTHON names the interpreter to build it from (3.15 or later).
 # To choose another torch, install it into .venv yourself.
 
 use_environment() {

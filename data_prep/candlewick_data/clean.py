@@ -27,7 +27,7 @@ class Ledger:
         """Returns a message for each way in which the series was found to be misread."""
         return [explain(symbol, each) for each in MISREADINGS if each.cause in self.dropped]
 
-    def __add__(self, other: "Ledger") -> "Ledger":
+    def __add__(self, other: Ledger) -> Ledger:
         return Ledger(
             self.rows + other.rows,
             self.kept + other.kept,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast, get_type_hints
+from typing import Any, cast, get_type_hints
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
@@ -13,7 +13,6 @@ from omegaconf.errors import OmegaConfBaseException
 
 from candlewick_data.errors import CandlewickError
 
-Schema = TypeVar("Schema")
 Settings = Mapping[str, Any]  # nested like a config file
 
 _PACKAGE = Path(__file__).parent
@@ -46,7 +45,7 @@ def read_settings(file: str | Path | None = None, overrides: Sequence[str] = ())
         raise CandlewickError(f"Cannot read the settings: {error}") from error
 
 
-def build_settings(schema: type[Schema], *layers: Mapping[str, Any]) -> Schema:
+def build_settings[Schema](schema: type[Schema], *layers: Mapping[str, Any]) -> Schema:
     """Returns an instance of a dataclass, with each layer of settings checked and laid over its defaults."""
     for layer in layers:
         check_keys(layer, schema)

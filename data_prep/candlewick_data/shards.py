@@ -180,7 +180,7 @@ def parse_manifest(text: bytes, where: str) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(text)
         ours = manifest["format"] == FORMAT
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         ours = False
     if not ours:
         raise CandlewickError(f"{where} is damaged, or is not a manifest of shards. {_REMEDY}")

@@ -4,16 +4,13 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from candlewick_data.errors import CandlewickError
 from candlewick_data.overwriting import would_read
 from candlewick_data.storage import writing
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 TABLES = (".csv", ".parquet")
 CHARTS = (".png", ".svg", ".pdf")
@@ -78,7 +75,7 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
-def save_chart(figure: "Figure", file: str | Path) -> Path:
+def save_chart(figure: Figure, file: str | Path) -> Path:
     """Writes a chart as PNG, SVG or PDF."""
     file = check_output(file, CHARTS)
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -37,7 +37,7 @@ class PrepareConfig:
             )
 
     @staticmethod
-    def of(settings: "Settings | PrepareConfig | None") -> "PrepareConfig":
+    def of(settings: Settings | PrepareConfig | None) -> PrepareConfig:
         """Returns the config that nested settings describe, or the one that is given."""
         if isinstance(settings, PrepareConfig):
             return settings

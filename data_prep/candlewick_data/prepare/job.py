@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TypeVar
 
 import joblib
 
@@ -24,8 +23,6 @@ from candlewick_data.progress import Progress
 from candlewick_data.read.formats.files import FileGroup, warn_of_empty
 from candlewick_data.read.series.naming import Series, gather_series
 
-T = TypeVar("T")
-
 STAGES = {"read": "Reading files", "reread": "Reading older files", "write": "Writing shards"}
 _BATCH_BYTES = 32 << 20
 _FILE_COST = 256 << 10  # in bytes: what opening a file and finding its layout is worth
@@ -39,7 +36,7 @@ class Portion:
     index: int = 0
     count: int = 1
 
-    def of(self, items: Sequence[T]) -> Sequence[T]:
+    def of[T](self, items: Sequence[T]) -> Sequence[T]:
         """Returns this job's items. Give it all, not the pending ones, which other jobs are changing."""
         return items[self.index :: self.count]
 

@@ -42,7 +42,7 @@ def summarise_groups(
     ends = [np.bincount(index["group"], index[end]) for end in ("validation_start", "test_start", "bars")]
     sizes = np.diff(ends, axis=0, prepend=0).astype(int)
     shares = group_shares(groups, sizes[0], mixture)
-    return list(map(GroupSummary, *sizes.tolist(), shares.tolist(), groups))
+    return list(map(GroupSummary, *sizes.tolist(), shares.tolist(), groups, strict=True))
 
 
 def misread_series(outcomes: Sequence[Outcome]) -> list[str]:

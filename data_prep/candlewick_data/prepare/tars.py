@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+lazy from webdataset import TarWriter  # it imports torch, which only the workers that write should pay for
 
 from candlewick_data.bars import Bars
 from candlewick_data.times.zones import UTC
@@ -20,8 +21,6 @@ class TarOfSegments:
     """A shard that is being written."""
 
     def __init__(self, path: Path) -> None:
-        from webdataset import TarWriter  # it imports torch, which only the workers that write should pay for
-
         self._file = path.open("wb", buffering=1 << 20)
         self._digest = xxhash.xxh3_128()
         self._tar = TarWriter(self, encoder=False, mtime=0, compress=False)

@@ -5,9 +5,10 @@ import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from candlewick_data.bars import COLUMNS, Bars
 from candlewick_data.covariates import codes_of, labels_in
@@ -21,18 +22,15 @@ from candlewick_data.read.series.overlaps import join_pieces
 from candlewick_data.read.series.pieces import HeldPiece, pieces_of, read_source
 from candlewick_data.times.zones import NOTE, in_one_zone, zone_note
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 __all__ = ["ReadConfig", "read_candles"]
 
 log = logging.getLogger(__name__)
 
 SKIPPED = "candlewick.skipped"  # the key of `DataFrame.attrs` that says why any files were skipped
-Candles: TypeAlias = "str | Path | Sequence[str | Path] | pd.DataFrame"
+type Candles = str | Path | Sequence[str | Path] | pd.DataFrame
 
 
-def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -> "pd.DataFrame":
+def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -> pd.DataFrame:
     """Returns the candles of a file, folder, URL or DataFrame, oldest first.
 
     The columns are timestamp, open, high, low, close, volume and amount, after `symbol` if there are
@@ -41,8 +39,6 @@ def read_candles(source: Candles, *, incomplete: bool = False, **options: Any) -
     Timestamps are naive wall time, and `attrs` notes their zone if it is known. The options are those of
     `ReadConfig`.
     """
-    import pandas as pd
-
     config = ReadConfig.of(options)
     skipped: list[str] = []
     found = gather_series(read_pieces(source, config, skipped), config)
@@ -81,8 +77,6 @@ def rows_of(series: Series[HeldPiece], config: ReadConfig) -> Bars:
 
 def read_pieces(source: Candles, config: ReadConfig, skipped: list[str] | None = None) -> Iterator[HeldPiece]:
     """Yields the pieces of every series in the source, and adds to `skipped` why any file was skipped."""
-    import pandas as pd
-
     if isinstance(source, pd.DataFrame):
         yield from pieces_of(frame_chunks(source, "the DataFrame", config), config, source.attrs.get(NOTE))
         return

@@ -25,7 +25,7 @@ class RawTable:
     zone: str | None = None  # if the source names one
     member: str = ""  # such as /a.csv, in an archive of several files
 
-    def take(self, rows: pa.Array) -> "RawTable":
+    def take(self, rows: pa.Array) -> RawTable:
         """Returns some of the rows, which keep their places in the source."""
         cells = {role: column.take(rows) for role, column in self.cells.items()}
         return replace(self, cells=cells, locate=lambda row: self.locate(rows[row].as_py()))

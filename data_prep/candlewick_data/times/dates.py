@@ -5,20 +5,18 @@ import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import pandas as pd
 
 from candlewick_data.bars import Integers
 from candlewick_data.errors import CandlewickError
 from candlewick_data.tables import table
 from candlewick_data.times.frequency import DAY, HOUR, SECOND
 from candlewick_data.times.zones import zone_called
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MISSING = np.iinfo(np.int64).min
 DAY_AND_CLOCK = r"^(?P<day>.*?)(?:[T\s,_;]+(?P<clock>\d\d?:\d\d.*|\d{6}(?:Z|\d{3})?))?$"
@@ -44,7 +42,7 @@ class Moment(NamedTuple):
     zone: str | None = None  # if only its name is given
 
     @classmethod
-    def of(cls, stamp: "pd.Timestamp") -> Self:
+    def of(cls, stamp: pd.Timestamp) -> Self:
         """Returns the moment of a pandas timestamp."""
         time = stamp.tz_localize(None).as_unit("ns").value
         return cls(time, time - stamp.value if stamp.tzinfo else MISSING)
@@ -52,8 +50,6 @@ class Moment(NamedTuple):
 
 def parse_moment(text: str) -> Moment:
     """Parses a date that a user typed, with any time and offset. Raises ValueError if it is unclear."""
-    import pandas as pd
-
     text = text.strip()
     if re.match(r"\d{4}", text):
         with suppress(ValueError):
@@ -112,8 +108,6 @@ def regular_order(readings: dict[str, Integers], intraday: bool, example: str) -
 @lru_cache(maxsize=1 << 17)
 def parse_clock(text: str) -> Moment | None:
     """Returns a time of day, counted from midnight, or None if the text is not one."""
-    import pandas as pd
-
     if not (match := _CLOCK.fullmatch(text or "00")):
         return None
     digits, half, zone, offset = match.groups("")

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 import pandas as pd
+lazy import exchange_calendars
 
 from candlewick_data.bars import Flags, Integers
 from candlewick_data.errors import CandlewickError
@@ -22,8 +23,6 @@ class Exchange:
     """The trading calendar of one exchange."""
 
     def __init__(self, name: str) -> None:
-        import exchange_calendars  # slow to import
-
         names = {known.upper(): known for known in exchange_calendars.get_calendar_names()} | ALIASES
         if name.upper() not in names:
             nearest = difflib.get_close_matches(name.upper(), names, n=1, cutoff=0.7)
@@ -83,8 +82,6 @@ class Exchange:
 @lru_cache(maxsize=64)
 def _schedule(name: str, start: pd.Timestamp, end: pd.Timestamp) -> tuple[Integers, Integers]:
     """The days of the sessions, and the wall times at which trading starts and stops, in turn."""
-    import exchange_calendars
-
     calendar = exchange_calendars.get_calendar(name, start=start, end=end)
     moments = calendar.schedule[["open", "break_start", "break_end", "close"]].stack().dropna()
     edges = moments.dt.tz_convert(calendar.tz).dt.tz_localize(None).to_numpy("datetime64[ns]")

@@ -7,6 +7,7 @@ from typing import Any, Self
 from zoneinfo import available_timezones
 
 import numpy as np
+lazy import pandas as pd
 
 from candlewick_data.bars import Bars, Integers
 from candlewick_data.times.frequency import DAY, HOUR, MINUTE, WEEK, infer_step
@@ -78,8 +79,6 @@ def wall_time(instants: Integers, zone: str) -> Integers:
     if zone == UTC:
         return instants
     # pandas follows summer time rules that Arrow's time zone reader stops at.
-    import pandas as pd
-
     return pd.DatetimeIndex(instants.view("M8[ns]"), tz=UTC).tz_convert(zone).tz_localize(None).asi8
 
 
@@ -91,7 +90,6 @@ def instants_of(time: Integers, zone: str) -> Integers:
     """
     if zone == UTC:
         return time
-    import pandas as pd
 
     def localise(time: Integers, second_pass: bool) -> Integers:
         summer = np.full(len(time), not second_pass)

@@ -2,15 +2,13 @@
 
 import logging
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from candlewick.cli.options import ConfigFile, split_overrides
 from candlewick_data.errors import CandlewickError
-
-if TYPE_CHECKING:
-    from candlewick_data.prepare import PrepareConfig
+lazy from candlewick_data.prepare import PrepareConfig
 
 app = typer.Typer()
 log = logging.getLogger(__name__)
@@ -85,8 +83,7 @@ def prepare_stage(
         typer.echo(len(job.tasks(stage)))
 
 
-def _parse(arguments: list[str], config: str | None) -> tuple[list[str], "PrepareConfig"]:
-    from candlewick_data.prepare import PrepareConfig
+def _parse(arguments: list[str], config: str | None) -> tuple[list[str], PrepareConfig]:
     from candlewick_data.settings import build_settings, read_settings
 
     sources, overrides = split_overrides(arguments)

@@ -134,7 +134,9 @@ def _shock(
             forecaster.correction.apply(own, context, seed)
     crashed = [_crash(context) for context in contexts]
     shocked = forecaster.sample(crashed, futures, PATHS, seed)
-    no_larger = np.greater_equal(list(map(tail, crashed, shocked)), list(map(tail, contexts, calm)))
+    no_larger = np.greater_equal(
+        list(map(tail, crashed, shocked, strict=True)), list(map(tail, contexts, calm, strict=True))
+    )
     return _mean_finding(SHOCK, len(contexts[0]), no_larger.astype(float))
 
 

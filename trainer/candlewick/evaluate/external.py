@@ -38,7 +38,7 @@ class Function(Model):
             self.fingerprint = hash_of(place, str(version), file and hash_file(Path(file)), config.seed)
 
     def predict(self, inputs: Inputs) -> Prediction:
-        answers = list(map(self._answer, inputs.contexts, map(pd.DatetimeIndex, inputs.futures)))
+        answers = list(map(self._answer, inputs.contexts, map(pd.DatetimeIndex, inputs.futures), strict=True))
         tabular = isinstance(answers[0], pd.DataFrame)
         try:
             shaped = [answer[DECILE_COLUMNS].T if tabular else np.atleast_2d(answer) for answer in answers]

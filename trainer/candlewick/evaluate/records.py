@@ -5,12 +5,10 @@ import math
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 from candlewick_data.errors import CandlewickError
 from candlewick_data.storage import writing
-
-Results = TypeVar("Results")
 
 
 def save_json(results: Any, path: Path) -> None:
@@ -21,7 +19,7 @@ def save_json(results: Any, path: Path) -> None:
         file.write(json.dumps(plain, indent=1).encode())
 
 
-def load_json(kind: type[Results], path: Path) -> Results:
+def load_json[Results](kind: type[Results], path: Path) -> Results:
     """Reads what `save_json` wrote. A field that an earlier release lacked takes its default."""
     try:
         results: Results = _typed(kind, json.loads(path.read_bytes()))

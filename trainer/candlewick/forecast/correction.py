@@ -56,7 +56,7 @@ class Correction:
             shortfall = float(calibration["shortfall"])
             finite = np.isfinite([*factors.flat, context, shortfall]).all()
             usable = finite and factors.min() >= 0 and min(width) > 0
-        except (KeyError, TypeError, ValueError):
+        except KeyError, TypeError, ValueError:
             usable = False
         if not usable:
             raise CandlewickError("The model's calibration is damaged. Fit it again: `candlewick calibrate`.")

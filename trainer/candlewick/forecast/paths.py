@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,8 @@ from candlewick.forecast.decoding.sampler import Sampler
 from candlewick.windows.alignment import Origin, cohorts
 from candlewick.windows.history import History
 from candlewick_data.bars import COLUMNS, Floats
-
-if TYPE_CHECKING:
-    from candlewick.forecast.joint.scenarios import Scenarios
+lazy from candlewick.forecast.joint.matching import match
+lazy from candlewick.forecast.joint.scenarios import Scenarios
 
 # The share of a return's variance that shocks do not decide, at the first bar and later. A token fixes the
 # return only roughly, and each path has its own volatility.
@@ -60,8 +59,6 @@ class PathMaker:
 
         sampled = self._sample(starts, horizon, {})
         for members, scenarios in joined:
-            from candlewick.forecast.joint.matching import match
-
             match([sampled[index] for index in members], scenarios)
         return sampled
 
@@ -69,14 +66,12 @@ class PathMaker:
     def _sampled_paths(self) -> int:
         return max(self.paths, FEWEST_PATHS) if self.correction else self.paths
 
-    def _scenarios(self, starts: Sequence[Start]) -> list[tuple[list[int], "Scenarios"]]:
+    def _scenarios(self, starts: Sequence[Start]) -> list[tuple[list[int], Scenarios]]:
         """Those of each set of series that share an origin. Greedy paths have no chance in them to share."""
         joined = []
         for members in cohorts(start.origin for start in starts):
             origin = starts[members[0]].origin
             if origin and len(members) > 1 and not self.sampler.sampling.greedy:
-                from candlewick.forecast.joint.scenarios import Scenarios  # scikit-learn is slow to import
-
                 pasts = [starts[index].past or starts[index].history for index in members]
                 futures = [starts[index].future for index in members]
                 joined.append((members, Scenarios(pasts, futures, origin.step, self.seed)))

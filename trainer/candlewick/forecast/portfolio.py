@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+lazy from matplotlib.figure import Figure
 
 from candlewick.forecast import risk
 from candlewick.forecast.risk import RISK_LEVEL
@@ -20,9 +21,7 @@ from candlewick.windows.quantiles import BANDS, band, tail_weights
 from candlewick_data.bars import Floats
 from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.times.frequency import DAY, name_of
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from candlewick.charts.portfolio import Risk, portfolio_chart
 
 log = logging.getLogger(__name__)
 
@@ -145,10 +144,8 @@ class Portfolio:
         exposure = f"{weights.clip(lower=0).sum():.0%} long, {weights.clip(upper=0).abs().sum():.0%} short"
         return f"{self!r}, {exposure}, until {pd.Timestamp(self.timestamps[-1])}\n" + "\n\n".join(tables)
 
-    def plot(self, level: float = RISK_LEVEL) -> "Figure":
+    def plot(self, level: float = RISK_LEVEL) -> Figure:
         """Draws the fan of the return, its distribution at the last bar, and the shares of the risk."""
-        from candlewick.charts.portfolio import Risk, portfolio_chart  # matplotlib is slow to import
-
         returns = self.paths - 1
         shown = Risk(
             timestamps=self.timestamps,

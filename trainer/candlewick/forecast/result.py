@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+lazy from matplotlib.figure import Figure
 
 from candlewick.forecast import risk
 from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note, table_of
@@ -22,9 +23,7 @@ from candlewick.windows.history import CLOSE, HIGH, LOW, History
 from candlewick.windows.quantiles import BANDS, band, quantiles
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from candlewick.charts.fan import Fan, fan_chart
 
 log = logging.getLogger(__name__)
 
@@ -205,10 +204,8 @@ class Forecast:
         """Writes the chart as PNG, SVG or PDF."""
         return save_chart(self.plot(truth), file)
 
-    def plot(self, truth: Candles | None = None) -> "Figure":
+    def plot(self, truth: Candles | None = None) -> Figure:
         """Draws recent candles and the fan of the close, and on top any bars in `truth` that followed."""
-        from candlewick.charts.fan import Fan, fan_chart  # matplotlib is slow to import
-
         if len(self) > MOST_CHARTED_SERIES:
             log.warning(
                 "The chart shows the first %d of %s series. Pick others by --symbol or `forecast[symbol]`.",

@@ -14,6 +14,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+lazy import openpyxl
 
 from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.read.cells.numbers import NumberParser
@@ -91,8 +92,6 @@ def _readings(file: Path, config: ReadConfig) -> Iterator[Rows]:
     """The ways to see the file as a table: each sheet of a workbook, or text at each separator."""
     ending = file.suffix.lower()
     if ending == ".xlsx":
-        import openpyxl
-
         for sheet in openpyxl.load_workbook(file, data_only=True).worksheets:
             yield [[_shown(cell.value, cell.number_format) for cell in row] for row in sheet.rows]
     elif ending == ".parquet":

@@ -83,7 +83,7 @@ def _scores(values: Floats, in_context: Flags) -> Floats:
 class Projection(nn.Module):
     """From features to what is added to each bar's embedding. With no bias, missing values add nothing."""
 
-    def __init__(self, covariates: Sequence[Covariate], d_model: int, earlier: "Projection | None") -> None:
+    def __init__(self, covariates: Sequence[Covariate], d_model: int, earlier: Projection | None) -> None:
         """Starts at zero, except for the features that an `earlier` projection has learnt."""
         super().__init__()
         self.names = feature_names(covariates)

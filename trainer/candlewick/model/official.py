@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import xxhash
@@ -21,8 +21,6 @@ from candlewick.model.predictor import Predictor
 from candlewick.model.tokenizer import Tokenizer
 from candlewick_data.errors import CandlewickError, some_of
 from candlewick_data.settings import build_settings
-
-Model = TypeVar("Model", Tokenizer, Predictor)
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 NESTED = "candlewick_only"  # the key of an architecture that the official classes must refuse
@@ -68,7 +66,7 @@ def config_file(config: Architecture) -> dict[str, Any]:
     return fields if inputs == LEVELS else {"inputs": inputs, NESTED: fields}
 
 
-def load_model(kind: type[Model], folder: Path) -> Model:
+def load_model[Model: (Tokenizer, Predictor)](kind: type[Model], folder: Path) -> Model:
     """Reads the folder strictly: every tensor must be there, in the shape that the config gives it."""
     model = _empty_model(kind, folder)
     stored = read_tensors(folder / WEIGHTS)
@@ -145,7 +143,7 @@ def _hash_of(tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def _empty_model(kind: type[Model], folder: Path) -> Model:
+def _empty_model[Model: (Tokenizer, Predictor)](kind: type[Model], folder: Path) -> Model:
     for name in (CONFIG, WEIGHTS):
         if not (folder / name).is_file():
             raise CandlewickError(

@@ -86,7 +86,7 @@ class Checkpoint:
                 raise CandlewickError(f"{folder} was written by a later candlewick. Upgrade to resume it.")
             intact = record["hashes"].pop(STATE) == hash_of(record["state"])
             return cls(folder, StageState(**record["state"]), record["hashes"]) if intact else None
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except FileNotFoundError, ValueError, KeyError, TypeError:
             return None
 
     def damaged_file(self, names: Iterable[str] = (WEIGHTS, MOMENTS)) -> str | None:

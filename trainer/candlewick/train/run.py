@@ -92,7 +92,7 @@ class Run:
         self._checkpoints = self.folder / "checkpoints"
 
     @property
-    def trial(self) -> "Run":
+    def trial(self) -> Run:
         """The run on held-out bars that an update begins with."""
         return Run(self.folder / "trial")
 

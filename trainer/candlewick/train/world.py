@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 from weakref import ReferenceType
 
 import torch
@@ -10,8 +10,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from candlewick_data.errors import CandlewickError
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -51,14 +49,14 @@ class World:
 
         return result
 
-    def gather(self, value: Result) -> list[Result]:
+    def gather[Result](self, value: Result) -> list[Result]:
         """Every rank's value, in the order of the ranks."""
         values = [value] * self.size
         if self.control is not None:
             dist.all_gather_object(values, value, group=self.control())
         return values
 
-    def on_leader(self, work: Callable[[], Result]) -> Result:
+    def on_leader[Result](self, work: Callable[[], Result]) -> Result:
         """Runs `work` on rank 0. Every rank gets its result, or raises its error."""
         if self.control is None:
             return work()

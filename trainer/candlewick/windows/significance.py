@@ -75,7 +75,7 @@ class Sample:
         return cls(time_blocks(origins, ends), groups, np.ones(len(origins)) if sizes is None else sizes)
 
     @staticmethod
-    def of_windows(table: pd.DataFrame) -> "Sample":
+    def of_windows(table: pd.DataFrame) -> Sample:
         """Takes the table of `Windows`."""
         origins = table["origin"].to_numpy()
         ends = table["reach"].to_numpy()

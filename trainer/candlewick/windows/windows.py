@@ -70,7 +70,7 @@ class Windows:
     def __len__(self) -> int:
         return len(self.table)
 
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "Windows":
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Windows:
         return Windows(self.corpus, self.table.iloc[rows])
 
     @property
@@ -79,11 +79,11 @@ class Windows:
         zones = [self.corpus.zones[segment] for segment in self.table["segment"]]
         return hash_of(self.table["window"].tolist(), zones)
 
-    def by_horizon(self) -> Iterator["Windows"]:
+    def by_horizon(self) -> Iterator[Windows]:
         """Yields the windows of each horizon."""
         return (Windows(self.corpus, rows) for _, rows in self.table.groupby("horizon"))
 
-    def batches(self, paths: int) -> Iterator["Windows"]:
+    def batches(self, paths: int) -> Iterator[Windows]:
         """Yields windows that share a horizon, few enough for this many paths to fit in memory.
 
         Those of one origin stay together, as they may be forecast jointly.

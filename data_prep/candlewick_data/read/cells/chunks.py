@@ -8,11 +8,11 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 from xml.etree.ElementTree import ParseError
 
 import pyarrow as pa
 import pyarrow.compute as pc
+lazy import pandas as pd
 
 from candlewick_data.bars import Bars
 from candlewick_data.errors import CandlewickError
@@ -28,9 +28,6 @@ from candlewick_data.read.formats.platforms import QLIB_CLOSE, read_qlib
 from candlewick_data.read.formats.text import BLOCK_BYTES
 from candlewick_data.read.raw import RawTable
 from candlewick_data.times.frequency import parse_step
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FEW_ROWS_A_SYMBOL = 2_000
 _POOL_ROWS = 3_000_000
@@ -70,7 +67,7 @@ def read_chunks(source: FileGroup, config: ReadConfig) -> Iterator[Chunk]:
         yield from _parse_tables(_ahead(tables) if large else tables, url, source.root, config)
 
 
-def frame_chunks(frame: "pd.DataFrame", name: str, config: ReadConfig) -> Iterator[Chunk]:
+def frame_chunks(frame: pd.DataFrame, name: str, config: ReadConfig) -> Iterator[Chunk]:
     """Yields the bars of a DataFrame, which messages call `name`."""
     return _parse_tables(read_frame(frame, config), name, "", config)
 

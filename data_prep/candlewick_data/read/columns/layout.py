@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import numpy as np
 
@@ -27,10 +26,9 @@ UNNAMED = "column "  # and its position
 NUMBER = re.compile(r"\W{0,3}\d[\d\s.,:/'’+eE-]*[KMB]?\W{0,2}")
 _CLOCK = re.compile(r"\s*(\d\d?:\d\d.*|[0-2]\d[0-5]\d[0-5]\d)")
 _FEW_ROWS = 3
-Line = TypeVar("Line")
 
 
-def find_layout(lines: Sequence[Line], split: Callable[[Line], Row], config: ReadConfig) -> Layout:
+def find_layout[Line](lines: Sequence[Line], split: Callable[[Line], Row], config: ReadConfig) -> Layout:
     """Returns where a table's data starts and what its columns hold, from any header above the numbers."""
     head = lines[:LINES_SEARCHED]
     start = next((at for at, line in enumerate(head) if is_data(split(line))), len(head))

@@ -4,18 +4,16 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet
+lazy import pandas as pd
 
 from candlewick_data.read.columns.names import Layout, find_roles, is_header, roles_by_symbol
 from candlewick_data.read.config import ReadConfig
 from candlewick_data.read.raw import RawTable, counting_from
 from candlewick_data.times.zones import NOTE
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _CHUNK_ROWS = 1 << 19
 _TWO_LEVELS = re.compile(r"\('(.+)', '(.+)'\)")  # as pandas spells a column of a wide table
@@ -44,7 +42,7 @@ def read_feather(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     return _tables(map(file.get_batch, range(file.num_record_batches)), _layout(file.schema.names, config))
 
 
-def read_frame(frame: "pd.DataFrame", config: ReadConfig) -> Iterator[RawTable]:
+def read_frame(frame: pd.DataFrame, config: ReadConfig) -> Iterator[RawTable]:
     """Yields the tables of a DataFrame, whose index counts among its columns."""
     columns: dict[str, Any] = {}
     for name, column in frame.items():

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import IO, Any
 
 import pyarrow as pa
+lazy import openpyxl
 
 from candlewick_data.bars import COLUMNS
 from candlewick_data.errors import CandlewickError
@@ -65,8 +66,6 @@ def _read_lines(blocks: Iterable[bytes], config: ReadConfig) -> Iterator[RawTabl
 
 def read_workbook(stream: IO[bytes], config: ReadConfig) -> Iterator[RawTable]:
     """Yields every sheet that has a header, or else the first. Several such sheets are a symbol each."""
-    import openpyxl
-
     sheets = {}
     for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()  # some writers record a wrong size

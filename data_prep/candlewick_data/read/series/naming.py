@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -20,7 +19,6 @@ from candlewick_data.tables import table
 from candlewick_data.times.frequency import DAY, infer_step, name_of, parse_step, step_of
 
 UNKNOWN = "unknown"
-P = TypeVar("P", bound=Piece)
 
 _ENDINGS = re.compile(rf"({'|'.join(map(re.escape, ENDINGS))})+(?=/|$)", re.IGNORECASE)
 _DATE = re.compile(
@@ -37,7 +35,7 @@ _PARTITION = re.compile(r"/(?:symbol|ticker)=([^/]+)/", re.IGNORECASE)
 
 
 @dataclass
-class Series(Generic[P]):
+class Series[P: Piece]:
     """The pieces of one symbol at one frequency, with their labels."""
 
     asset_class: str
@@ -58,7 +56,7 @@ class Series(Generic[P]):
         return sum(piece.rows for piece in self.pieces)
 
 
-def gather_series(pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
+def gather_series[P: Piece](pieces: Iterable[P], config: ReadConfig) -> list[Series[P]]:
     """Returns pieces as series: those that share a folder, a symbol and a frequency, dates aside."""
     by_path: dict[str, list[P]] = defaultdict(list)
     for piece in pieces:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,8 +18,6 @@ from candlewick_data.read.formats.files import FileGroup
 from candlewick_data.read.series.order import in_true_order, step_of_priced
 from candlewick_data.read.series.repeats import check_is_one_series
 from candlewick_data.times.zones import NotedZones, noted_zone
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +43,9 @@ class HeldPiece(Piece):
 Pieces = Iterator[HeldPiece]
 
 
-def read_source(source: FileGroup, config: ReadConfig, collect: Callable[[Pieces], T]) -> tuple[T, list[str]]:
+def read_source[T](
+    source: FileGroup, config: ReadConfig, collect: Callable[[Pieces], T]
+) -> tuple[T, list[str]]:
     """Returns what `collect` makes of a group's pieces, and why any file was skipped whole."""
     skipped: list[str] = []
     while True:

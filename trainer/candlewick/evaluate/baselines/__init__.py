@@ -78,7 +78,7 @@ def _simulated(simulate: Simulation, inputs: Inputs, config: StudyConfig) -> Pre
 
 
 def _log_har(inputs: Inputs, _: StudyConfig) -> Prediction:
-    variances = list(map(log_har_variances, inputs.contexts, inputs.futures))
+    variances = list(map(log_har_variances, inputs.contexts, inputs.futures, strict=True))
     return Prediction(variances=np.array(variances, np.float32))
 
 

@@ -50,7 +50,7 @@ class Market:
     times: NDArray[np.datetime64]  # [bars]: the wall time of each session
     zone: str | None  # of `times`, if the bars are intraday and their zone is known
     # For each timestamp in the data, that of its session. With a zone, both are instants.
-    stamps: "pd.Series[pd.Timestamp]"
+    stamps: pd.Series[pd.Timestamp]
     # Each [bars, stocks]. Prices are free of bad ticks and splits: they keep the scale of the first bar.
     opens: Floats  # NaN where a stock has no bar
     closes: Floats  # the latest one known, or NaN before the first
@@ -210,7 +210,7 @@ def _true_prices(judgement: Judgement) -> Floats:
     return np.asarray(prices)
 
 
-def _restamped(history: History, stamps: "pd.Series[pd.Timestamp]") -> History:
+def _restamped(history: History, stamps: pd.Series[pd.Timestamp]) -> History:
     """Of two rows in one session the later stands, as it does for a repeated timestamp."""
     times = stamps.to_numpy()[np.searchsorted(stamps.index.to_numpy(), history.timestamps)]
     latest = np.append(np.minimum.accumulate(times[::-1])[::-1][1:] > times[:-1], True)

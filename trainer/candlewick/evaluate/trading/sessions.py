@@ -56,7 +56,7 @@ def in_utc(history: History, zone: str | None) -> History:
     return replace(history, timestamps=instants.view("M8[ns]"), zone=UTC)
 
 
-def usual_stamps(histories: Sequence[History], step: int) -> "pd.Series[pd.Timestamp]":
+def usual_stamps(histories: Sequence[History], step: int) -> pd.Series[pd.Timestamp]:
     """Maps each distinct timestamp to the one that most stocks give to its session."""
     stamps = pd.Series(np.concatenate([each.timestamps for each in histories]))
     counts = stamps.value_counts().sort_index()

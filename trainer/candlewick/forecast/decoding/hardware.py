@@ -4,14 +4,11 @@ import copy
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-
-Module = TypeVar("Module", bound=nn.Module)
 
 # Hidden values that a CPU takes through the layers at once. Many more fall out of its caches.
 PIECE = 400_000
@@ -38,7 +35,7 @@ def zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> T
     return torch.from_numpy(np.zeros(math.prod(shape) * dtype.itemsize, np.uint8)).view(dtype).view(shape)
 
 
-def snapshot(module: Module, device: torch.device) -> Module:
+def snapshot[Module: nn.Module](module: Module, device: torch.device) -> Module:
     """A frozen float32 copy in eval mode, without the original's gradients."""
     weights = {
         id(weight): nn.Parameter(weight.detach().to(device, torch.float32, copy=True), requires_grad=False)
@@ -47,7 +44,7 @@ def snapshot(module: Module, device: torch.device) -> Module:
     return copy.deepcopy(module, weights).eval()
 
 
-def with_fast_products(module: Module, dtype: torch.dtype) -> Module:
+def with_fast_products[Module: nn.Module](module: Module, dtype: torch.dtype) -> Module:
     """A view of a snapshot whose matrix products run in `dtype`. Everything else stays in float32."""
     shared: dict[int, object] = {id(weight): weight for weight in module.parameters()}
     swapped = {id(part): FastLinear(part, dtype) for part in module.modules() if type(part) is nn.Linear}

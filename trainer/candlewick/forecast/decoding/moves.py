@@ -37,7 +37,7 @@ class Memory(NamedTuple):
     lengths: Tensor  # [series, origins]: how many of the bars each origin sees
     features: Tensor | None  # [series, bars + horizon, n] of any covariates
 
-    def after(self, rollout: MovesRollout, keep: int) -> "Memory":
+    def after(self, rollout: MovesRollout, keep: int) -> Memory:
         """Returns each path's latest bars, as a series of its own. No series may be padded."""
         paths = rollout.paths
         tokens = torch.cat([self.tokens.repeat_interleave(paths, 1), rollout.tokens], 2)

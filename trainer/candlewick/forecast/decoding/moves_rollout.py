@@ -35,11 +35,11 @@ class Outlook(NamedTuple):
         timetable = torch.stack([each.timetable.T for each in horizons])
         return cls(sums.to(device), seasons.to(device), timetable.to(device))
 
-    def at(self, bars: slice) -> "Outlook":
+    def at(self, bars: slice) -> Outlook:
         """Returns the outlook on some bars of the horizon."""
         return Outlook(self.sums, self.seasons[..., bars], self.timetable[:, bars])
 
-    def for_each_path(self, paths: int) -> "Outlook":
+    def for_each_path(self, paths: int) -> Outlook:
         """Returns a copy in which each path is an origin of its own."""
         return Outlook(
             self.sums.repeat_interleave(paths, 2),

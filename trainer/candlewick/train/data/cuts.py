@@ -23,7 +23,7 @@ class Cuts(NamedTuple):
     read_start: Integers
     read_stop: Integers
 
-    def part(self, number: int, size: int) -> "Cuts":
+    def part(self, number: int, size: int) -> Cuts:
         """Returns the windows of micro-batch `number`, when each holds `size`."""
         return Cuts._make(column[number * size : (number + 1) * size] for column in self)
 

@@ -42,4 +42,4 @@ def sample_fans(bundle: Bundle, windows: Windows, count: int, device: str | None
         truths.append(corpus.read(segment, stop - horizon, stop))
     futures = np.stack([truth.timestamps for truth in truths])
     paths = Forecaster(bundle, device).sample(contexts, futures, PATHS, 0)
-    return list(map(SampleFan, contexts, paths, truths))
+    return list(map(SampleFan, contexts, paths, truths, strict=True))
