@@ -208,7 +208,7 @@ def _bars(table: pd.DataFrame) -> Floats:
         table = table.assign(amount=table["volume"] * table[prices].mean(axis=1))
     bars = table[list(COLUMNS)].to_numpy(np.float64, na_value=np.nan)
     if not np.isfinite(bars).all():
-        row, column = np.argwhere(~np.isfinite(bars))[0]
+        row, column = np.argwhere(~np.isfinite(bars))[0].tolist()
         raise ValueError(
             f"The {COLUMNS[column]} in row {table.index[row]} is NaN or infinite. Remove or fill such rows, "
             "or use Forecaster, which does."

@@ -27,7 +27,8 @@ def value_at_risk(returns: Floats, level: float) -> Floats:
 def expected_shortfall(returns: Floats, level: float) -> Floats:
     """Returns the mean loss [...] in this share of the returns [..., paths] that are the worst."""
     check_paths(returns.shape[-1], level)
-    return -(np.sort(returns) @ tail_weights(returns.shape[-1], tail_of(level)))
+    losses: Floats = -(np.sort(returns) @ tail_weights(returns.shape[-1], tail_of(level)))
+    return losses
 
 
 def tail_of(level: float) -> float:

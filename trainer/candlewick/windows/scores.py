@@ -141,7 +141,7 @@ def _distribution_scores(
         count = paths.shape[-1]
         ordered = np.sort(paths)
         deciles = quantiles_of_sorted(ordered)
-        chance = (np.sign(paths).mean(axis=-1) + 1) / 2
+        chance = (np.sign(paths).mean(axis=-1, dtype=np.float64) + 1) / 2
         scores["crps"] = crps(ordered, closes)
         scores |= _decile_losses(deciles, closes)
         for level in (0.5, 0.9) if count > 1 else ():

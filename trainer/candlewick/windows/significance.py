@@ -40,7 +40,7 @@ class Estimate:
 def intraday_windows(table: pd.DataFrame) -> Flags:
     """Returns which rows of the table of `Windows` have several bars a day."""
     numbers, frequencies = table["frequency"].factorize()
-    return np.take([step_of(frequency) < DAY for frequency in frequencies], numbers)
+    return np.array([step_of(frequency) < DAY for frequency in frequencies], bool)[numbers]
 
 
 def time_blocks(origins: Integers, ends: Integers, most: int = MOST_BLOCKS) -> Integers:

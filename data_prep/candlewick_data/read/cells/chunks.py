@@ -127,7 +127,7 @@ def pooled(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 def _continues(before: Chunk, chunk: Chunk) -> bool:
     first, second = (replace(c.origin, path=without_day(c.origin.path)) for c in (before, chunk))
     alike = first == second and before.symbols.type == chunk.symbols.type
-    return alike and (before.origin == chunk.origin or before.bars.time.max() < chunk.bars.time.min())
+    return alike and bool(before.origin == chunk.origin or before.bars.time.max() < chunk.bars.time.min())
 
 
 def _drain(pool: list[Chunk]) -> Chunk:

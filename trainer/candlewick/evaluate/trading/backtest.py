@@ -162,7 +162,8 @@ def _trading_bars(
     ready = [np.isfinite(signals).any(axis=1) for signals in tables.values()]
     if loaded:
         ready.append((np.isfinite(market.opens).cumsum(axis=0) >= config.fewest_bars).any(axis=1))
-    for rows in map(np.flatnonzero, ready):
+    for flags in ready:
+        rows = np.flatnonzero(flags).tolist()
         start, stop = (max(start, rows[0] + 1), min(stop, rows[-1] + 2)) if len(rows) else (0, 0)
     if stop - start < 2:
         raise CandlewickError(

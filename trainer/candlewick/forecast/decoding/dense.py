@@ -43,7 +43,7 @@ class DenseSampler(MovesSampler):
             # A shorter run repeats its last origin.
             origins = np.array([np.minimum(run.start + np.arange(len(runs[0])), run[-1]) for run in runs])
             passes = [self._pass(histories, futures, run, length - length // 2) for run in runs]
-            contexts = [histories[index].last(length) for index in origins.flat]
+            contexts = [histories[index].last(length) for index in origins.ravel().tolist()]
             uniforms = self._uniforms(contexts, paths, horizon, seed)
             changes = self._changes(*self._read_passes(passes, origins - origins[:, :1]), uniforms)
             for row, index in enumerate(origins.flat):
@@ -72,7 +72,7 @@ class DenseSampler(MovesSampler):
         stretches = [each.stretch for each in passes]
         moves = Moves.of(stretches, max(each.length for each in stretches))
         lengths = np.array([[each.stretch.length - len(each.horizons) + 1] for each in passes]) + places
-        sums = moves.sums[:, :, np.arange(len(passes))[:, None], lengths - 1].flatten(2)
+        sums = moves.sums[:, :, torch.arange(len(passes))[:, None], torch.from_numpy(lengths - 1)].flatten(2)
         horizons = [each.horizons[place] for each, own in zip(passes, places, strict=True) for place in own]
         return self._memory(moves, lengths), Outlook.of(horizons, sums, self.engine.device)
 

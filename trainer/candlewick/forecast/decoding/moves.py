@@ -109,13 +109,13 @@ class MovesSampler(Sampler):
     ) -> tuple[list[Stretch], Memory, Outlook]:
         stretches = [self._stretch(*pair, length) for pair in zip(histories, futures, strict=True)]
         lengths = np.array([each.length for each in stretches])
-        moves = Moves.of(stretches, lengths.max())
+        moves = Moves.of(stretches, int(lengths.max()))
         memory = self._memory(moves, lengths[:, None])
         if covariates := self.engine.predictor.covariates:
             values = [history.last(length).covariates for history in histories]
             known = features(covariates, values, lengths, lengths.max() + futures.shape[1])
             memory = memory._replace(features=self.engine.tensor(known))
-        sums = moves.sums[:, :, np.arange(len(lengths)), lengths - 1]
+        sums = moves.sums[:, :, torch.arange(len(lengths)), torch.from_numpy(lengths - 1)]
         return stretches, memory, Outlook.of([each.ahead for each in stretches], sums, self.engine.device)
 
     def _memory(self, moves: Moves, lengths: Integers) -> Memory:

@@ -14,6 +14,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
+from typing import cast
 
 import torch
 import torch.distributed as dist
@@ -80,7 +81,9 @@ def _joined(world: World, meet_within: float | None) -> Iterator[World]:
                 log.info("Waiting for %d ranks to meet at %s.", world.size, os.environ.get("MASTER_ADDR"))
             dist.init_process_group("nccl" if world.device.type == "cuda" else "gloo")
             atexit.register(dist.destroy_process_group)  # not sooner: a script may train twice
-        control = weakref.ref(dist.new_group(backend="gloo", timeout=LEADER_PATIENCE))
+        control = weakref.ref(
+            cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=LEADER_PATIENCE))
+        )
         # NCCL connects at its first message, so a fault shows here and not after the data's checks.
         dist.all_reduce(present := torch.ones(1, device=world.device))
         present.item()
