@@ -40,7 +40,7 @@ class Estimate:
 def intraday_windows(table: pd.DataFrame) -> Flags:
     """Returns which rows of the table of `Windows` have several bars a day."""
     numbers, frequencies = table["frequency"].factorize()
-    return np.take([step_of(frequency) < DAY for frequency in frequencies], numbers)
+    return np.array([step_of(frequency) < DAY for frequency in frequencies], bool)[numbers]
 
 
 def time_blocks(origins: Integers, ends: Integers, most: int = MOST_BLOCKS) -> Integers:
@@ -75,7 +75,7 @@ class Sample:
         return cls(time_blocks(origins, ends), groups, np.ones(len(origins)) if sizes is None else sizes)
 
     @staticmethod
-    def of_windows(table: pd.DataFrame) -> "Sample":
+    def of_windows(table: pd.DataFrame) -> Sample:
         """Takes the table of `Windows`."""
         origins = table["origin"].to_numpy()
         ends = table["reach"].to_numpy()
