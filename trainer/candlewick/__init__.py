@@ -2,8 +2,8 @@
 
 # Lazily, so that `--help` does not wait for torch.
 lazy from candlewick.evaluate.audit import audit
+lazy from candlewick.evaluate.study import evaluate_models
 lazy from candlewick.evaluate.trading.backtest import backtest
-lazy from candlewick.evaluate.walk_forward import evaluate_models
 lazy from candlewick.forecast.forecaster import Forecaster
 lazy from candlewick.forecast.portfolio import Portfolio
 lazy from candlewick.forecast.result import Forecast

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from arch.data import nasdaq, sp500
 
+from candlewick.evaluate.study import evaluate_models
 from candlewick.evaluate.trading.backtest import backtest
-from candlewick.evaluate.walk_forward import evaluate_models
 from candlewick.forecast.forecaster import Forecaster
 from candlewick.report.evaluation import write_report
 from candlewick.train.export import export

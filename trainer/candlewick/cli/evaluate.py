@@ -34,7 +34,7 @@ def evaluate(
     config: ConfigFile = None,
 ) -> None:
     """Score models against baselines on the same windows, and write a report."""
-    from candlewick.evaluate.walk_forward import evaluate_models
+    from candlewick.evaluate.study import evaluate_models
     from candlewick.report.evaluation import write_report
     from candlewick.report.terminal import show_evaluation
     from candlewick_data.settings import read_settings

@@ -25,7 +25,7 @@ from candlewick.charts.judgement import (
     reliability_chart,
     time_chart,
 )
-from candlewick.evaluate import walk_forward
+from candlewick.evaluate import study
 from candlewick.evaluate.records import load_json
 from candlewick.evaluate.results import ALL, BANDS, TITLES, Board, Evaluation, SampleForecast
 from candlewick.evaluate.trading import backtest
@@ -46,8 +46,8 @@ def write_report(
 ) -> Path:
     """Writes report.html in a folder of results. A study that is not passed is read from there, if it ran."""
     folder = Path(folder)
-    if evaluation is None and (folder / walk_forward.RESULTS).exists():
-        evaluation = load_json(Evaluation, folder / walk_forward.RESULTS)
+    if evaluation is None and (folder / study.RESULTS).exists():
+        evaluation = load_json(Evaluation, folder / study.RESULTS)
     if trading is None and (folder / backtest.RESULTS).exists():
         trading = load_json(Backtest, folder / backtest.RESULTS)
     if not (evaluation or trading):

@@ -15,8 +15,8 @@ from candlewick.evaluate.records import save_json
 from candlewick.evaluate.results import Evaluation
 from candlewick.evaluate.retrained import Succession
 from candlewick.evaluate.store import check_folder
+from candlewick.evaluate.study import RESULTS, evaluate_models
 from candlewick.evaluate.trading.backtest import Backtest, backtest
-from candlewick.evaluate.walk_forward import RESULTS, evaluate_models
 from candlewick.model.bundle import Bundle
 from candlewick.report.evaluation import write_report
 from candlewick.train.distributed.placement import is_launched
