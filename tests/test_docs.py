@@ -26,6 +26,10 @@ SHORTENED = {
     "finetune": [*SHORT_RUN, "tokenizer.steps=0"],
     "update": [*SHORT_RUN, "validation.windows=8"],
     "evaluate": ["windows=10", "paths=10", "diagnostics=false"],
+    "walk-forward": [
+        *(f"update.{each}" for each in [*SHORT_RUN, "validation.windows=8"]),
+        *("windows=10", "paths=10", "backtest=false"),
+    ],
     "calibrate": ["--effort=0.02"],
     "generate": ["--count=2"],
     "audit": ["--walks=16"],

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from candlewick import CandlewickError, Forecaster
+from candlewick import CandlewickError, Forecaster, write_report
 from candlewick.cli import app
 from candlewick.model.bundle import Bundle
 from candlewick_data.folders import replacing
@@ -91,6 +91,18 @@ def test_results_do_not_replace_someone_elses(name):
     with pytest.raises(CandlewickError, match="is not from candlewick"):
         run(f"{EVALUATE} --data c/us --out results")
     assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("record", ["run.json", "trial/run.json"])
+def test_results_do_not_replace_the_report_of_a_run_that_shares_their_folder(record):
+    run(f"{EVALUATE} --data c/us --out run")
+    Path("run/trial").mkdir()
+    Path("run", record).write_text("{}")
+    Path("run/report.html").write_text("loss curves")
+    for attempt in (lambda: run(f"{EVALUATE} --data c/us --out run"), lambda: write_report("run")):
+        with pytest.raises(CandlewickError, match="is a training run"):
+            attempt()
+    assert Path("run/report.html").read_text() == "loss curves"
 
 
 def test_results_replace_earlier_ones_and_leave_other_files_alone():

@@ -42,8 +42,8 @@ WITHOUT_A_MODEL = {
     "compare",
     "CandlewickError",
 }
-# These take longer. tests/train/test_doctor.py and the slow test below run them in both precisions.
-ELSEWHERE = {"doctor", "demo"}
+# These take longer. tests/train/test_doctor.py and the slow tests below run them in both precisions.
+ELSEWHERE = {"doctor", "demo", "walk-forward"}
 FORECASTER_CALLS = {
     "load",
     "forecast",
@@ -99,7 +99,7 @@ def test_nothing_public_is_left_out():
     commands = set(typer.main.get_command(app).commands)
     assert commands - WITHOUT_A_MODEL - ELSEWHERE == COMMANDS.keys()
     # Each command is a thin wrapper of the call of its name.
-    assert set(candlewick.__all__) - WITHOUT_A_MODEL - commands == {
+    assert set(candlewick.__all__) - WITHOUT_A_MODEL - {name.replace("-", "_") for name in commands} == {
         "Forecaster",
         "Forecast",
         "Portfolio",
@@ -153,3 +153,14 @@ def test_the_demo_runs():
         BACKTEST={"strategy": {"top": 1, "drop": 1}, "paths": 1},
     ):
         assert "report.html" in run("demo --out demo").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("in_that_precision")
+def test_a_walk_runs():
+    random_walk(900, frequency="1D").to_csv("longer.csv", index=False)
+    training = " ".join(f"update.{each}" for each in TRAINING.split())
+    scoring = "since=2022-01-01 windows=8 paths=8 horizon=3 baselines=[last-price]"
+    printed = run(f"walk-forward --model run --data longer.csv --every 1y --out walk {scoring} {training}")
+    assert "retrained" in printed.stdout
+    assert Path("walk/periods/2022-01-01/trial/run.json").exists()

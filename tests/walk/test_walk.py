@@ -34,7 +34,7 @@ from tests.train.support import QUICK, checkpoints, settings, wait_for
 TRAINING = [*QUICK, "predictor.steps=4", "validation.every_steps=4", "predictor.lr=3e-3", "workers=1"]
 SMALL = [
     *(f"update.{each}" for each in TRAINING),
-    *("windows=30", "paths=4", "horizon=2", "context=32", "baselines=[last-price]"),
+    *("windows=30", "paths=18", "horizon=2", "context=32", "baselines=[last-price]"),
 ]
 TRADING = ["backtest.context=32", "backtest.paths=1", "backtest.horizon=1", "backtest.random_runs=2"]
 STARTS = ["2020-08-01", "2020-09-01", "2020-10-01"]
@@ -181,7 +181,7 @@ def test_cut_candles_read_back_as_they_were_and_zones_are_cut_at_one_instant(tmp
     known.write(tmp_path / "cut")
     again = Candles.read([str(tmp_path / "cut")], ReadConfig(**known.read_settings))
     assert again.fingerprint() == known.fingerprint()
-    last = {each.symbol: iso(each.bars.time[-1]) for each in again.series if each.zone}
+    last = {each.symbol: iso(each.bars.time.item(-1)) for each in again.series if each.zone}
     assert last == {"NA": "2020-11-02T18:00:00", "0700": "2020-11-03T08:00:00"}
     assert len(again.series) == 4
 

@@ -64,6 +64,7 @@ class Store:
 def check_folder(out: Path, sources: Sequence[str | Path], create: bool = True) -> None:
     """Refuses a folder where results would be read as candles, or would replace someone else's files."""
     check_writable(out / "forecasts")
+    check_not_a_run(out)
     check_apart([out / name for name in RESULT_FILES], sources, out)
     if not (out / MARK).exists() and not any(out.glob("forecasts/*/model.txt")):
         for name in RESULT_FILES:
@@ -74,6 +75,15 @@ def check_folder(out: Path, sources: Sequence[str | Path], create: bool = True) 
     if create:
         out.mkdir(parents=True, exist_ok=True)
         (out / MARK).touch()
+
+
+def check_not_a_run(out: Path) -> None:
+    """Refuses the folder of a training run or an update, which has a report.html of its own."""
+    if any((folder / "run.json").exists() for folder in (out, out / "trial")):
+        raise CandlewickError(
+            f"{out} is a training run, whose report.html would be lost. Choose another --out, such as "
+            f"{out / 'results'}."
+        )
 
 
 def file_name(name: str) -> str:

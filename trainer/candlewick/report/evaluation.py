@@ -28,6 +28,7 @@ from candlewick.charts.judgement import (
 from candlewick.evaluate import study
 from candlewick.evaluate.records import load_json
 from candlewick.evaluate.results import ALL, BANDS, TITLES, Board, Evaluation, SampleForecast
+from candlewick.evaluate.store import check_not_a_run
 from candlewick.evaluate.trading import backtest
 from candlewick.evaluate.trading.backtest import Backtest
 from candlewick.report import tables
@@ -46,6 +47,7 @@ def write_report(
 ) -> Path:
     """Writes report.html in a folder of results. A study that is not passed is read from there, if it ran."""
     folder = Path(folder)
+    check_not_a_run(folder)
     if evaluation is None and (folder / study.RESULTS).exists():
         evaluation = load_json(Evaluation, folder / study.RESULTS)
     if trading is None and (folder / backtest.RESULTS).exists():
