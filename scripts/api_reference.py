@@ -34,6 +34,7 @@ SECTIONS = {
         "candlewick.evaluate_models",
         "candlewick.backtest",
         "candlewick.walk_forward",
+        "candlewick.score",
         "candlewick.audit",
         "candlewick.write_report",
     ],

@@ -69,6 +69,9 @@ def inputs(tmp_path_factory):
     # A folder of that name stands in for the released model.
     for name in ("NeoQuasar/Kronos-small", "models/first", "runs/btc-tuned/model", "models/recipe"):
         replace(random_bundle(), context=64).save(folder / name)
+    for last in (2400, 2450):  # the forecasts of earlier days
+        earlier = {"prices": hourly[:last]}
+        candlewick.Forecaster.load(folder / "models/first").forecast(earlier, 24, log=folder / "log")
     shutil.copytree(folder / "models/first/tokenizer", folder / "NeoQuasar/Kronos-Tokenizer-base")
     return folder
 

@@ -26,7 +26,7 @@ COMMANDS = {
     f"read.categorical=[event] lora.rank=2 {TRAINING}",
     "update": f"--model run --data candles.csv --out updated {TRAINING}",
     "export": "run --out first --checkpoint 1",
-    "forecast": "candles.csv --model run --horizon 40 --paths 4 --out q.csv --plot fan.png",
+    "forecast": "candles.csv --model run --horizon 40 --paths 4 --out q.csv --plot fan.png --log log",
     "generate": "candles.csv --model run --bars 5 --out synthetic.csv",
     "calibrate": "candles.csv --model run --out calibrated --horizon 3 --effort 0.02",
     "evaluate": "--data shards --model run --out scores windows=8 paths=8 horizon=3 baselines=[random-walk]",
@@ -40,6 +40,7 @@ WITHOUT_A_MODEL = {
     "read_candles",
     "write_report",
     "compare",
+    "score",
     "CandlewickError",
 }
 # These take longer. tests/train/test_doctor.py and the slow tests below run them in both precisions.

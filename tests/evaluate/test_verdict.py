@@ -1,14 +1,20 @@
 import json
 import re
+from unittest import mock
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from statsmodels.stats.multitest import multipletests
 
 from candlewick import CandlewickError, backtest, write_report
 from candlewick.evaluate.records import load_json
-from candlewick.evaluate.results import Evaluation
+from candlewick.evaluate.results import Evaluation, corrected
 from candlewick.windows.draw import draw_held_out
 from candlewick.windows.history import history_bars
 from candlewick.windows.shards import ShardCorpus
+from candlewick.windows.significance import Estimate
 from candlewick_data.shards import Shards
 from candlewick_data.times.frequency import step_of
 from tests.evaluate.support import Walker, evaluate, windows_of, write_markets
@@ -125,3 +131,11 @@ def test_held_out_windows_and_backtests_get_that_history_too(candles, shards, tm
     settings = {"since": "2023-06-01", "strategy": {"top": 1}}
     backtest(candles / "stock", {"walker": (walker := Walker())}, tmp_path, settings)
     assert min(len(given) for given, _ in walker.calls) > 800
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=6))
+def test_holms_correction_is_that_of_statsmodels_and_passes_over_unknown_values(ps):
+    unknown, *found = corrected([Estimate(0), *(Estimate(0, p=p) for p in ps)])
+    assert np.isnan(unknown)
+    with mock.patch("gc.collect"):  # which statsmodels calls, at a cost of seconds
+        assert found == pytest.approx(multipletests(ps, method="holm")[1])

@@ -2,6 +2,7 @@
 
 # Lazily, so that `--help` does not wait for torch.
 lazy from candlewick.evaluate.audit import audit
+lazy from candlewick.evaluate.live.scoring import score
 lazy from candlewick.evaluate.study import evaluate_models
 lazy from candlewick.evaluate.trading.backtest import backtest
 lazy from candlewick.forecast.forecaster import Forecaster
@@ -31,6 +32,7 @@ __all__ = [
     "prepare",
     "pretrain",
     "read_candles",
+    "score",
     "update",
     "walk_forward",
     "write_report",

@@ -1,5 +1,6 @@
 """Writes tables and charts, whole or not at all."""
 
+import json
 import os
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -12,7 +13,7 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.overwriting import would_read
 from candlewick_data.storage import writing
 
-TABLES = (".csv", ".parquet")
+TABLES = (".json", ".csv", ".parquet")
 CHARTS = (".png", ".svg", ".pdf")
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -57,12 +58,16 @@ def check_writable(path: Path) -> None:
 
 
 def save_table(table: pd.DataFrame, file: str | Path) -> Path:
-    """Writes a table as CSV or Parquet."""
+    """Writes a table as CSV, Parquet or JSON."""
     file = check_output(file, TABLES)
     file.parent.mkdir(parents=True, exist_ok=True)
     with writing(file) as draft:
         if file.suffix.lower() == ".parquet":
             table.to_parquet(draft, index=False)
+        elif file.suffix.lower() == ".json":
+            # pandas would round to a number of decimals, which loses the digits of a small price.
+            rows = table.astype(object).where(table.notna(), None).to_dict("records")
+            draft.write(json.dumps(rows, default=pd.Timestamp.isoformat).encode())
         else:
             texts = {name: column.map(_as_text) for name, column in table.items() if column.dtype.kind == "O"}
             guarded = pd.DataFrame(dict(table.items()) | texts).rename(columns=_as_text)

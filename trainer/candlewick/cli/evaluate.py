@@ -1,4 +1,4 @@
-"""Commands that judge models: evaluate, backtest, walk-forward and audit."""
+"""Commands that judge models: evaluate, backtest, walk-forward, score and audit."""
 
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +12,8 @@ from candlewick.cli.train import DryRun, ItsTokenizer, Replay, StartingModel
 from candlewick.imports import quick_imports
 
 app = typer.Typer()
+
+DRIFTED = 3  # an exit status that no error has
 
 Out = Annotated[Path, Option(metavar="DIR", help="Where to write. The same command resumes there.")]
 Index = Annotated[str | None, Option(metavar="SOURCE", help="The candles of a benchmark.")]
@@ -99,6 +101,34 @@ def walk_forward(
         print(f"Report: {results.report}")
     else:
         print("Other jobs hold the rest of the work, and the last of them writes the report.")
+
+
+@app.command()
+def score(
+    log: Annotated[Path, typer.Argument(metavar="DIR", help="The --log of `forecast`.")],
+    data: Annotated[list[str], Option(metavar="SOURCE", help="Candles up to the present. Repeatable.")],
+    out: Out,
+    overrides: Overrides = None,
+    models: Annotated[
+        list[str] | None,
+        Option("--model", metavar="NAME", help="Only this logged model. Repeat it to compare several."),
+    ] = None,
+    config: ConfigFile = None,
+    fail_on_drift: Annotated[
+        bool, Option("--fail-on-drift", help=f"Exit with status {DRIFTED} if coverage has drifted.")
+    ] = False,
+) -> None:
+    """Score the logged forecasts whose outcomes are known, and say if their coverage has drifted."""
+    from candlewick.evaluate.live.scoring import score
+    from candlewick.report.evaluation import write_report
+    from candlewick.report.terminal import show_evaluation
+    from candlewick_data.settings import read_settings
+
+    results = score(log, data, out, read_settings(config, overrides or []), models=models or ())
+    show_evaluation(results)
+    print(f"Report: {write_report(out, evaluation=results)}")
+    if fail_on_drift and results.drifted:
+        raise typer.Exit(DRIFTED)
 
 
 @app.command()

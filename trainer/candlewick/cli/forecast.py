@@ -47,9 +47,12 @@ def forecast(
         int | None, Option(min=1, help="Paths for each series: 100, or 1,000 with --weights.")
     ] = None,
     seed: Seed = None,
-    out: Annotated[Path | None, Option(help="Write quantiles of the close: .csv or .parquet.")] = None,
-    paths_out: Annotated[Path | None, Option(help="Write every path: .csv or .parquet.")] = None,
+    out: Annotated[Path | None, Option(help="Write quantiles of the close: .csv, .parquet or .json.")] = None,
+    paths_out: Annotated[Path | None, Option(help="Write every path: .csv, .parquet or .json.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the fan chart: .png, .svg or .pdf.")] = None,
+    log_folder: Annotated[
+        Path | None, Option("--log", metavar="DIR", help="Add the forecast to this log, for `score`.")
+    ] = None,
     weights: Annotated[
         Path | None, Option(help="Print the risk of these symbols and weights: .csv, .xlsx or .parquet.")
     ] = None,
@@ -80,6 +83,7 @@ def forecast(
         from candlewick.cli.candle_arguments import CandleArguments
         from candlewick.forecast.forecaster import PATHS, Forecaster
         from candlewick.forecast.future import read_timestamps
+        from candlewick.forecast.logbook import check_log
         from candlewick.forecast.portfolio import plan_levels
         from candlewick.forecast.weights import check_symbols, weights_of
         from candlewick.outputs import CHARTS, TABLES, check_outputs
@@ -88,6 +92,8 @@ def forecast(
     given = CandleArguments.parse(arguments)
     outputs = [(out, TABLES), (paths_out, TABLES), (plot, CHARTS), (risk_plot, CHARTS)]
     check_outputs(outputs, [*given.sources, future, timestamps, weights])
+    if log_folder:
+        check_log(log_folder, given.sources)
     if weights:
         held = weights_of(weights, given.read)
         levels, paths = plan_levels(levels, paths)
@@ -115,6 +121,7 @@ def forecast(
         calibrated=calibrated,
         raw=raw,
         joint=joint,
+        log=log_folder,
     )
     print(result)
     if weights and levels:
@@ -132,7 +139,7 @@ def generate(
     arguments: Sources,
     model: Model,
     bars: Annotated[int, Option(min=1, help="The length of each synthetic series.")],
-    out: Annotated[Path, Option(help="Write the candles here: .csv or .parquet.")],
+    out: Annotated[Path, Option(help="Write the candles here: .csv, .parquet or .json.")],
     count: Annotated[int, Option(min=1, help="Synthetic series for each real one.")] = 1,
     seed: Seed = None,
     joint: Joint = True,

@@ -19,7 +19,6 @@ from candlewick.model.bundle import Bundle
 from candlewick.model.covariates import Covariate
 from candlewick.model.hub import locate
 from candlewick.model.official import read_json
-from candlewick.outputs import TABLES
 from candlewick.windows.corpus import SHORTEST_CONTEXT
 from candlewick_data.errors import CandlewickError
 from candlewick_data.judge.rules import CleaningConfig
@@ -115,7 +114,7 @@ def rule_warnings(models: Iterable[Model]) -> list[str]:
 
 def is_table(spec: Spec) -> bool:
     """Whether a model is given as a file of forecasts or signals."""
-    return isinstance(spec, str | Path) and Path(spec).suffix.lower() in TABLES
+    return isinstance(spec, str | Path) and Path(spec).suffix.lower() in (".csv", ".parquet")
 
 
 def training_warnings(models: Iterable[Model], first_bar: int, zones: Collection[str]) -> list[str]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.stats.multitest import multipletests
 
 from candlewick.evaluate.diagnostics import Diagnostics
 from candlewick.windows.corpus import LeftOut
@@ -109,8 +108,16 @@ class JointResults:
 
 
 @dataclass
+class CoverageOverTime:
+    """How often each model's 80% band held the first close, in one stretch of origins after another."""
+
+    timestamps: list[str]  # the last origin of each
+    shares: dict[str, list[float]]
+
+
+@dataclass
 class Evaluation:
-    """The results of `evaluate_models`, as evaluation.json holds them."""
+    """The results of `evaluate_models` or `score`, as evaluation.json holds them."""
 
     warnings: list[str]
     scope: str
@@ -133,6 +140,9 @@ class Evaluation:
     bars_read: dict[str, dict[str, int]] = field(default_factory=dict)
     joint: dict[str, JointResults] = field(default_factory=dict)  # "equal-weight", "long-short" and "pairs"
     origin_counts: dict[str, int] = field(default_factory=dict)  # of those that several series share
+    # Only `score` fills in these two.
+    drifted: list[str] = field(default_factory=list)  # the models whose coverage is off beyond chance
+    coverage_over_time: CoverageOverTime | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """Returns the leaderboard without its intervals."""
@@ -167,9 +177,9 @@ class Evaluation:
 def corrected(estimates: Sequence[Estimate]) -> list[float]:
     """Returns the p-values after Holm's correction. Those that are unknown stay so, and do not count."""
     values = np.array([each.p for each in estimates])
-    known = np.isfinite(values)
-    if known.any():
-        values[known] = multipletests(values[known], method="holm")[1]
+    # That of statsmodels collects garbage on each call, which takes seconds of a small study.
+    order = values.argsort()[: np.isfinite(values).sum()]
+    values[order] = np.maximum.accumulate(values[order] * np.arange(len(order), 0, -1)).clip(max=1)
     return list(map(float, values))
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -55,6 +55,12 @@ class Store:
             )
         _save(prediction, given, self.folder / f"{key}.parquet")
         return prediction
+
+    def keep_only(self, keys: Collection[str]) -> None:
+        """Deletes the saved forecasts of any other windows."""
+        for file in self.folder.glob("*.parquet"):
+            if file.stem not in keys:
+                file.unlink(missing_ok=True)
 
     def saved(self, key: str) -> Prediction:
         """Returns a forecast that has been saved."""

@@ -27,7 +27,7 @@ from candlewick.evaluate.selection import select_windows
 from candlewick.evaluate.store import Store, check_folder
 from candlewick.evaluate.summary import summarise
 from candlewick.windows.baskets import joint_scores
-from candlewick.windows.corpus import Corpus
+from candlewick.windows.corpus import Corpus, LeftOut
 from candlewick.windows.covariates import check_data, needed_in_context, reading
 from candlewick.windows.files import read_corpus
 from candlewick.windows.history import CLOSE, PRICES
@@ -81,14 +81,32 @@ def evaluate_models(
     for name in needed_in_context(loading.covariates_of(loaded)):
         if share := windows.share_without(name):
             warnings.append(f"The covariate '{name}' has no value in {share:.0%} of the contexts.")
-    batches = list(windows.batches(config.paths))
     if config.export_windows:
-        _export(batches, out)
+        _export(list(windows.batches(config.paths)), out)
     for table in (model for model in loaded if isinstance(model, Table)):
         for part in windows.by_horizon():  # a gap is refused before any model runs
             table.look_up(part.table["window"].tolist(), part.table["horizon"].max())
 
     stores = [Store(out, model) for model in loaded]
+    results, _ = judge_forecasts(stores, list(specs), windows, config, warnings, left_out)
+    for store in stores:
+        if config.diagnostics and isinstance(store.model, Kronos):
+            log.info("Judging the tokenizer and the generated candles of %s", store.model.name)
+            results.diagnostics[store.model.name] = diagnose(store.model, windows, store.folder)
+    save_json(results, out / RESULTS)
+    return results
+
+
+def judge_forecasts(
+    stores: Sequence[Store],
+    contenders: Sequence[str],
+    windows: Windows,
+    config: EvaluateConfig,
+    warnings: list[str],
+    left_out: LeftOut,
+) -> tuple[Evaluation, dict[str, Scores]]:
+    """Forecasts the windows with the model of each store. Returns the results, and the scores behind them."""
+    batches = list(windows.batches(config.paths))
     truths = [batch.truth() for batch in batches]
     scores = {}
     together = {}
@@ -98,16 +116,11 @@ def evaluate_models(
             together[store.model.name] = pd.concat(by_origin)
     joint = summarise_joint(together, windows.table)
     rivals = [name for name in scores if name in BASELINES]
-    results = summarise(scores, windows.table, list(specs), rivals, config.against, warnings, left_out, joint)
+    results = summarise(scores, windows.table, contenders, rivals, config.against, warnings, left_out, joint)
     results.fans = [fan for store in stores for fan in _fans(store, batches, truths)]
-    results.bars_given, results.bars_read = _history_used(loaded, windows.table)
+    results.bars_given, results.bars_read = _history_used([store.model for store in stores], windows.table)
     results.settings = asdict(config)
-    for store in stores:
-        if config.diagnostics and isinstance(store.model, Kronos):
-            log.info("Judging the tokenizer and the generated candles of %s", store.model.name)
-            results.diagnostics[store.model.name] = diagnose(store.model, windows, store.folder)
-    save_json(results, out / RESULTS)
-    return results
+    return results, scores
 
 
 def _open_corpus(

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +26,7 @@ from candlewick.forecast.decoding.moves import MovesSampler
 from candlewick.forecast.decoding.sampler import Sampler, context_length
 from candlewick.forecast.decoding.sampling import Sampling
 from candlewick.forecast.future import future_of
+from candlewick.forecast.logbook import append_to_log, check_log
 from candlewick.forecast.notes import warn_of_apart, warn_of_bars, warn_of_series
 from candlewick.forecast.paths import PathMaker, Start
 from candlewick.forecast.result import Forecast
@@ -32,15 +34,15 @@ from candlewick.forecast.sources import Candles, Histories, Source, read_histori
 from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
 from candlewick.model.config import LEVELS, MOVES
+from candlewick.model.official import weights_hash
 from candlewick.windows.alignment import Origin
 from candlewick.windows.history import HISTORY, History
 from candlewick_data.bars import COLUMNS, Floats
 from candlewick_data.errors import CandlewickError
 from candlewick_data.read.config import ReadSettings
 from candlewick_data.read.schedule import Schedule
+from candlewick_data.storage import hash_of
 from candlewick_data.times.zones import NOTE, zone_note
-
-log = logging.getLogger(__name__)
 
 PATHS = 100
 CPU_MEMORY_GB = 0.5
@@ -87,8 +89,9 @@ class Forecaster:
         self.covariates = bundle.covariates
         self.cleaning = bundle.cleaning.changed(cleaning)
         self.correction = Correction.read(bundle.calibration) if bundle.calibration else None
-        models = snapshot(bundle.tokenizer, self.device), snapshot(bundle.predictor, self.device)
-        self._engines = {dtype: Engine(*models, dtype) for dtype in {self.dtype, torch.float32}}
+        self.name = ""  # what a log calls the model, if not by the hash of its weights
+        self._models = snapshot(bundle.tokenizer, self.device), snapshot(bundle.predictor, self.device)
+        self._engines = {dtype: Engine(*self._models, dtype) for dtype in {self.dtype, torch.float32}}
         self._warned: set[str] = set()
 
     @classmethod
@@ -103,9 +106,11 @@ class Forecaster:
         cleaning: Mapping[str, Any] | None = None,
     ) -> Self:
         """Loads a bundle folder, a Hub id, or an official predictor folder and its `tokenizer`."""
-        return cls(
+        forecaster = cls(
             Bundle.load(model, tokenizer), device, precision=precision, memory_gb=memory_gb, cleaning=cleaning
         )
+        forecaster.name = str(model)
+        return forecaster
 
     def forecast(
         self,
@@ -124,6 +129,7 @@ class Forecaster:
         calibrated: bool = True,
         raw: bool = False,
         joint: bool = True,
+        log: str | Path | None = None,
     ) -> Forecast:
         """Samples `paths` continuations of `horizon` bars for each series.
 
@@ -141,11 +147,14 @@ class Forecaster:
         It is then listed in the result's `skipped`.
 
         `read` holds keywords for `read_candles`. Those on how cells are written apply to `future` too.
+
+        `log` is a folder that the forecast is added to, for `score`. Any number of processes may share it.
         """
         sampling = Sampling(temperature, top_k, top_p)
         histories = read_histories(candles, self.covariates, read)
         seed = secrets.randbits(63) if seed is None else seed
         _check_counts(len(histories.series), horizon, paths, seed)
+        folder = check_log(log, histories.sources) if log else None
 
         length = context_length(self.context, horizon)
         series, skipped = self._judge(histories, length, raw)
@@ -175,6 +184,8 @@ class Forecaster:
                 for start, origin, each in zip(starts, origins, series, strict=True)
             ]
         sampled = self._maker(paths, seed, sampling, calibrated, raw).make(starts, horizon)
+        if folder:
+            append_to_log(folder, series, futures, sampled, self.name or self._weights, self._weights)
         which = slice(None) if histories.several else 0
         return Forecast(
             sampled[which],
@@ -270,6 +281,10 @@ class Forecaster:
         kind = LevelsSampler if self.inputs == LEVELS else DenseSampler if dense else MovesSampler
         return kind(engine, self.context, self.memory, sampling, raw)
 
+    @cached_property
+    def _weights(self) -> str:
+        return hash_of(list(map(weights_hash, self._models)))[:12]
+
     def _maker(
         self, paths: int, seed: int, sampling: Sampling, calibrated: bool, raw: bool, dense: bool = False
     ) -> PathMaker:
@@ -303,7 +318,7 @@ class Forecaster:
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
-            log.warning(message)
+            logging.getLogger(__name__).warning(message)
 
 
 def _check_counts(series: int, horizon: int, paths: int, seed: int) -> None:

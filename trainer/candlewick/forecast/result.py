@@ -193,11 +193,11 @@ class Forecast:
         return self._summary(self.quantiles(levels))
 
     def save(self, file: str | Path, levels: ArrayLike | None = None) -> Path:
-        """Writes the summary as CSV or Parquet."""
+        """Writes the summary as CSV, Parquet or JSON."""
         return save_table(self.summary(levels), self._apart(file))
 
     def save_paths(self, file: str | Path) -> Path:
-        """Writes every path as CSV or Parquet."""
+        """Writes every path as CSV, Parquet or JSON."""
         return save_table(self.to_frame(), self._apart(file))
 
     def save_plot(self, file: str | Path, truth: Candles | None = None) -> Path:

@@ -85,6 +85,10 @@ def _evaluation_charts(results: Evaluation) -> dict[str, Figure]:
         )
         coverage = {band / 100: curves for band in BANDS if (curves := _curves(results, f"coverage_{band}"))}
         charts["coverage"] = coverage_chart(coverage, models)
+    if over_time := results.coverage_over_time:
+        times = np.array(over_time.timestamps, "M8[s]")
+        shares = {name: 100 * np.array(each) for name, each in over_time.shares.items()}
+        charts["drift"] = time_chart(times, shares, models, "% of closes inside the band", mark=80)
     fans: dict[str, list[Fan]] = {}
     for forecast in results.fans:
         fans.setdefault(forecast.model, []).append(_fan(forecast))

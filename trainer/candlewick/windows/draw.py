@@ -67,7 +67,7 @@ def draw_windows(
         candidates, per_origin = _candidates(corpus, found, math.ceil(count / len(periods)), assets, random)
         table = corpus.choose(candidates, span.context, span.horizon, per_origin, left_out)
         if len(table):
-            tables.append(_described(corpus, table, group, span))
+            tables.append(described(corpus, table, group, span))
     table = pd.DataFrame()
     if tables:
         table = pd.concat(tables).sort_values(["horizon", "origin", "segment"], ignore_index=True)
@@ -136,8 +136,8 @@ def _candidates(
     return table.sample(frac=1, random_state=random), assets
 
 
-def _described(corpus: Corpus, table: pd.DataFrame, group: Group, span: Span) -> pd.DataFrame:
-    """With the columns that `Windows` lists."""
+def described(corpus: Corpus, table: pd.DataFrame, group: Group, span: Span) -> pd.DataFrame:
+    """Returns chosen candidates with the columns that `Windows` lists."""
     table = table.drop(columns="stop").assign(start=(table["first"] - span.context).clip(lower=0))
     places = table[["segment", "start", "first"]].to_numpy().tolist()
     horizons = [(segment, first - 1, first + span.horizon) for segment, _, first in places]  # with the origin

@@ -1,0 +1,1 @@
+"""Scores the forecasts in a log, once their outcomes are known."""
