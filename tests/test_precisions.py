@@ -28,6 +28,7 @@ COMMANDS = {
     "export": "run --out first --checkpoint 1",
     "forecast": "candles.csv --model run --horizon 40 --paths 4 --out q.csv --plot fan.png --log log",
     "generate": "candles.csv --model run --bars 5 --out synthetic.csv",
+    "embed": "candles.csv --model run --out states.parquet --since 2021-08-01",
     "calibrate": "candles.csv --model run --out calibrated --horizon 3 --effort 0.02",
     "evaluate": "--data shards --model run --out scores windows=8 paths=8 horizon=3 baselines=[random-walk]",
     "backtest": "--data candles.csv --model run --out trades since=2021-08-15 strategy.top=1 strategy.drop=1",
@@ -50,6 +51,8 @@ FORECASTER_CALLS = {
     "forecast",
     "generate",
     "embed",
+    "embeddings",
+    "save_embeddings",
     "encode",
     "decode",
     "sample",
@@ -134,6 +137,9 @@ def test_the_forecasters_calls_agree_with_float32():
         states = forced.embed(series)
         assert states.dtype == np.float32
         assert np.linalg.norm(states - exact.embed(series)) < 0.02 * np.linalg.norm(states)
+
+    states, exact_states = (each.embeddings(candles).iloc[:, 2:].to_numpy() for each in (forced, exact))
+    assert np.linalg.norm(states - exact_states) < 0.02 * np.linalg.norm(states)
 
     tokens = forced.encode(candles)
     np.testing.assert_array_equal(tokens[:2], exact.encode(candles)[:2])

@@ -3,10 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
+import pyarrow
+import pyarrow.parquet
 lazy from matplotlib.figure import Figure
 
 from candlewick_data.errors import CandlewickError
@@ -72,6 +75,19 @@ def save_table(table: pd.DataFrame, file: str | Path) -> Path:
             texts = {name: column.map(_as_text) for name, column in table.items() if column.dtype.kind == "O"}
             guarded = pd.DataFrame(dict(table.items()) | texts).rename(columns=_as_text)
             guarded.to_csv(draft, index=False)
+    return file
+
+
+def save_parts(parts: Iterator[pyarrow.Table], file: Path) -> Path:
+    """Writes Parquet a part at a time, for a table that may not fit in memory."""
+    first = next(parts)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        writing(file) as draft,
+        pyarrow.parquet.ParquetWriter(draft, first.schema, use_dictionary=["symbol", "window"]) as writer,
+    ):
+        for part in chain([first], parts):
+            writer.write_table(part)
     return file
 
 

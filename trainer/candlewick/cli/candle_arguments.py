@@ -15,7 +15,7 @@ from candlewick_data.settings import check_keys, read_settings
 
 @dataclass(frozen=True)
 class CandleArguments:
-    """The positional arguments of `forecast`, `generate` and `calibrate`."""
+    """The positional arguments of `forecast`, `generate`, `embed` and `calibrate`."""
 
     sources: list[str]
     read: ReadSettings

@@ -1,4 +1,4 @@
-"""Commands that use a trained model: forecast, generate and calibrate."""
+"""Commands that use a trained model: forecast, generate, embed and calibrate."""
 
 import logging
 from dataclasses import replace
@@ -181,6 +181,38 @@ def generate(
         joint=joint,
     )
     log.info("Wrote %s series of %s bars to %s", len(table) // bars, bars, save_table(table, out))
+
+
+@app.command()
+def embed(
+    arguments: Sources,
+    model: Model,
+    out: Annotated[Path, Option(help="Write the table here: .parquet.")],
+    since: Annotated[str | None, Option(help="Only for bars from this date. Earlier ones are read.")] = None,
+    dense: Annotated[
+        bool, Option("--dense/--one-by-one", help="With moves, run one pass for many bars.")
+    ] = True,
+    symbols: Symbols = None,
+    tokenizer: Tokenizer = None,
+    device: Device = None,
+    precision: Precision = None,
+    memory_gb: Memory = None,
+) -> None:
+    """Write the model's hidden state for every symbol and bar, each from the bars up to it."""
+    with quick_imports():
+        from candlewick.cli.candle_arguments import CandleArguments
+        from candlewick.forecast.forecaster import Forecaster
+        from candlewick.outputs import check_outputs
+        from candlewick_data.read.formats.files import find_sources
+
+    given = CandleArguments.parse(arguments)
+    check_outputs([(out, [".parquet"])], given.sources)
+    find_sources(given.sources)
+    forecaster = Forecaster.load(
+        model, tokenizer, device, precision=precision, memory_gb=memory_gb, cleaning=given.cleaning
+    )
+    histories = given.histories(symbols, forecaster.covariates)
+    log.info("Wrote %s", forecaster.save_embeddings(histories, out, since, dense=dense))
 
 
 @app.command()

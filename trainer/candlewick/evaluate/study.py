@@ -4,14 +4,12 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow
-import pyarrow.parquet
 
 from candlewick.evaluate import loading
 from candlewick.evaluate.baselines import BASELINES
@@ -26,6 +24,7 @@ from candlewick.evaluate.results import Evaluation, SampleForecast
 from candlewick.evaluate.selection import select_windows
 from candlewick.evaluate.store import Store, check_folder
 from candlewick.evaluate.summary import summarise
+from candlewick.outputs import save_parts
 from candlewick.windows.baskets import joint_scores
 from candlewick.windows.corpus import Corpus, LeftOut
 from candlewick.windows.covariates import check_data, needed_in_context, reading
@@ -39,7 +38,6 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
 from candlewick_data.settings import build_settings
 from candlewick_data.staging import holds_shards, open_shards
-from candlewick_data.storage import writing
 from candlewick_data.times.frequency import step_of
 
 log = logging.getLogger(__name__)
@@ -161,17 +159,11 @@ def _scores(
 def _export(batches: list[Windows], out: Path) -> None:
     """The contexts, and the steps to forecast. Neither holds a window's outcome."""
     for name, frames in (("contexts", _context_frames), ("steps", _step_frames)):
-        path = out / f"{name}.parquet"
-        # A batch at a time, since all the histories together may not fit in memory.
         tables = (
             pyarrow.Table.from_pandas(pd.concat(frames(batch.inputs())), preserve_index=False)
             for batch in batches
         )
-        first = next(tables)
-        with writing(path) as file, pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
-            for table in chain([first], tables):
-                writer.write_table(table)
-        log.info("Wrote %s", path)
+        log.info("Wrote %s", save_parts(tables, out / f"{name}.parquet"))
 
 
 def _context_frames(inputs: Inputs) -> Iterator[pd.DataFrame]:

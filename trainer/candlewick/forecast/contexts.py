@@ -58,7 +58,7 @@ def judged(
     bars = history.as_bars()
     refuse_if_misread(bars, name, latest=length)
     step = infer_step(bars.time[-length:]) or DAY
-    wanted = max(length, history_bars(step) if seasonal else HISTORY)
+    wanted = bars_wanted(length, step, seasonal)
     sound, found = judge_and_cut(history, len(history), wanted, step, rules, covariates, spreads=True)
     closes = sound.bars[-length:, CLOSE]
     if len(bars) >= FEWEST_BARS and len(closes) and closes.min() == closes.max():
@@ -84,6 +84,11 @@ def judged(
     # A short history is read whole, so what precedes its first sound bar was left out too.
     first_read = found.rows[-length] if found.older or len(found.rows) > length else offset
     return Judged(history, sound, step, _notes(history, found.judgement, first_read), lost)
+
+
+def bars_wanted(length: int, step: int, seasonal: bool) -> int:
+    """Returns how many sound bars a forecast is given, for a model that attends to `length`."""
+    return max(length, history_bars(step) if seasonal else HISTORY)
 
 
 def unjudged(

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow
 import torch
 from numpy.typing import NDArray
 
@@ -25,6 +26,7 @@ from candlewick.forecast.decoding.levels import LevelsSampler
 from candlewick.forecast.decoding.moves import MovesSampler
 from candlewick.forecast.decoding.sampler import Sampler, context_length
 from candlewick.forecast.decoding.sampling import Sampling
+from candlewick.forecast.embeddings import embedding_tables
 from candlewick.forecast.future import future_of
 from candlewick.forecast.logbook import append_to_log, check_log
 from candlewick.forecast.notes import warn_of_apart, warn_of_bars, warn_of_series
@@ -35,6 +37,7 @@ from candlewick.forecast.tokens import Tokens
 from candlewick.model.bundle import Bundle
 from candlewick.model.config import LEVELS, MOVES
 from candlewick.model.official import weights_hash
+from candlewick.outputs import check_apart, check_output, save_parts
 from candlewick.windows.alignment import Origin
 from candlewick.windows.history import HISTORY, History
 from candlewick_data.bars import COLUMNS, Floats
@@ -256,6 +259,40 @@ class Forecaster:
         sound = [each.sound for each in series]
         states = self.sampler(UNTRUNCATED).embed(sound, future_of(sound, 1, None, None))
         return states if histories.several else states[0]
+
+    def embeddings(
+        self,
+        candles: Candles,
+        since: str | None = None,
+        *,
+        dense: bool = True,
+        read: ReadSettings | None = None,
+    ) -> pd.DataFrame:
+        """Returns the hidden state after every bar, in the columns symbol, timestamp, e0, e1 and so on.
+
+        Each row is what `embed` gives for the bars up to its own. With `dense`, a model of moves is far
+        faster, and a row attends to between half and all of its context. Bars before `since` get no row.
+        """
+        histories = read_histories(candles, self.covariates, read)
+        tables = embedding_tables(self.sampler(UNTRUNCATED, dense=dense), histories, self.cleaning, since)
+        table: pd.DataFrame = pyarrow.concat_tables(tables).to_pandas()
+        return table
+
+    def save_embeddings(
+        self,
+        candles: Candles,
+        file: str | Path,
+        since: str | None = None,
+        *,
+        dense: bool = True,
+        read: ReadSettings | None = None,
+    ) -> Path:
+        """Writes the table of `embeddings` as Parquet, without holding it in memory."""
+        file = check_output(file, [".parquet"])
+        histories = read_histories(candles, self.covariates, read)
+        check_apart([file], histories.sources)
+        tables = embedding_tables(self.sampler(UNTRUNCATED, dense=dense), histories, self.cleaning, since)
+        return save_parts(tables, file)
 
     def encode(self, candles: Source, read: ReadSettings | None = None) -> Tokens:
         """Returns the tokens of one series' latest bars, as many as the model's context holds."""
