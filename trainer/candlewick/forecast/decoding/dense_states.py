@@ -5,7 +5,7 @@ So where the guess was wrong, as before a holiday, the bar is read a second time
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -20,9 +20,11 @@ from candlewick.forecast.decoding.sampler import Sampler
 from candlewick.model.inputs.changes import Basis
 from candlewick.model.inputs.moves import Moves, Stretch
 from candlewick.model.inputs.timetable import TIMETABLE, sizes_of, timetable
-from candlewick.windows.history import History
+from candlewick.windows.history import History, history_bars
 from candlewick_data.bars import Integers
 from candlewick_data.times.calendars import future_timestamps
+
+GUESSED_BARS = 128  # at a time
 
 
 class Pass(NamedTuple):
@@ -43,7 +45,7 @@ class Pass(NamedTuple):
         sizes = sizes_of(changes)
         places = []
         features = []
-        for known, guess in _wrong_guesses(history, first):
+        for known, guess in _wrong_guesses(times, first, step, history.zone):
             _, guessed = timetable(np.append(times[:known], guess), sizes[:, :known], step, known - 1)
             places.append(known - 1 - (len(history) - length))
             features.append(guessed[:, 0])
@@ -72,16 +74,19 @@ def states_along(
     return [states[index] for index in range(len(histories))]
 
 
-def _wrong_guesses(history: History, known: int) -> Iterator[tuple[int, int]]:
+def _wrong_guesses(times: Integers, known: int, step: int, zone: str | None) -> Iterator[tuple[int, int]]:
     """Yields the bars known and the time guessed next, wherever another came or none has yet."""
-    times = wall_times(history.timestamps)
-    while known <= len(history):
-        later = times[known:]
-        future = future_timestamps([history.timestamps[:known]], len(later) + 1, zones=[history.zone])
-        guesses = wall_times(future[0])
-        right = int(np.append(guesses[:-1] == later, False).argmin())
+    while known <= len(times):
+        guesses = _guesses(times[:known][-history_bars(step) :].tobytes(), zone)
+        later = times[known : known + GUESSED_BARS - 1]
+        right = int(np.append(guesses[: len(later)] == later, False).argmin())
         yield known + right, guesses.item(right)
         known += right + 1
+
+
+@lru_cache(maxsize=512)  # the stocks of a market share their holidays
+def _guesses(times: bytes, zone: str | None) -> Integers:
+    return wall_times(future_timestamps([np.frombuffer(times, "M8[ns]")], GUESSED_BARS, zones=[zone])[0])
 
 
 def _read(engine: Engine, passes: Sequence[Pass]) -> list[NDArray[np.float32]]:
