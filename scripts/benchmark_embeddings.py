@@ -41,14 +41,10 @@ def main(model: str, source: str, days: str = "8") -> None:
         dense = rows.loc[[each.symbol for each in known]].to_numpy()
         similarities += list(np.vecdot(dense, alone) / np.linalg.norm([dense, alone], axis=2).prod(axis=0))
     each = looped / len(similarities)
-    print(
-        f"loop: {len(similarities):,}, {1e6 * each:.0f} µs each, {each * len(table) / seconds:.1f} times as long"
-    )
-    print(
-        "cosine of the two: median {:.4f}, 1st percentile {:.4f}".format(
-            *np.quantile(similarities, [0.5, 0.01])
-        )
-    )
+    ratio = each * len(table) / seconds
+    print(f"loop: {len(similarities):,} embeddings, {1e6 * each:.0f} µs each, {ratio:.1f} times as long")
+    median, low = np.quantile(similarities, [0.5, 0.01])
+    print(f"cosine of the two: median {median:.4f}, 1st percentile {low:.4f}")
 
 
 def can_embed(forecaster: Forecaster, history: Histories) -> bool:

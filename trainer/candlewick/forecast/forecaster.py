@@ -320,7 +320,7 @@ class Forecaster:
 
     @cached_property
     def _weights(self) -> str:
-        return hash_of(list(map(weights_hash, self._models)))[:12]
+        return hash_of(weights_hash(self._models[0]), weights_hash(self._models[1]))[:12]
 
     def _maker(
         self, paths: int, seed: int, sampling: Sampling, calibrated: bool, raw: bool, dense: bool = False

@@ -61,7 +61,7 @@ class WalkSettings:
                 f"{error} Settings for training start with `update.`, and those for trading with `backtest.`."
             ) from None
         shared = {key: evaluation[key] for key in SHARED if key in evaluation}
-        training = {key: shared[key] for key in ("cleaning", "seed") if key in shared}
+        training: dict[str, Any] = {key: shared[key] for key in ("cleaning", "seed") if key in shared}
         wanted = None if backtest is None else backtest is not False
         return cls(evaluation, {**training, **update}, {**shared, **trading}, wanted)
 

@@ -8,7 +8,7 @@ import xxhash
 
 from candlewick.evaluate.config import EvaluateConfig
 from candlewick.evaluate.live.logged import PLACE
-from candlewick.windows.corpus import Group, LeftOut
+from candlewick.windows.corpus import LeftOut
 from candlewick.windows.draw import Span, described
 from candlewick.windows.history import CLOSE, OPEN
 from candlewick.windows.series import SeriesCorpus
@@ -69,7 +69,8 @@ def is_awaited(entries: pd.DataFrame, corpus: SeriesCorpus) -> pd.Series[bool]:
             step_of(group.frequency)
         )
     segment = entries["segment"].to_numpy()
-    return (entries["first"] + entries["horizon"] > np.array(corpus.lengths)[segment]) & going[segment]
+    missing = entries["first"] + entries["horizon"] - np.array(corpus.lengths)[segment]
+    return pd.Series((missing > 0) & going[segment], dtype=bool)
 
 
 def is_revised(entries: pd.DataFrame, corpus: SeriesCorpus) -> pd.Series[bool]:
@@ -93,13 +94,13 @@ def windows_of(
     places = candidates[["segment", "first"]].to_numpy().tolist()
     candidates["stop"] = [corpus.lengths[segment] for segment, _ in places]
     candidates["origin"] = [corpus.instants(segment, first - 1, first).item() for segment, first in places]
-    groups = [pd.Series([corpus.kinds[segment] for segment, _ in places]), candidates["horizon"]]
+    candidates["group"] = [str(corpus.kinds[segment]) for segment, _ in places]
 
     tables = []
     unscorable = LeftOut()
-    for (kind, horizon), rows in candidates.groupby(groups):
-        group = Group(*kind)
-        span = Span(config.span(group.frequency).context, int(horizon))
+    for _, rows in candidates.groupby(["group", "horizon"]):
+        group = corpus.kinds[rows["segment"].iloc[0]]
+        span = Span(config.span(group.frequency).context, int(rows["horizon"].iloc[0]))
         if len(chosen := corpus.choose(rows, span.context, span.horizon, len(rows), unscorable)):
             tables.append(described(corpus, chosen, group, span))
     for reason, count in unscorable.windows.items():

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor
 
 from candlewick.forecast.decoding.engine import Engine
 from candlewick.forecast.decoding.moves import wall_times
@@ -32,7 +31,7 @@ class Pass(NamedTuple):
 
     stretch: Stretch
     places: Integers  # in the stretch, of the bars that are read a second time
-    timetable: Tensor  # [places, n], by their guesses
+    timetable: NDArray[np.float32]  # [places, n], by their guesses
 
     @classmethod
     def of(cls, history: History, first: int, length: int) -> Self:
@@ -50,7 +49,7 @@ class Pass(NamedTuple):
             places.append(known - 1 - (len(history) - length))
             features.append(guessed[:, 0])
         return cls(
-            Stretch.of_changes(times, changes, basis, step, length), np.array(places), torch.stack(features)
+            Stretch.of_changes(times, changes, basis, step, length), np.array(places), np.stack(features)
         )
 
 
@@ -100,7 +99,7 @@ def _read(engine: Engine, passes: Sequence[Pass]) -> list[NDArray[np.float32]]:
         places[row, again[row]] = each.places
     rows = np.arange(len(passes))[:, None]
     tokens = engine.encode(moves.values.numpy())[:, rows, places]
-    conditions = moves.conditions[rows, places]
+    conditions = moves.conditions.numpy()[rows, places]
     for row, each in enumerate(passes):
         conditions[row, again[row], -TIMETABLE:] = each.timetable
 
