@@ -35,6 +35,8 @@ SETTINGS = (
     "cleaning",
     "read",
 )
+# Every forecast is scored, and gjr-garch would take nine tenths of the time.
+DEFAULTS = {"baselines": ["range", "log-har", "last-price"]}
 NO_ORIGIN = "an origin that is not in the data"
 REVISED = "a last close that has since changed, as that of an unfinished bar does"
 
@@ -53,7 +55,7 @@ def score(
     `evaluate_models`, and their `drifted` lists each model whose coverage is off beyond chance.
     """
     settings = settings or {}
-    config = build_settings(EvaluateConfig, settings)
+    config = build_settings(EvaluateConfig, DEFAULTS, settings)
     if other := [key for key in settings if key not in SETTINGS]:
         raise CandlewickError(f"score has no setting '{other[0]}'. It takes {', '.join(SETTINGS)}.")
     log = Path(log).expanduser()
