@@ -110,7 +110,7 @@ def test_runs_of_breaches_are_found_only_among_neighbouring_origins():
     alone = repeat_rate(scattered, windows)
     assert alone.p > 0.05
     twins = pd.concat([windows.assign(segment=segment) for segment in range(5)])
-    assert repeat_rate(np.tile(scattered, 5), twins) == alone
+    np.testing.assert_equal(vars(repeat_rate(np.tile(scattered, 5), twins)), vars(alone))
     assert np.isnan(repeat_rate(scattered, windows.assign(first=2 * firsts)).value)
 
 

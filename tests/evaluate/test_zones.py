@@ -65,7 +65,7 @@ def test_a_window_has_the_zone_and_the_future_timestamps_of_a_forecast(bundle, t
     data = prepare(data, tmp_path / "shards").folder if prepared else data
     windows = windows_of(data, since="2024-11-02 23:00", until="2024-11-03 06:00")
     _, contexts, futures = windows.inputs()
-    assert (np.diff(futures) == np.timedelta64(0)).any()
+    assert (np.diff(futures) == np.timedelta64(0, "s")).any()
     for first, context, future in zip(windows.table["first"], contexts, futures, strict=True):
         assert context.zone == NEW_YORK
         expected = Forecaster(bundle).forecast(in_zone(NEW_YORK)[:first], len(future), 1).timestamps

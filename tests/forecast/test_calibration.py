@@ -179,7 +179,12 @@ def test_calibration_the_table_after_tuning_and_evaluate_report_the_same_crps(mo
     shards = Shards(prepare(tmp_path / "A.parquet", tmp_path / "shards", PrepareConfig(split=split)).folder)
 
     def evaluated(paths):
-        period = {"since": str(VALIDATION), "until": str(TEST - 1), "windows": 60, "assets": 1}
+        period = {
+            "since": str(VALIDATION),
+            "until": str(TEST - np.timedelta64(1, "D")),
+            "windows": 60,
+            "assets": 1,
+        }
         settings = period | {"paths": paths, "baselines": [], "diagnostics": False}
         results = evaluate_models(shards.folder, {"k": model}, tmp_path / "out", settings)
         return results.leaderboard["k"]["crps"]

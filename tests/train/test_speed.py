@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import threading
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -12,7 +13,7 @@ import torch
 from torch._dynamo.utils import counters
 from torch._inductor.utils import fresh_cache
 
-from candlewick.train.checkpoints import Checkpoints
+from candlewick.train.checkpoints import Checkpoint, Checkpoints
 from candlewick.train.config import STAGES
 from candlewick.train.data.windows import Windows
 from candlewick.train.models import build_predictor, build_tokenizer
@@ -108,9 +109,10 @@ def test_training_goes_on_while_a_checkpoint_is_written(shards, tmp_path):
     assert waits == [True]
     train(shards, tmp_path / "quick", SMALL)
     slow, quick = (
-        tmp_path / name / "checkpoints/predictor-00000004/state.json" for name in ("slow", "quick")
+        Checkpoint.open(tmp_path / name / "checkpoints/predictor-00000004") for name in ("slow", "quick")
     )
-    assert slow.read_text() == quick.read_text()  # it holds the hashes of the tensors
+    assert slow.hashes == quick.hashes  # of the tensors
+    assert replace(slow.state, seconds=0) == replace(quick.state, seconds=0)
     assert_identical(tmp_path / "slow", tmp_path / "quick")
     assert 0 < metrics(tmp_path / "quick", "predictor", "summary")[0]["paused_share"] < 1
 

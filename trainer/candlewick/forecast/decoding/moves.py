@@ -78,7 +78,7 @@ class MovesSampler(Sampler):
                 own[..., *RETURN_DRAWS] = ndtr(shocks[index]).clip(max=LARGEST_UNIFORM)
 
         ordered = replace(self, order=self.engine.token_order)
-        return ordered._sample(histories, futures, len(shocks[0]), seed, steer)
+        return ordered.steered(histories, futures, len(shocks[0]), seed, steer)
 
     def bars_read(self, horizon: int) -> int:
         return max(LONGEST_HISTORY, self.window)

@@ -40,9 +40,9 @@ class Sampler(ABC):
         self, histories: Sequence[History], futures: NDArray[np.datetime64], paths: int, seed: int
     ) -> Floats:
         """Returns paths [series, paths, horizon, 6] for future timestamps [series, horizon]."""
-        return self._sample(histories, futures, paths, seed)
+        return self.steered(histories, futures, paths, seed)
 
-    def _sample(
+    def steered(
         self,
         histories: Sequence[History],
         futures: NDArray[np.datetime64],
@@ -50,7 +50,7 @@ class Sampler(ABC):
         seed: int,
         steer: Callable[[NDArray[np.float32], list[int]], None] | None = None,
     ) -> Floats:
-        """`steer` changes in place the uniforms of a batch, given the places of its series."""
+        """Samples paths. `steer` changes in place the uniforms of a batch, given the places of its series."""
         horizon = futures.shape[1]
         contexts = [history.last(context_length(self.window, horizon)) for history in histories]
         result = np.empty((len(contexts), paths, horizon, len(COLUMNS)))
