@@ -7,7 +7,7 @@ from scipy.stats import norm, pearsonr, spearmanr
 
 from candlewick.windows.prediction import Prediction
 from candlewick.windows.quantiles import DECILES, quantiles, quantiles_of_sorted
-from candlewick.windows.scores import pooled, score
+from candlewick.windows.scores import crps, pooled, score
 from candlewick.windows.significance import Sample
 from candlewick.windows.windows import Truth
 
@@ -153,3 +153,9 @@ def test_an_interval_holds_the_truth_for_scattered_windows_of_unequal_weight(bar
         assert estimate.value == pytest.approx(np.average(moves, weights=assets + 1))
         inside.append(estimate.low < 0 < estimate.high)
     assert 0.92 < np.mean(inside) < 0.99
+
+
+def test_one_wild_path_leaves_the_crps_exact():
+    """By the definition, the mean distance to the outcome less half that between paths."""
+    ordered = np.array([[-0.02, 0.0, 0.01, 1e12]], np.float32)
+    assert crps(ordered, np.float32([0.02])) == pytest.approx(0.07 / 4 - (0.06 + 0.07) / 12, 1e-4)

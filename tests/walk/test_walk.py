@@ -87,6 +87,7 @@ def walked(model, data, tmp_path_factory):
     return out, walk(model, data, out, *TRADING)
 
 
+@pytest.mark.slow
 def test_each_period_trains_on_the_bars_before_it_and_both_studies_judge_both_models(walked):
     out, results = walked
     periods = results.periods
@@ -231,6 +232,7 @@ def test_what_could_leak_or_be_lost_is_refused(model, data, tmp_path):
     assert not out.exists()
 
 
+@pytest.mark.slow
 def test_finished_periods_are_kept_for_later_bars_but_not_for_other_ones(model, data, walked, tmp_path):
     def dry_run(data, *further):
         command = [
@@ -254,6 +256,7 @@ def test_finished_periods_are_kept_for_later_bars_but_not_for_other_ones(model, 
         dry_run(write_markets(tmp_path, longer))
 
 
+@pytest.mark.slow
 def test_a_job_that_does_not_wait_leaves_a_held_period_and_the_report(model, data, walked, tmp_path):
     out = shutil.copytree(walked[0] / "periods", tmp_path / "periods", symlinks=True).parent
     shutil.rmtree(out / "periods" / STARTS[0])

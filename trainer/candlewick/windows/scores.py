@@ -122,6 +122,9 @@ def crps(ordered: Floats | Returns, outcomes: Floats | Returns) -> Floats:
     """Returns the fair CRPS of sorted paths [..., paths]. That of a single path is its absolute error."""
     if ordered.shape[-1] == 1:
         return np.asarray(np.abs(ordered[..., 0] - outcomes))
+    # How far the highest path overshoots cancels out, but a wild one would leave a huge rounding error.
+    ceiling = np.maximum(ordered[..., -2], outcomes)
+    ordered = np.minimum(ordered, ceiling[..., None].astype(ordered.dtype))
     # The pwm form is the fair estimator in linear time.
     return np.asarray(scoringrules.crps_ensemble(outcomes, ordered, estimator="pwm", sorted_ensemble=True))
 
