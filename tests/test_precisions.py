@@ -44,7 +44,7 @@ WITHOUT_A_MODEL = {
     "score",
     "CandlewickError",
 }
-# These take longer. tests/train/test_doctor.py and the slow tests below run them in both precisions.
+# These take longer. tests/train/test_doctor.py and the slow tests below run them in bfloat16 too.
 ELSEWHERE = {"doctor", "demo", "walk-forward"}
 FORECASTER_CALLS = {
     "load",
@@ -163,6 +163,7 @@ def test_the_demo_runs():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("precision", ["bfloat16 moves"], indirect=True)
 @pytest.mark.usefixtures("in_that_precision")
 def test_a_walk_runs():
     random_walk(900, frequency="1D").to_csv("longer.csv", index=False)

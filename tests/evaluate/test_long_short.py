@@ -129,7 +129,8 @@ def test_foresight_shows_in_the_results_the_terminal_and_the_report(tmp_path, ca
     page = write_report(tmp_path).read_text()
     assert page.count("<img") == 4
     for text in (capsys.readouterr().out, page):
-        assert all(each in text for each in (f"{own.long_short.sharpe.value:.2f}", "Spread", "RankIC in"))
+        shown = f"{own.long_short.sharpe.value:.2f}", "Spread", "RankIC in", "over its deviation"
+        assert all(each in text for each in shown)
 
     earlier = json.loads((tmp_path / "backtest.json").read_text())  # as the first release wrote it
     del earlier["benchmark_sharpes"]

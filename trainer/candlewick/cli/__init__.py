@@ -43,7 +43,7 @@ def _options(
 def main() -> None:
     """Runs a command, and turns a user's mistake into one message."""
     show_messages()
-    atexit.register(gc.freeze)  # or Python would spend a second on a last collection
+    atexit.register(_skip_last_collection)
     try:
         app(prog_name="candlewick")
     except Interrupted as interruption:
@@ -53,6 +53,12 @@ def main() -> None:
         _fail(str(error))
     except MemoryError as error:
         _fail(f"The memory ran out. {error}\nAsk for fewer series, paths or bars at a time.")
+
+
+def _skip_last_collection() -> None:
+    """It takes a second. But without it, Triton would report each of its objects as a leak."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _fail(message: str) -> NoReturn:

@@ -291,19 +291,29 @@ def long_short(results: Backtest) -> Table:
 
 
 def quantile_spreads(results: Backtest) -> Table:
-    """Returns what each quantile of the signals went on to earn, and their correlation with returns."""
+    """Returns what each quantile of the signals went on to earn."""
     rows = {
         name: {
             **{f"Q{n}": cell(each, "+.2%") for n, each in enumerate(found.quantile_returns, start=1)},
             "Spread": cell(found.spread, "+.2%"),
+        }
+        for name, found in results.rankings.items()
+    }
+    note = "Returns within the horizon over those of all stocks, before costs. Q1 has the lowest signals."
+    return Table("Quantiles of the signals", "Model", rows, note)
+
+
+def signal_correlations(results: Backtest) -> Table:
+    """Returns the correlation of each model's signals with the returns that followed."""
+    rows = {
+        name: {
             "IC": cell(found.ic),
             "RankIC": cell(found.rank_ic),
             "RankIC over its deviation": cell(found.rank_ic_ratio, ".2f"),
         }
         for name, found in results.rankings.items()
     }
-    note = "Returns within the horizon over those of all stocks, before costs. Q1 has the lowest signals."
-    return Table("Quantiles of the signals", "Model", rows, note)
+    return Table("Correlations of the signals", "Model", rows, "Across stocks, as a mean over the bars.")
 
 
 def rank_ic_by_year(results: Backtest) -> Table:

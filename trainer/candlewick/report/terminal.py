@@ -22,7 +22,7 @@ def show_evaluation(results: Evaluation) -> None:
 
 def show_backtest(results: Backtest) -> None:
     """Prints what each strategy earned, and the verdict."""
-    further = (tables.long_short, tables.quantile_spreads, tables.rank_ic_by_year)
+    further = (tables.long_short, tables.quantile_spreads, tables.signal_correlations, tables.rank_ic_by_year)
     shown = [*tables.strategies(results), *(table(results) for table in further)]
     _show([table for table in shown if table.rows], results.verdict, results.scope, results.warnings)
 
