@@ -260,7 +260,7 @@ def test_shards_may_be_at_a_url_and_results_never_go_among_the_data(shards, tmp_
         ({"f": lambda *_: np.full(4, np.nan)}, {}, "missing or infinite"),
         ({"f": lambda *_: np.full(4, 0.01)}, {}, "not returns"),
         ({"f": lambda candles: 1}, {}, "takes 1 positional argument.* and the timestamps"),
-        ({"f": lambda candles, _: candles["Close"]}, {}, r"KeyError: 'Close', at line \d+ of .*test_walk"),
+        ({"f": lambda candles, _: candles["Close"]}, {}, r"KeyError: 'Close', at line \d+ of .*test_study"),
         (["g=garch"], {}, "keeps its own name"),
     ],
 )
