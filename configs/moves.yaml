@@ -18,6 +18,7 @@ tokenizer:
     group_size: 4
 predictor:
   sampled_coarse: 0.0
+  final_lr_share: 0.0  # noise that is left in the weights becomes a false view on direction
   architecture:
     inputs: moves
     s1_bits: 8

@@ -12,4 +12,3 @@ tokenizer:
 predictor:
   steps: 2400
   lr: 3.0e-3
-  final_lr_share: 0.0

@@ -12,7 +12,6 @@ tokenizer:
 predictor:
   steps: 2600
   lr: 1.4e-2
-  final_lr_share: 0.0
   architecture: {ff_dim: 192}
 validation:
   every_steps: 650
