@@ -152,6 +152,11 @@ FILES = {
     "a fund's list": "June\n\nName,Weight (%),Ticker\nP,60,000001\nN,-12.5,NA\nS,0,Nestlé\n".encode(),
     "spaces": "symbol  weight\n000001  .6\nNA      -.125\nNestlé  0\n".encode(),
     "pandas": pd.Series(WEIGHTS, name="weight").to_csv().encode(),
+    "pandas without a name": pd.Series(WEIGHTS).to_csv().encode(),
+    "pandas with more columns": pd.DataFrame({"sector": "food", "weight": WEIGHTS}).to_csv().encode(),
+    "a margin and a total": ",000001,60%\n,NA,(12.5%)\n,Nestlé,0%\n,Total,47.5%\n".encode(),
+    "title and footer": "Fund,Weights\nsymbol,weight\n000001,.6\nNA,-.125\nNestlé,0\nNo advice\n".encode(),
+    "sides": "Symbol,Side,% of Portfolio\n000001,Long,60\nNA,Short,-12.5\nNestlé,Short,0\n".encode(),
 }
 
 
@@ -173,6 +178,7 @@ def test_workbooks_and_parquet_give_the_same_weights(tmp_path):
         tmp_path / "weights.parquet"
     )
     assert weights_of(tmp_path / "weights.xlsx") == weights_of(tmp_path / "weights.parquet") == WEIGHTS
+    assert weights_of(tmp_path / "weights.xlsx", {"decimal": "comma"}) == WEIGHTS  # set for the candles
 
 
 @pytest.mark.parametrize(
@@ -186,6 +192,7 @@ def test_workbooks_and_parquet_give_the_same_weights(tmp_path):
         ("symbol,weight\nA,0.6\nB,", "weight of B is missing"),
         ("symbol,weight\nA,0.6\n,0.4", "0.4 has no symbol"),
         ("symbol,old weight,new weight\nA,0.6,1", "several columns of weights"),
+        ("symbol,side,weight\nA,Long,0.6\nB,Short,0.4", "marks B as short"),
         ("symbol,shares\nA,6", "headed symbol and weight"),
         ("", "headed symbol and weight"),
     ],

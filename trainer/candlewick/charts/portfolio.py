@@ -44,7 +44,7 @@ def _draw_returns(axes: Axes, risk: Risk) -> None:
     fan = Fan(
         title="Return of the portfolio",
         note=f"{len(risk.weights):,} holdings, {len(risk.returns):,} paths",
-        timestamps=np.insert(risk.timestamps, 0, np.datetime64("NaT")),
+        timestamps=np.insert(risk.timestamps, 0, np.datetime64("NaT", "ns")),
         candles=np.zeros((1, 4)),  # the origin
         closes=risk.returns,
         median=np.median(risk.returns, axis=0),
