@@ -78,6 +78,12 @@ def test_joint_paths_keep_the_risk_of_a_basket_that_independent_ones_break(stock
     assert alone[0] == pytest.approx(alone[1], rel=0.02)
 
 
+def test_with_a_horizon_of_one_bar_the_first_and_the_last_have_the_same_scores(stocks, tmp_path):
+    results = evaluate(stocks, [], tmp_path, **PERIOD, horizon=1, windows=40)
+    ratios = results.joint["equal-weight"].over_independent["all"]
+    assert ratios["range"]["pinball_5_first"].value == ratios["range"]["pinball_5_last"].value
+
+
 def test_the_results_reach_the_verdict_the_json_and_the_page(stocks, tmp_path):
     results = evaluate(stocks, {"<b>": random_moves_bundle()}, tmp_path, **PERIOD)
     assert "equal-weight baskets" in results.verdict[-1]

@@ -112,6 +112,22 @@ def test_bad_weights_are_named(gaussian, weights, message):
         gaussian.portfolio(weights)
 
 
+def test_greedy_paths_are_refused_as_they_show_no_risk():
+    greedy = forecast_of(np.full((2, 100, 1), 0.01))
+    for measure in (
+        greedy.value_at_risk,
+        greedy.expected_shortfall,
+        lambda: greedy.portfolio({"A": 1, "B": 1}),
+    ):
+        with pytest.raises(CandlewickError, match="All the paths are the same"):
+            measure()
+
+
+def test_a_series_without_a_symbol_is_told_how_to_get_one():
+    with pytest.raises(CandlewickError, match="has no symbol"):
+        forecast_of([[[0.1], [-0.1]]], symbols=[""]).portfolio({"A": 1})
+
+
 def test_holdings_that_cannot_be_summed_are_named(caplog):
     forecast = forecast_of(np.zeros((3, 1, 2)), "ABC")
     *others, last = forecast.contexts

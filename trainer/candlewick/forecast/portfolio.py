@@ -137,7 +137,7 @@ class Portfolio:
         holdings = pd.DataFrame({"weight": self.weights, "risk_share": self.risk_shares(levels[0])})
         holdings = holdings.sort_values("risk_share", ascending=False).reset_index(names="symbol")
         tables = (
-            table.to_string(index=False, max_rows=MOST_PRINTED_HOLDINGS, float_format="{:.2%}".format)
+            table.to_string(index=False, max_rows=MOST_PRINTED_HOLDINGS, float_format="{:z.2%}".format)
             for table in (self.summary(levels), holdings)
         )
         weights = holdings["weight"]

@@ -15,7 +15,7 @@ lazy from matplotlib.figure import Figure
 from candlewick.forecast import risk
 from candlewick.forecast.notes import LEFT_OUT, REPAIRED, SPLIT, Note, table_of
 from candlewick.forecast.portfolio import Holding, Portfolio
-from candlewick.forecast.risk import RISK_LEVEL, check_priced
+from candlewick.forecast.risk import RISK_LEVEL
 from candlewick.forecast.sources import Candles, read_histories
 from candlewick.forecast.weights import Weights, check_symbols, weights_of
 from candlewick.outputs import check_apart, save_chart, save_table
@@ -156,6 +156,7 @@ class Forecast:
 
         A weight is a share of the capital, and negative for a short position. Every series needs one.
         """
+        risk.check_drawn(self.paths[..., CLOSE])
         weights = weights_of(weights)
         for symbol, reason in self.skipped.items():
             if weights.pop(symbol, 0):
@@ -240,7 +241,8 @@ class Forecast:
         return self.last_close[..., None]
 
     def _long_returns(self, bars: int | None) -> Floats:
-        check_priced(self.symbols, self.last_close.ravel())
+        risk.check_drawn(self.paths[..., CLOSE])
+        risk.check_priced(self.symbols, self.last_close.ravel())
         return self.returns(bars)
 
     def _summary(self, by_level: pd.DataFrame) -> pd.DataFrame:

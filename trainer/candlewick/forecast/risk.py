@@ -89,6 +89,14 @@ def check_priced(symbols: Iterable[str], last_closes: Iterable[float]) -> None:
         )
 
 
+def check_drawn(closes: Floats) -> None:
+    """Refuses paths [..., paths, horizon] that are all the same, since they show no risk."""
+    if closes.shape[-2] > 1 and not np.ptp(closes, axis=-2).any():
+        raise CandlewickError(
+            "All the paths are the same, so they show no risk. Forecast without temperature=0 or top_k=1."
+        )
+
+
 def check_bars(bars: int | None, horizon: int) -> None:
     """Refuses a number of bars that is not within the horizon."""
     if bars is not None and not (isinstance(bars, Integral) and 1 <= bars <= horizon):

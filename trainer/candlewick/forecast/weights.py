@@ -78,6 +78,8 @@ def check_symbols(weights: Collection[str], symbols: Collection[str]) -> None:
     """Refuses weights that are not for exactly these series."""
     faults = []
     known = set(symbols)
+    if "" in known and "" not in weights:
+        raise CandlewickError("The series has no symbol for the weights to name. Forecast {symbol: candles}.")
     if unknown := [symbol for symbol in weights if symbol not in known]:
         faults.append(
             f"The weights name {some_of(unknown)}, but no such series is among {some_of(list(symbols))}."

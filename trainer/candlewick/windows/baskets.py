@@ -41,7 +41,8 @@ def joint_scores(paths: Returns, truth: Truth, windows: pd.DataFrame, seed: int)
         randoms = [np.random.default_rng([seed, int(origin) % 2**64]) for origin in origins[places[:, 0]]]
         baskets = _baskets(places.shape[1], randoms)
         given = ends[places]
-        apart = np.stack([random.permuted(own, axis=-1) for random, own in zip(randoms, given, strict=True)])
+        orders = np.stack([random.random(given[0, :, :1].shape) for random in randoms]).argsort()
+        apart = np.take_along_axis(given, orders, axis=-1)
         for shuffled, own in ((False, given), (True, apart)):
             outcome = own, closes[places], units[places]
             found = {name: _basket_scores(weights, *outcome) for name, weights in baskets.items()}
