@@ -33,6 +33,8 @@ SECTIONS = {
     "Judging a model": [
         "candlewick.evaluate_models",
         "candlewick.backtest",
+        "candlewick.walk_forward",
+        "candlewick.score",
         "candlewick.audit",
         "candlewick.write_report",
     ],

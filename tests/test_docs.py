@@ -26,6 +26,10 @@ SHORTENED = {
     "finetune": [*SHORT_RUN, "tokenizer.steps=0"],
     "update": [*SHORT_RUN, "validation.windows=8"],
     "evaluate": ["windows=10", "paths=10", "diagnostics=false"],
+    "walk-forward": [
+        *(f"update.{each}" for each in [*SHORT_RUN, "validation.windows=8"]),
+        *("windows=10", "paths=10", "backtest=false"),
+    ],
     "calibrate": ["--effort=0.02"],
     "generate": ["--count=2"],
     "audit": ["--walks=16"],
@@ -65,6 +69,9 @@ def inputs(tmp_path_factory):
     # A folder of that name stands in for the released model.
     for name in ("NeoQuasar/Kronos-small", "models/first", "runs/btc-tuned/model", "models/recipe"):
         replace(random_bundle(), context=64).save(folder / name)
+    for last in (2400, 2450):  # the forecasts of earlier days
+        earlier = {"prices": hourly[:last]}
+        candlewick.Forecaster.load(folder / "models/first").forecast(earlier, 24, log=folder / "log")
     shutil.copytree(folder / "models/first/tokenizer", folder / "NeoQuasar/Kronos-Tokenizer-base")
     return folder
 

@@ -26,8 +26,9 @@ COMMANDS = {
     f"read.categorical=[event] lora.rank=2 {TRAINING}",
     "update": f"--model run --data candles.csv --out updated {TRAINING}",
     "export": "run --out first --checkpoint 1",
-    "forecast": "candles.csv --model run --horizon 40 --paths 4 --out q.csv --plot fan.png",
+    "forecast": "candles.csv --model run --horizon 40 --paths 4 --out q.csv --plot fan.png --log log",
     "generate": "candles.csv --model run --bars 5 --out synthetic.csv",
+    "embed": "candles.csv --model run --out states.parquet --since 2021-08-01",
     "calibrate": "candles.csv --model run --out calibrated --horizon 3 --effort 0.02",
     "evaluate": "--data shards --model run --out scores windows=8 paths=8 horizon=3 baselines=[random-walk]",
     "backtest": "--data candles.csv --model run --out trades since=2021-08-15 strategy.top=1 strategy.drop=1",
@@ -40,15 +41,18 @@ WITHOUT_A_MODEL = {
     "read_candles",
     "write_report",
     "compare",
+    "score",
     "CandlewickError",
 }
-# These take longer. tests/train/test_doctor.py and the slow test below run them in both precisions.
-ELSEWHERE = {"doctor", "demo"}
+# These take longer. tests/train/test_doctor.py and the slow tests below run them in bfloat16 too.
+ELSEWHERE = {"doctor", "demo", "walk-forward"}
 FORECASTER_CALLS = {
     "load",
     "forecast",
     "generate",
     "embed",
+    "embeddings",
+    "save_embeddings",
     "encode",
     "decode",
     "sample",
@@ -99,7 +103,7 @@ def test_nothing_public_is_left_out():
     commands = set(typer.main.get_command(app).commands)
     assert commands - WITHOUT_A_MODEL - ELSEWHERE == COMMANDS.keys()
     # Each command is a thin wrapper of the call of its name.
-    assert set(candlewick.__all__) - WITHOUT_A_MODEL - commands == {
+    assert set(candlewick.__all__) - WITHOUT_A_MODEL - {name.replace("-", "_") for name in commands} == {
         "Forecaster",
         "Forecast",
         "Portfolio",
@@ -134,6 +138,9 @@ def test_the_forecasters_calls_agree_with_float32():
         assert states.dtype == np.float32
         assert np.linalg.norm(states - exact.embed(series)) < 0.02 * np.linalg.norm(states)
 
+    states, exact_states = (each.embeddings(candles).iloc[:, 2:].to_numpy() for each in (forced, exact))
+    assert np.linalg.norm(states - exact_states) < 0.02 * np.linalg.norm(states)
+
     tokens = forced.encode(candles)
     np.testing.assert_array_equal(tokens[:2], exact.encode(candles)[:2])
     pd.testing.assert_frame_equal(forced.decode(tokens), exact.decode(tokens))
@@ -153,3 +160,15 @@ def test_the_demo_runs():
         BACKTEST={"strategy": {"top": 1, "drop": 1}, "paths": 1},
     ):
         assert "report.html" in run("demo --out demo").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["bfloat16 moves"], indirect=True)
+@pytest.mark.usefixtures("in_that_precision")
+def test_a_walk_runs():
+    random_walk(900, frequency="1D").to_csv("longer.csv", index=False)
+    training = " ".join(f"update.{each}" for each in TRAINING.split())
+    scoring = "since=2022-01-01 windows=8 paths=8 horizon=3 baselines=[last-price]"
+    printed = run(f"walk-forward --model run --data longer.csv --every 1y --out walk {scoring} {training}")
+    assert "retrained" in printed.stdout
+    assert Path("walk/periods/2022-01-01/trial/run.json").exists()

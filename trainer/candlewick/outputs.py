@@ -1,18 +1,22 @@
 """Writes tables and charts, whole or not at all."""
 
+import json
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
+import pyarrow
+import pyarrow.parquet
 lazy from matplotlib.figure import Figure
 
 from candlewick_data.errors import CandlewickError
 from candlewick_data.overwriting import would_read
 from candlewick_data.storage import writing
 
-TABLES = (".csv", ".parquet")
+TABLES = (".json", ".csv", ".parquet")
 CHARTS = (".png", ".svg", ".pdf")
 FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -57,16 +61,33 @@ def check_writable(path: Path) -> None:
 
 
 def save_table(table: pd.DataFrame, file: str | Path) -> Path:
-    """Writes a table as CSV or Parquet."""
+    """Writes a table as CSV, Parquet or JSON."""
     file = check_output(file, TABLES)
     file.parent.mkdir(parents=True, exist_ok=True)
     with writing(file) as draft:
         if file.suffix.lower() == ".parquet":
             table.to_parquet(draft, index=False)
+        elif file.suffix.lower() == ".json":
+            # pandas would round to a number of decimals, which loses the digits of a small price.
+            rows = table.astype(object).where(table.notna(), None).to_dict("records")
+            draft.write(json.dumps(rows, default=pd.Timestamp.isoformat).encode())
         else:
             texts = {name: column.map(_as_text) for name, column in table.items() if column.dtype.kind == "O"}
             guarded = pd.DataFrame(dict(table.items()) | texts).rename(columns=_as_text)
             guarded.to_csv(draft, index=False)
+    return file
+
+
+def save_parts(parts: Iterator[pyarrow.Table], file: Path) -> Path:
+    """Writes Parquet a part at a time, for a table that may not fit in memory."""
+    first = next(parts)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with (
+        writing(file) as draft,
+        pyarrow.parquet.ParquetWriter(draft, first.schema, use_dictionary=["symbol", "window"]) as writer,
+    ):
+        for part in chain([first], parts):
+            writer.write_table(part)
     return file
 
 

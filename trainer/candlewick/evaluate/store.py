@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -56,14 +56,21 @@ class Store:
         _save(prediction, given, self.folder / f"{key}.parquet")
         return prediction
 
+    def keep_only(self, keys: Collection[str]) -> None:
+        """Deletes the saved forecasts of any other windows."""
+        for file in self.folder.glob("*.parquet"):
+            if file.stem not in keys:
+                file.unlink(missing_ok=True)
+
     def saved(self, key: str) -> Prediction:
         """Returns a forecast that has been saved."""
         return _load(self.folder / f"{key}.parquet")
 
 
-def check_folder(out: Path, sources: Sequence[str | Path]) -> None:
+def check_folder(out: Path, sources: Sequence[str | Path], create: bool = True) -> None:
     """Refuses a folder where results would be read as candles, or would replace someone else's files."""
     check_writable(out / "forecasts")
+    check_not_a_run(out)
     check_apart([out / name for name in RESULT_FILES], sources, out)
     if not (out / MARK).exists() and not any(out.glob("forecasts/*/model.txt")):
         for name in RESULT_FILES:
@@ -71,8 +78,18 @@ def check_folder(out: Path, sources: Sequence[str | Path]) -> None:
                 raise CandlewickError(
                     f"{taken} is not from candlewick, and could be lost. Choose another --out."
                 )
-    out.mkdir(parents=True, exist_ok=True)
-    (out / MARK).touch()
+    if create:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / MARK).touch()
+
+
+def check_not_a_run(out: Path) -> None:
+    """Refuses the folder of a training run or an update, which has a report.html of its own."""
+    if any((folder / "run.json").exists() for folder in (out, out / "trial")):
+        raise CandlewickError(
+            f"{out} is a training run, whose report.html would be lost. Choose another --out, such as "
+            f"{out / 'results'}."
+        )
 
 
 def file_name(name: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+import pandas as pd
 import rich.box
 import rich.table
 from rich.console import Console
@@ -21,7 +22,22 @@ def show_evaluation(results: Evaluation) -> None:
 
 def show_backtest(results: Backtest) -> None:
     """Prints what each strategy earned, and the verdict."""
-    _show(tables.strategies(results), results.verdict, results.scope, results.warnings)
+    further = (tables.long_short, tables.quantile_spreads, tables.signal_correlations, tables.rank_ic_by_year)
+    shown = [*tables.strategies(results), *(table(results) for table in further)]
+    _show([table for table in shown if table.rows], results.verdict, results.scope, results.warnings)
+
+
+def show_periods(periods: pd.DataFrame) -> None:
+    """Prints what became of each update of a walk-forward test."""
+    rows = {
+        each["start"]: {
+            "Bars known": tables.Cell(f"{each['bars']:,}"),
+            "Steps": tables.Cell(f"{each['steps']:,}"),
+            "Outcome": tables.Cell(each["outcome"]),
+        }
+        for each in periods.to_dict("records")
+    }
+    _show([tables.Table("", "From", rows)], [], "Each update starts from the frozen model.")
 
 
 def show_audit(audit: Audit) -> None:
@@ -46,7 +62,7 @@ def _show(
     for table in shown:
         grid = rich.table.Table(rich.table.Column(table.corner, overflow="fold"), box=rich.box.SIMPLE_HEAD)
         for column in table.columns:
-            grid.add_column(column, justify="right")
+            grid.add_column(_plain(column), justify="right")
         for name, row in table.rows.items():
             grid.add_row(_plain(name), *(row[key].text if key in row else "" for key in table.columns))
         console.print(grid)

@@ -4,14 +4,12 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow
-import pyarrow.parquet
 
 from candlewick.evaluate import loading
 from candlewick.evaluate.baselines import BASELINES
@@ -26,8 +24,9 @@ from candlewick.evaluate.results import Evaluation, SampleForecast
 from candlewick.evaluate.selection import select_windows
 from candlewick.evaluate.store import Store, check_folder
 from candlewick.evaluate.summary import summarise
+from candlewick.outputs import save_parts
 from candlewick.windows.baskets import joint_scores
-from candlewick.windows.corpus import Corpus
+from candlewick.windows.corpus import Corpus, LeftOut
 from candlewick.windows.covariates import check_data, needed_in_context, reading
 from candlewick.windows.files import read_corpus
 from candlewick.windows.history import CLOSE, PRICES
@@ -39,7 +38,6 @@ from candlewick_data.errors import CandlewickError
 from candlewick_data.progress import Progress
 from candlewick_data.settings import build_settings
 from candlewick_data.staging import holds_shards, open_shards
-from candlewick_data.storage import writing
 from candlewick_data.times.frequency import step_of
 
 log = logging.getLogger(__name__)
@@ -61,12 +59,9 @@ def evaluate_models(
     config = build_settings(EvaluateConfig, settings)
     out = Path(out)
     specs = loading.named(models)
-    if unknown := [name for name in config.baselines if name not in BASELINES]:
-        raise CandlewickError(f"There is no baseline '{unknown[0]}'. Use {', '.join(BASELINES)}.")
+    loading.check_baselines(config, specs)
     if not (data and (specs or config.baselines)):
         raise CandlewickError("There is nothing to evaluate. Give data, and a model or a baseline.")
-    if config.against and config.against not in (known := [*specs, *BASELINES]):
-        raise CandlewickError(f"against={config.against} names no model. Use one of {', '.join(known)}.")
     sources = [data] if isinstance(data, str | Path) else list(data)
     check_folder(out, sources)
     wanted = [*config.baselines, config.against]
@@ -84,14 +79,32 @@ def evaluate_models(
     for name in needed_in_context(loading.covariates_of(loaded)):
         if share := windows.share_without(name):
             warnings.append(f"The covariate '{name}' has no value in {share:.0%} of the contexts.")
-    batches = list(windows.batches(config.paths))
     if config.export_windows:
-        _export(batches, out)
+        _export(list(windows.batches(config.paths)), out)
     for table in (model for model in loaded if isinstance(model, Table)):
         for part in windows.by_horizon():  # a gap is refused before any model runs
             table.look_up(part.table["window"].tolist(), part.table["horizon"].max())
 
     stores = [Store(out, model) for model in loaded]
+    results, _ = judge_forecasts(stores, list(specs), windows, config, warnings, left_out)
+    for store in stores:
+        if config.diagnostics and isinstance(store.model, Kronos):
+            log.info("Judging the tokenizer and the generated candles of %s", store.model.name)
+            results.diagnostics[store.model.name] = diagnose(store.model, windows, store.folder)
+    save_json(results, out / RESULTS)
+    return results
+
+
+def judge_forecasts(
+    stores: Sequence[Store],
+    contenders: Sequence[str],
+    windows: Windows,
+    config: EvaluateConfig,
+    warnings: list[str],
+    left_out: LeftOut,
+) -> tuple[Evaluation, dict[str, Scores]]:
+    """Forecasts the windows with the model of each store. Returns the results, and the scores behind them."""
+    batches = list(windows.batches(config.paths))
     truths = [batch.truth() for batch in batches]
     scores = {}
     together = {}
@@ -101,16 +114,11 @@ def evaluate_models(
             together[store.model.name] = pd.concat(by_origin)
     joint = summarise_joint(together, windows.table)
     rivals = [name for name in scores if name in BASELINES]
-    results = summarise(scores, windows.table, list(specs), rivals, config.against, warnings, left_out, joint)
+    results = summarise(scores, windows.table, contenders, rivals, config.against, warnings, left_out, joint)
     results.fans = [fan for store in stores for fan in _fans(store, batches, truths)]
-    results.bars_given, results.bars_read = _history_used(loaded, windows.table)
+    results.bars_given, results.bars_read = _history_used([store.model for store in stores], windows.table)
     results.settings = asdict(config)
-    for store in stores:
-        if config.diagnostics and isinstance(store.model, Kronos):
-            log.info("Judging the tokenizer and the generated candles of %s", store.model.name)
-            results.diagnostics[store.model.name] = diagnose(store.model, windows, store.folder)
-    save_json(results, out / RESULTS)
-    return results
+    return results, scores
 
 
 def _open_corpus(
@@ -151,17 +159,11 @@ def _scores(
 def _export(batches: list[Windows], out: Path) -> None:
     """The contexts, and the steps to forecast. Neither holds a window's outcome."""
     for name, frames in (("contexts", _context_frames), ("steps", _step_frames)):
-        path = out / f"{name}.parquet"
-        # A batch at a time, since all the histories together may not fit in memory.
         tables = (
             pyarrow.Table.from_pandas(pd.concat(frames(batch.inputs())), preserve_index=False)
             for batch in batches
         )
-        first = next(tables)
-        with writing(path) as file, pyarrow.parquet.ParquetWriter(file, first.schema) as writer:
-            for table in chain([first], tables):
-                writer.write_table(table)
-        log.info("Wrote %s", path)
+        log.info("Wrote %s", save_parts(tables, out / f"{name}.parquet"))
 
 
 def _context_frames(inputs: Inputs) -> Iterator[pd.DataFrame]:
