@@ -112,6 +112,22 @@ def test_bad_weights_are_named(gaussian, weights, message):
         gaussian.portfolio(weights)
 
 
+def test_greedy_paths_are_refused_as_they_show_no_risk():
+    greedy = forecast_of(np.full((2, 100, 1), 0.01))
+    for measure in (
+        greedy.value_at_risk,
+        greedy.expected_shortfall,
+        lambda: greedy.portfolio({"A": 1, "B": 1}),
+    ):
+        with pytest.raises(CandlewickError, match="All the paths are the same"):
+            measure()
+
+
+def test_a_series_without_a_symbol_is_told_how_to_get_one():
+    with pytest.raises(CandlewickError, match="has no symbol"):
+        forecast_of([[[0.1], [-0.1]]], symbols=[""]).portfolio({"A": 1})
+
+
 def test_holdings_that_cannot_be_summed_are_named(caplog):
     forecast = forecast_of(np.zeros((3, 1, 2)), "ABC")
     *others, last = forecast.contexts
@@ -152,6 +168,11 @@ FILES = {
     "a fund's list": "June\n\nName,Weight (%),Ticker\nP,60,000001\nN,-12.5,NA\nS,0,Nestlé\n".encode(),
     "spaces": "symbol  weight\n000001  .6\nNA      -.125\nNestlé  0\n".encode(),
     "pandas": pd.Series(WEIGHTS, name="weight").to_csv().encode(),
+    "pandas without a name": pd.Series(WEIGHTS).to_csv().encode(),
+    "pandas with more columns": pd.DataFrame({"sector": "food", "weight": WEIGHTS}).to_csv().encode(),
+    "a margin and a total": ",000001,60%\n,NA,(12.5%)\n,Nestlé,0%\n,Total,47.5%\n".encode(),
+    "title and footer": "Fund,Weights\nsymbol,weight\n000001,.6\nNA,-.125\nNestlé,0\nNo advice\n".encode(),
+    "sides": "Symbol,Side,% of Portfolio\n000001,Long,60\nNA,Short,-12.5\nNestlé,Short,0\n".encode(),
 }
 
 
@@ -173,6 +194,7 @@ def test_workbooks_and_parquet_give_the_same_weights(tmp_path):
         tmp_path / "weights.parquet"
     )
     assert weights_of(tmp_path / "weights.xlsx") == weights_of(tmp_path / "weights.parquet") == WEIGHTS
+    assert weights_of(tmp_path / "weights.xlsx", {"decimal": "comma"}) == WEIGHTS  # set for the candles
 
 
 @pytest.mark.parametrize(
@@ -186,6 +208,7 @@ def test_workbooks_and_parquet_give_the_same_weights(tmp_path):
         ("symbol,weight\nA,0.6\nB,", "weight of B is missing"),
         ("symbol,weight\nA,0.6\n,0.4", "0.4 has no symbol"),
         ("symbol,old weight,new weight\nA,0.6,1", "several columns of weights"),
+        ("symbol,side,weight\nA,Long,0.6\nB,Short,0.4", "marks B as short"),
         ("symbol,shares\nA,6", "headed symbol and weight"),
         ("", "headed symbol and weight"),
     ],
