@@ -91,5 +91,5 @@ def _variograms(paths: Returns, closes: Returns, units: Floats) -> dict[str, Flo
     series = min(paths.shape[1], MOST_PAIRED)
     scenarios = np.moveaxis(paths / units[..., None], 1, -1)[..., :series].astype(np.float32)
     outcomes = np.moveaxis(closes / units, 1, -1)[..., :series]
-    sums = scoringrules.vs_ensemble(outcomes, scenarios, p=0.5, backend="numpy")
+    sums = scoringrules.vs_ensemble(outcomes, scenarios, p=0.5)
     return dict(zip(VARIOGRAMS, sums.T / (series * (series - 1)), strict=True))
