@@ -9,6 +9,10 @@ class CandlewickError(Exception):
     """A problem that the user can fix. The message names the cause and the remedy."""
 
 
+class NoCleanBarsError(CandlewickError):
+    """The candles were read, but cleaning and the splits leave none to train on."""
+
+
 class Interrupted(CandlewickError):  # noqa: N818
     """A signal stopped the work, and the same command carries on from where it was saved."""
 

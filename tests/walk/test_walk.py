@@ -141,6 +141,14 @@ def test_editing_the_future_changes_no_earlier_model_or_signal(bundle, tmp_path)
     assert kept[0] != kept[1]
 
 
+def test_a_period_whose_bars_are_too_few_to_survive_cleaning_keeps_the_frozen_model(model, tmp_path):
+    data = write_markets(tmp_path / "data", {"NEW": random_walk(160, 0, "2020-07-10", "1D")})
+    results = walk(model, data, tmp_path / "out", every="4mo")
+    assert results.periods["bars"].tolist() == [22, 144]
+    assert results.periods["outcome"][0] == "too few new bars"
+    assert (tmp_path / "out" / "periods" / "2020-12-01" / "trial" / "model").is_dir()
+
+
 def test_a_window_gets_the_model_that_served_at_its_origin(tmp_path):
     bundles = [replace(random_bundle(seed=seed), context=32) for seed in range(3)]
     folders = [bundle.save(tmp_path / str(number)) for number, bundle in enumerate(bundles)]

@@ -14,7 +14,7 @@ import pyarrow.parquet
 import xxhash
 
 from candlewick_data.covariates import check_category_count
-from candlewick_data.errors import CandlewickError
+from candlewick_data.errors import CandlewickError, NoCleanBarsError
 from candlewick_data.judge.misreading import refusal
 from candlewick_data.mixture import Group
 from candlewick_data.prepare.config import PrepareConfig
@@ -32,11 +32,11 @@ def merge(shards: Sequence[Shard], skipped: list[str], out: Path, config: Prepar
     if not config.read.skip_unreadable and (misread := misread_series(outcomes)):
         raise refusal(misread)
     if not _real(shards):
-        raise CandlewickError(_why_nothing_is_left(outcomes, skipped, config))
+        raise NoCleanBarsError(_why_nothing_is_left(outcomes, skipped, config))
     if (first := config.split.first()) is not None:
         shards = [_since(first, shard, out, config) for shard in shards]
     if not (real := _real(shards)):
-        raise CandlewickError(
+        raise NoCleanBarsError(
             f"No series has enough clean bars from split.train_from ({config.split.train_from}) on. "
             "Set an earlier date."
         )

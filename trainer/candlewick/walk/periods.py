@@ -18,7 +18,7 @@ from candlewick.train.replay import TooFewNewBarsError
 from candlewick.train.run import Run
 from candlewick.train.update import update
 from candlewick.walk.candles import Candles
-from candlewick_data.errors import CandlewickError, Interrupted
+from candlewick_data.errors import CandlewickError, Interrupted, NoCleanBarsError
 from candlewick_data.folders import names_in
 from candlewick_data.settings import flatten
 from candlewick_data.split import iso
@@ -111,6 +111,10 @@ class Periods:
         except TooFewNewBarsError:
             log.info("There are too few new bars to learn from, so the starting model serves.")
             shutil.rmtree(run.shards)
+            return TOO_FEW
+        except NoCleanBarsError as error:
+            log.warning("The starting model serves from %s. %s", run.folder.name, error)
+            shutil.rmtree(run.shards, ignore_errors=True)
             return TOO_FEW
         except Interrupted:
             raise
