@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
+from matplotlib.colors import to_hex
 from typer.testing import CliRunner
 
 from candlewick import CandlewickError, backtest, write_report
@@ -58,6 +59,17 @@ def test_the_page_is_whole_and_self_contained(results):
     ]
     assert places == sorted(places)
     assert [source.partition(",")[0] for source in page.sources] == ["data:image/svg+xml;base64"] * 5
+
+
+def test_a_model_has_the_same_colour_in_both_studies(results, tmp_path):
+    evaluation = load_json(Evaluation, results / "evaluation.json")
+    ours = evaluation.leaderboard.pop(NAME)
+    evaluation.leaderboard[NAME] = ours
+    page = write_report(tmp_path, evaluation, load_json(Backtest, results / "backtest.json"))
+    charts = [base64.b64decode(each.partition(",")[2]).decode() for each in Page(page.read_text()).sources]
+    (equity,) = [chart for chart in charts if "of random signals" in chart]
+    assert to_hex(f"C{len(evaluation.leaderboard) - 1}") in equity
+    assert to_hex("C0") not in equity
 
 
 def test_names_stay_text_in_the_page_the_charts_the_terminal_and_csv(results, capsys):

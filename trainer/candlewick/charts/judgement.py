@@ -77,12 +77,19 @@ def interval_chart(panels: Mapping[str, Intervals], models: Sequence[str], perce
 
 
 def equity_chart(
-    times: NDArray[np.datetime64], models: Curves, benchmarks: Curves, random: NDArray[np.float64]
+    times: NDArray[np.datetime64],
+    curves: Curves,
+    models: Sequence[str],
+    benchmarks: Curves,
+    random: NDArray[np.float64],
 ) -> Figure:
     """Draws equity curves [bars], and the edges [2, bars] of what random signals made."""
     figure = Figure(figsize=(11, 4), layout="constrained")
     axes = figure.add_subplot()
-    drawn: dict[str, Artist] = {name: axes.plot(times, curve, zorder=3)[0] for name, curve in models.items()}
+    drawn: dict[str, Artist] = {
+        name: axes.plot(times, curve, zorder=3, color=_look(name, models)["color"])[0]
+        for name, curve in curves.items()
+    }
     for (name, curve), style in zip(benchmarks.items(), ("-", ":"), strict=False):
         drawn[name] = axes.plot(times, curve, color="black", linewidth=1, linestyle=style)[0]
     drawn["95% of random signals"] = axes.fill_between(times, random[0], random[1], color=(MUTED, 0.18), lw=0)

@@ -56,7 +56,9 @@ def write_report(
         raise CandlewickError(f"{folder} holds no results. Run `candlewick evaluate` or `backtest` first.")
     charts = _evaluation_charts(evaluation) if evaluation else {}
     if trading:
-        charts |= _trading_charts(trading)
+        # The order of the models gives their colours, which must not change halfway down the page.
+        models = dict.fromkeys([*(evaluation.leaderboard if evaluation else ()), *trading.models])
+        charts |= _trading_charts(trading, list(models))
     return write_page(
         "evaluation.html",
         folder / "report.html",
@@ -124,10 +126,9 @@ def _curves(results: Evaluation, key: str) -> Curves:
     }
 
 
-def _trading_charts(results: Backtest) -> dict[str, Figure]:
-    models = list(results.models)
+def _trading_charts(results: Backtest, models: list[str]) -> dict[str, Figure]:
     times = np.array(results.timestamps, "M8[s]")
-    charts = {"equity": _equity_chart(results, times)}
+    charts = {"equity": _equity_chart(results, times, models)}
     long_short = {
         name: np.array(own.equity) for name, each in results.models.items() if (own := each.long_short)
     }
@@ -147,10 +148,11 @@ def _trading_charts(results: Backtest) -> dict[str, Figure]:
     return charts
 
 
-def _equity_chart(results: Backtest, times: NDArray[np.datetime64]) -> Figure:
+def _equity_chart(results: Backtest, times: NDArray[np.datetime64], models: list[str]) -> Figure:
     return equity_chart(
         times,
         {name: np.array(each.equity) for name, each in results.models.items()},
+        models,
         {name: np.array(equity) for name, equity in results.benchmarks.items()},
         np.array(next(iter(results.models.values())).random_equity),
     )
