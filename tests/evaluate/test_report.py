@@ -58,7 +58,7 @@ def test_the_page_is_whole_and_self_contained(results):
         page.text.index(part) for part in [*parts, "Sample forecasts", "Equity curve", "Discriminative"]
     ]
     assert places == sorted(places)
-    assert [source.partition(",")[0] for source in page.sources] == ["data:image/svg+xml;base64"] * 5
+    assert [source.partition(",")[0] for source in page.sources] == ["data:image/svg+xml;base64"] * 6
 
 
 def test_a_model_has_the_same_colour_in_both_studies(results, tmp_path):
