@@ -145,6 +145,17 @@ def test_runs_are_overlaid_with_the_settings_that_differ(finished_run, moves_run
     assert "<img" not in page.read_text()
 
 
+def test_an_update_without_a_second_run_is_compared_by_its_trial(finished_run, tmp_path):
+    trial = shutil.copytree(finished_run, tmp_path / "update" / "trial")
+    shutil.copy(trial / "report.html", trial.parent)
+    record = json.loads((trial / "run.json").read_text())
+    record["config"]["max_time"] = "2h"
+    (trial / "run.json").write_text(json.dumps(record))
+    comparison = compare([finished_run, trial.parent], tmp_path / "both.html")
+    assert comparison.scores.loc["update", "steps"] == 60
+    assert "<td>max_time<td>None<td>2h" in (tmp_path / "both.html").read_text()
+
+
 def test_compare_takes_a_run_that_has_not_begun_and_refuses_what_is_no_run(finished_run, tmp_path):
     with pytest.raises(CandlewickError, match="two runs or more"):
         compare([finished_run, finished_run])

@@ -24,8 +24,11 @@ def compare(runs: Sequence[str | Path], out: str | Path | None = None) -> RunCom
     if isinstance(runs, str | Path) or len(folders := dict.fromkeys(Path(run).resolve() for run in runs)) < 2:
         raise CandlewickError("Give two runs or more to compare. Each run has its own report.html.")
     page = check_output(out, [".html"]) if out else None
-    opened = list(map(Run, folders))
-    if page and page.resolve() in [run.report for run in opened]:
+    given = list(map(Run, folders))
+    # An update has only its trial until that is over, and for good if training did not help.
+    opened = [run.trial if run.trial.has_begun and not run.has_begun else run for run in given]
+    reports = [run.report for run in (*given, *opened)]
+    if page and page.resolve() in reports:
         raise CandlewickError(f"{page} is the report of one of the runs. Choose another name.")
     logs = [_log(run, name) for run, name in zip(opened, _names(list(folders)), strict=True)]
     comparison = RunComparison.of(logs, list(_warnings(opened, logs)))

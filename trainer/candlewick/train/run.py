@@ -123,6 +123,11 @@ class Run:
                 rows.append(json.loads(line))
         return rows
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether the folder holds the record of a run."""
+        return self._record.exists()
+
     def resumed(self) -> Record | None:
         """Returns the record of the work so far, or None if nothing is saved and any settings will do."""
         if not self._record.exists():
