@@ -149,6 +149,8 @@ def test_the_command_writes_that_table_and_refuses_bad_input(tmp_path, monkeypat
     assert table.groupby("symbol").size().to_dict() == {"A": 37, "B": 17}
     assert "no embedding: SHORT" in caplog.text
     pd.testing.assert_frame_equal(table, Forecaster.load("model").embeddings("candles.csv", "2020-02-03"))
+    since = pd.Timestamp("2020-02-03")
+    pd.testing.assert_frame_equal(table, Forecaster.load("model").embeddings("candles.csv", since))
     for options, message in {
         "candles.csv --out states.csv": "End its name with .parquet",
         ". --out states.parquet": "also a source",

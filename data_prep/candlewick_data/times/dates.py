@@ -67,7 +67,7 @@ def parse_moment(text: str) -> Moment:
 def parse_date(text: str, setting: str) -> int:
     """Returns the nanoseconds of a boundary such as `since`, which is in each series' own wall time."""
     try:
-        moment = parse_moment(text)
+        moment = parse_moment(str(text))  # from Python it may be a Timestamp or a date
         if moment.offset != MISSING or moment.zone:
             raise ValueError(f"'{text}' has a zone, but a boundary is in each series' own wall time")
     except ValueError as error:
