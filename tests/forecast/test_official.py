@@ -161,6 +161,12 @@ def test_bad_arguments_are_value_errors_that_name_the_cause(predictor, place, sp
         predictor.predict(*given)
 
 
+@pytest.mark.parametrize(("option", "message"), [({"T": -1}, "temperature"), ({"top_p": 1.5}, "top_p")])
+def test_bad_sampling_is_a_value_error_too(predictor, option, message):
+    with pytest.raises(ValueError, match=message):
+        predictor.predict(*arguments(), **option)
+
+
 def test_what_cannot_be_done_is_refused(predictor, tmp_path):
     with pytest.raises(ValueError, match="clip must be 5"):
         KronosPredictor(predictor.model, predictor.tokenizer, clip=3)

@@ -187,7 +187,10 @@ class KronosPredictor:
         # The official code drops top_p beside a top_k. With moves, its usual 0.9 would bias the paths.
         if top_k or top_p is None or self.forecaster.inputs == MOVES:
             top_p = 1.0
-        return Sampling(temperature, top_k or 0, top_p)
+        try:
+            return Sampling(temperature, top_k or 0, top_p)
+        except CandlewickError as error:
+            raise ArgumentError(str(error)) from error
 
 
 class _Entry(History):
