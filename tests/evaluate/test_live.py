@@ -210,6 +210,7 @@ def test_bad_input_is_refused_before_anything_is_written(tmp_path):
         "no setting 'windows'": lambda: score(log, data, out, {"windows": 5}),
         "no baseline": lambda: score(log, data, out, {"baselines": ["none"]}),
         r"the horizons \[2\]": lambda: score(log, data, out, {"horizon": 5}),
+        "mixed with the log": lambda: score(log, data, log / "results"),
         "Give the candle files": lambda: score(log, tmp_path / "shards", out),
         "mixed with the data": lambda: run(*forecast, data / "log"),
         "not a writable folder": lambda: run(*forecast, data / "S0.parquet"),

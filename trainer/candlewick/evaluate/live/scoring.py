@@ -65,6 +65,8 @@ def score(
         raise CandlewickError(
             "Shards lack the crashes and halts that cleaning cuts at. Give the candle files."
         )
+    if out.resolve().is_relative_to(log.resolve()):
+        raise CandlewickError(f"{out} would be mixed with the log in {log}. Choose a place outside it.")
     check_folder(out, sources, create=False)
     entries, warnings = read_log(log)
     entries = with_tracks(
