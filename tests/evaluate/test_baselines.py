@@ -64,6 +64,16 @@ def test_busy_hours_and_quiet_weekends_are_foreseen(name):
     assert usual[1] / usual[0] == pytest.approx(0.4, abs=0.12)
 
 
+def test_the_range_model_forecasts_a_volume_that_was_recorded_only_of_late():
+    history = market(np.full(1000, 0.01))
+    closes = predict("range", history).paths
+    history.bars[:700, VOLUME:] = 0
+    prediction = predict("range", history)
+    assert prediction.volumes.min() > 0
+    assert np.median(prediction.volumes[0, 0]) * history.typical_volume == pytest.approx(1000, rel=0.2)
+    np.testing.assert_array_equal(prediction.paths, closes)
+
+
 def test_the_range_model_foresees_the_volume_of_a_busy_hour_and_has_no_drift():
     history = market(np.where(np.arange(24 * 50) % 24 == 14, 0.03, 0.01))
     history.bars[:, :4] *= np.exp(0.004 * np.arange(len(history)))[:, None]

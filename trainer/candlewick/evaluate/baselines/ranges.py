@@ -43,6 +43,9 @@ class RangeModel:
         moves = log_moves(history)
         measures = np.column_stack([true_ranges(moves), bars[:, VOLUME]])
         past, ahead = seasons_around(history, future, measures)
+        # Some vendors give volume only from a date on. Drawing the zeros before it would forecast none.
+        first = int(np.argmax(bars[:, VOLUME] > 0))
+        measures[:first, TRADED] = np.resize((measures / past)[first:, TRADED], first) * past[:first, TRADED]
         averages = _running_averages(measures / past)
         expected = past * (averages[:-1] @ SHARES)
         expected[expected == 0] = np.inf  # a flat series, or one without volume
