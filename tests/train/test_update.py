@@ -1,6 +1,7 @@
 """Bringing a model up to date: `update`, what `finetune` says that it holds out, and `pretrain --model`."""
 
 import logging
+import re
 import shutil
 import signal
 from dataclasses import replace
@@ -258,3 +259,19 @@ def test_a_rate_is_kept_only_within_a_kind_of_training(shards, start, made_by, c
     model = replace(start, context=1024, provenance={"command": made_by, "settings": recorded})
     config = make_plan({}, {}, Shards(shards), ONE_CPU, model, command=command).config
     assert (config.predictor.lr, config.window, config.wandb.project) == (lr, window, None)
+
+
+def test_the_plan_counts_each_bar_once(finished_run, tmp_path, capsys):
+    moved = shutil.copytree(finished_run / "model", tmp_path / "model")
+    updated(moved, write(tmp_path / "candles", random_walk(3000)), tmp_path / "out", dry_run=True)
+    rows = re.findall(r"^(stock|stock, recent|all) +([\d,]+) ", capsys.readouterr().out, re.MULTILINE)
+    bars = {name: int(count.replace(",", "")) for name, count in rows}
+    assert 0 < bars["stock, recent"] <= bars["stock"] == bars["all"] < 3000
+
+
+def test_a_frame_and_a_file_as_the_folder_are_refused(finished_run, tmp_path):
+    with pytest.raises(CandlewickError, match="Save the DataFrame"):
+        update(finished_run, random_walk(3000), tmp_path / "out")
+    (tmp_path / "taken").touch()
+    with pytest.raises(CandlewickError, match="taken is a file"):
+        update(finished_run, write(tmp_path / "candles", random_walk(3000)), tmp_path / "taken")

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
@@ -163,7 +164,9 @@ def _run_in_parallel(label: str, tasks: Sequence[Task], workers: int) -> None:
         batch_size=1,
         **({"initializer": _exit_with, "initargs": (os.getpid(),)} if processes else {}),
     )
-    with Progress(label, len(tasks)) as progress:
+    with Progress(label, len(tasks)) as progress, warnings.catch_warnings():
+        # joblib takes a worker's import of torch for a leak, and replaces that worker. No task is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         try:
             for _ in parallel(joblib.delayed(task.run)() for task in tasks):
                 progress.advance()

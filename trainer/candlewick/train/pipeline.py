@@ -95,6 +95,8 @@ class Work(Protocol):
 def submit(job: Work, dry_run: bool) -> Path:
     """Does the work on every rank, or only plans it. Returns the folder of the bundle."""
     machine = machine_settings(job.settings)
+    if job.run.folder.is_file():
+        raise CandlewickError(f"{job.run.folder} is a file. A run needs a folder.")
     if job.sources.preparation:
         check_apart([job.run.metrics.with_suffix(".json")], job.sources.paths, job.run.folder)
     if dry_run:

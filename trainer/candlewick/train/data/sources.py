@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Self
 
+import pandas as pd
 import xxhash
 
 from candlewick.model.bundle import Bundle
@@ -38,6 +39,10 @@ class Sources:
     def of(cls, data: str | Path | Sequence[str | Path], settings: Settings, raw_allowed: bool) -> Self:
         """Tells shards from candle files, and refuses settings that cannot apply to them."""
         check_keys(settings, TrainConfig, PrepareConfig)
+        if isinstance(data, pd.DataFrame):
+            raise CandlewickError(
+                "Training reads files, so that it can resume. Save the DataFrame as Parquet."
+            )
         paths = [str(data)] if isinstance(data, str | Path) else list(map(str, data))
         preparing = {key: settings[key] for key in sorted(settings.keys() & PREPARE_KEYS)}
         if raw_allowed and not holds_shards(paths):

@@ -11,6 +11,7 @@ from candlewick.train.data.windows import Windows, trained_context
 from candlewick.train.plan.auto_defaults import PRETRAINING_PASSES
 from candlewick.train.plan.cost import parameter_count
 from candlewick.train.plan.machine import memory_budget, peak_memory
+from candlewick.train.plan.recency import is_recent
 from candlewick.train.plan.resolve import Plan
 from candlewick.train.plan.timing import Pace, in_words
 from candlewick.train.world import World
@@ -80,9 +81,11 @@ def _windows_by_class(config: TrainConfig, shards: Shards) -> pd.DataFrame:
     spans, groups = shards.segments.validation_start.astype(np.float64), shards.segments.group
     length = np.bincount(groups, spans * np.minimum(spans, config.window), len(drawn))
     seen = drawn * length / np.maximum(windows.group_bars, 1)
-    classes = [group.asset_class for group in shards.groups]
+    recent = np.array([is_recent(group) for group in shards.groups])
+    classes = [f"{group.asset_class}{', recent' * is_recent(group)}" for group in shards.groups]
     table = pd.DataFrame({"training bars": windows.group_bars, "windows": drawn, "passes": seen}, classes)
     table = table.groupby(level=0).sum()
     table = pd.concat([table, table.sum().to_frame("all").T])
+    table.loc["all", "training bars"] -= windows.group_bars[recent].sum()  # an update lists those twice
     table["passes"] /= table["training bars"].clip(lower=1)
     return table
