@@ -85,7 +85,8 @@ def _windows_by_class(config: TrainConfig, shards: Shards) -> pd.DataFrame:
     classes = [f"{group.asset_class}{', recent' * is_recent(group)}" for group in shards.groups]
     table = pd.DataFrame({"training bars": windows.group_bars, "windows": drawn, "passes": seen}, classes)
     table = table.groupby(level=0).sum()
-    table = pd.concat([table, table.sum().to_frame("all").T])
-    table.loc["all", "training bars"] -= windows.group_bars[recent].sum()  # an update lists those twice
+    total = table.sum()
+    total["training bars"] = windows.group_bars[~recent].sum()  # an update lists its recent bars twice
+    table = pd.concat([table, total.to_frame("all").T])
     table["passes"] /= table["training bars"].clip(lower=1)
     return table
