@@ -377,6 +377,7 @@ def test_risk_grows_after_a_shock_even_if_a_trusted_model_expects_a_calm_rebound
     assert risk(shocked, rebound + noise / 2) > risk(calm, noise)
 
 
+@pytest.mark.slow
 def test_a_short_calm_validation_leaves_a_band_as_good_as_that_of_garch(model):
     """Validation has three days, which are half as volatile as the markets that follow."""
     candles = random_walk(160, 0, volatility=np.append(np.full(361, 0.01), np.full(280, 0.005)))

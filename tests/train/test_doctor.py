@@ -88,6 +88,7 @@ def test_a_crash_is_explained(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_missing_compiler_fails_and_the_other_checks_go_on(tmp_path):
     env = os.environ | {"CXX": "absent-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     result = candlewick("doctor", "accelerator=cpu", "window=32", cwd=tmp_path, env=env, check=False)

@@ -94,6 +94,7 @@ def test_a_tuned_tokenizer_is_reported_and_the_predictor_follows_it(shards, mode
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "zero2", "zero3"])
+@pytest.mark.slow
 def test_lora_resumes_and_is_merged_into_a_plain_bundle(two_ranks, shards, model, tmp_path, strategy):
     overrides = [
         *TUNING,
@@ -113,6 +114,7 @@ def test_lora_resumes_and_is_merged_into_a_plain_bundle(two_ranks, shards, model
     assert float(tuned.facts["Predictor loss"].split()[-2]) == pytest.approx(best, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_long_context_recipe_lengthens_the_context(shards, model, tmp_path):
     short = [
         "tokenizer.steps=1",

@@ -105,6 +105,7 @@ def test_validation_one_bar_too_short_is_refused_with_the_number_needed(tmp_path
         train(daily_shards(tmp_path, 7), tmp_path / "run", SMALL)
 
 
+@pytest.mark.slow
 def test_the_shortest_validation_and_a_batch_and_window_larger_than_the_data_work(tmp_path):
     overrides = [*SMALL, "batch_size=256", "window=208", "tokenizer.steps=1", "predictor.steps=1"]
     train(daily_shards(tmp_path, 8), tmp_path / "run", overrides)

@@ -101,6 +101,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(go, stopped, unbroken):
     assert_identical(stopped, unbroken)
 
 
+@pytest.mark.slow
 def test_another_number_of_ranks_carries_on_with_the_same_state(go, two_ranks, shards, stopped, unbroken):
     if Run(stopped).record().config["devices"] == 2:
         train(shards, stopped, BASE)

@@ -116,6 +116,7 @@ def press_ctrl_c(_):
     raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_the_launcher_reports_what_its_ranks_did():
     one_rank = MachineConfig(accelerator="cpu", devices=1, strategy="ddp")
     launch(finish_in_spite_of_a_signal, one_rank)

@@ -156,6 +156,7 @@ def test_a_cpu_uses_bf16_where_it_has_the_instructions(
         assert planned(shards, "precision=fp32").precision == "fp32"
 
 
+@pytest.mark.slow
 def test_without_a_compiler_a_stage_goes_on_uncompiled(shards, tmp_path):
     env = os.environ | {"CXX": "absent-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     result = candlewick(
@@ -176,6 +177,7 @@ def train_with_a_broken_compiler_on_rank_1(shards, run):
         return train(shards, run, [*SMALL, "compile=true"])
 
 
+@pytest.mark.slow
 def test_no_rank_compiles_if_one_cannot(two_ranks, shards, tmp_path):
     assert "No gcc here." in two_ranks.call(train_with_a_broken_compiler_on_rank_1, shards, tmp_path)[0]
 

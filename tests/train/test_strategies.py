@@ -130,6 +130,7 @@ def test_a_batch_that_the_ranks_cannot_share_is_refused_by_all(two_ranks, shards
         two_ranks.train(shards, tmp_path, [*SMALL, "batch_size=7"])
 
 
+@pytest.mark.slow
 def test_the_command_starts_its_own_ranks(shards, single, tmp_path):
     candlewick("pretrain", "--data", shards, "--out", tmp_path, *ACCUMULATED, "strategy=zero1", "devices=2")
     assert_equal_to_rounding(tmp_path, single)
