@@ -19,7 +19,7 @@ lazy from candlewick.forecast.joint.scenarios import Scenarios
 
 # The share of a return's variance that shocks do not decide, at the first bar and later. A token fixes the
 # return only roughly, and each path has its own volatility.
-STEERING_BLUR = (0.08, 0.1)
+STEERING_BLUR = (0.06, 0.075)
 SPARED = 0.45  # of a close hedge. Series that get nearly the same shocks share much of that noise too
 
 
