@@ -129,7 +129,7 @@ def test_a_browser_draws_every_picture(results, tmp_path):
     shown = subprocess.run(
         ["chromium", *flags, "--dump-dom", page.as_uri()], capture_output=True, timeout=120
     )
-    assert b"<title>true,true,true,true,true</title>" in shown.stdout
+    assert b"<title>true,true,true,true,true,true</title>" in shown.stdout
 
 
 @pytest.mark.parametrize("baseline", ["har", "log-har", "last-price"])
